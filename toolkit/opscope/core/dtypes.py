@@ -1,0 +1,39 @@
+"""The element types. They are NumPy's own, and mean what they mean there."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opscope.core.errors import InvalidTypeError, did_you_mean
+
+DType: TypeAlias = np.dtype[Any]
+
+
+def _named(names: str) -> tuple[DType, ...]:
+    return tuple(np.dtype(name) for name in names.split())
+
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+INTEGERS = _named("int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+FLOATS = _named("float16 float32 float64")
+COMPLEX = _named("complex64 complex128")
+REALS = (BOOL, *INTEGERS, *FLOATS)
+ALL_DTYPES = (*REALS, *COMPLEX)
+
+BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+
+
+def as_dtype(wanted: Any) -> DType:
+    """Return the supported dtype that a name, a NumPy type or a Python type stands for."""
+    try:
+        # np.dtype(None) is float64, which would hide a setting that was left out.
+        return BY_NAME["" if wanted is None else np.dtype(wanted).name]
+    except (TypeError, ValueError, SyntaxError, KeyError):
+        raise InvalidTypeError(
+            f"{wanted} is not a dtype that opscope computes with.{did_you_mean(wanted, BY_NAME)} "
+            f"The dtypes are {', '.join(BY_NAME)}."
+        ) from None

@@ -1,0 +1,107 @@
+"""Every error that opscope raises on purpose. Each is also the built-in error that fits it."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class OpscopeError(Exception):
+    """The base of all opscope errors."""
+
+    trace: Any = None
+    """What had been recorded when the error struck, if a run was being recorded."""
+
+    op: Any = None
+    """The operation that failed, once the message names it."""
+
+
+class InvalidArgumentError(OpscopeError, ValueError):
+    """An argument has the right type and a value that cannot work."""
+
+
+class InvalidTypeError(OpscopeError, TypeError):
+    """An argument has the wrong type, or a tensor has a dtype that its op does not take."""
+
+
+class NotFoundError(OpscopeError, LookupError):
+    """A variable, op or kernel does not exist."""
+
+
+class AlreadyExistsError(OpscopeError, ValueError):
+    """A name is taken."""
+
+
+class PreconditionError(OpscopeError, RuntimeError):
+    """Something is not in the state that the call needs."""
+
+
+class ProgramError(OpscopeError, ValueError):
+    """A program breaks a rule of the IR."""
+
+
+class ShapeError(ProgramError):
+    """Shapes that cannot work together."""
+
+
+class ParseError(ProgramError):
+    """Program text that cannot be read. Lines and columns count from 1."""
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class LoadError(OpscopeError, ValueError):
+    """A file is not what it should be."""
+
+
+class UnsupportedError(LoadError):
+    """A file is sound, but uses something that opscope does not have."""
+
+
+class FileMissingError(OpscopeError, FileNotFoundError):
+    """A file is not there."""
+
+
+class FeedError(OpscopeError, ValueError):
+    """The feeds do not fit the program."""
+
+
+class FeedTypeError(FeedError, TypeError):
+    """A feed holds the wrong kind of data."""
+
+
+class KernelError(OpscopeError, RuntimeError):
+    """An instruction failed while it ran."""
+
+
+class KernelValueError(KernelError, ValueError):
+    """An instruction failed on the shapes or values that it was given."""
+
+
+class KernelIndexError(KernelError, IndexError):
+    """An instruction failed on an index out of range."""
+
+
+class KernelMemoryError(KernelError, MemoryError):
+    """An instruction ran out of memory."""
+
+
+class TripLimitError(OpscopeError, RuntimeError):
+    """A loop reached `max_trips`."""
+
+
+class DeviceError(OpscopeError, RuntimeError):
+    """A device is missing, or data is on the wrong one."""
+
+
+class PolicyError(OpscopeError, RuntimeError):
+    """A policy that was passed in gave an answer that cannot work."""
+
+
+def did_you_mean(name: object, known: Iterable[str], prefix: str = "") -> str:
+    """Return a sentence that suggests the nearest known name, or nothing."""
+    by_lowercase = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lowercase, n=1)
+    return f" Did you mean {prefix}{by_lowercase[nearest[0]]}?" if nearest else ""

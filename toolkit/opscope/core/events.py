@@ -1,0 +1,102 @@
+"""Decisions and their reasons.
+
+Code that decides something leaves a `Reason`. It becomes a sentence only when someone reads it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opscope.core.summary import Summary
+
+
+class Reason:
+    """A sentence with gaps, the facts that fill them, and the options that were turned down."""
+
+    __slots__ = ("template", "rejected", "facts")
+
+    def __init__(self, template: str, /, rejected: tuple[Any, ...] = (), **facts: Any) -> None:
+        self.template = template
+        self.rejected = rejected
+        self.facts = facts
+
+    def __str__(self) -> str:
+        return self.template.format_map(self.facts).strip()
+
+    def __repr__(self) -> str:
+        return f"Reason({str(self)!r})"
+
+
+class Change(NamedTuple):
+    """A variable's new content. `scope` counts scopes in the order that a snapshot walks them."""
+
+    scope: int
+    name: str
+    content: Summary | None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Event:
+    """One thing that happened. It holds metadata and short previews, and never an array."""
+
+    kind: str
+    decision: Reason
+    inputs: tuple[str, ...] = ()
+    """The names of the values that were read."""
+
+    outputs: tuple[str, ...] = ()
+    """The names of the values that were written."""
+
+    nbytes: int = 0
+    """The bytes that were copied, or really released."""
+
+    # A recorder fills in the rest.
+    step: int = 0
+    op: Any = None
+    trips: tuple[int, ...] = ()
+    """The current trip of each enclosing loop, outermost first, counting from 1."""
+
+    changes: tuple[Change, ...] = ()
+    live_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def reason(self) -> str:
+        return str(self.decision)
+
+    @property
+    def rejected(self) -> list[str]:
+        return [str(option) for option in self.decision.rejected]
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        return self.decision.facts
+
+    def __repr__(self) -> str:
+        return f"{self.kind}: {self.reason}"
+
+
+_listener: ContextVar[list[Event] | None] = ContextVar("opscope_events", default=None)
+
+
+def listening() -> bool:
+    """Callers ask this first, so that they build no event while nobody records."""
+    return _listener.get() is not None
+
+
+def emit(event: Event) -> None:
+    events = _listener.get()
+    if events is not None:
+        events.append(event)
+
+
+@contextmanager
+def collect() -> Iterator[list[Event]]:
+    """Gather the events of scopes, transforms and prepared ops used inside the `with` block."""
+    events: list[Event] = []
+    token = _listener.set(events)
+    try:
+        yield events
+    finally:
+        _listener.reset(token)

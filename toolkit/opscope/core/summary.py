@@ -1,0 +1,66 @@
+"""A small description of a payload, which can be kept after the payload has gone."""
+
+import math
+from typing import Any, NamedTuple
+
+from opscope.core.devices import device_at, place_of
+from opscope.core.dtypes import DType
+from opscope.core.payloads import Hollow, TensorArray, VariableRefArray
+from opscope.core.place import Place
+
+PREVIEW_LENGTH = 4
+
+
+class Summary(NamedTuple):
+    kind: str
+    """`tensor`, `hollow` (a shape without a buffer), `tensor_array` or `ref_array`."""
+
+    shape: tuple[int, ...]
+    dtype: DType | None = None
+    place: Place | None = None
+    sample: tuple[Any, ...] = ()
+    buffer: int | None = None
+    """Tensors with the same number are views of one allocation."""
+
+    @property
+    def type(self) -> str:
+        if self.kind in ("tensor_array", "ref_array"):
+            return f"{self.kind.replace('_', ' ')} of {self.shape[0]}"
+        return f"{self.dtype}{list(self.shape)}"
+
+    @property
+    def nbytes(self) -> int:
+        if self.kind != "tensor" or self.dtype is None:
+            return 0
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def preview(self) -> str:
+        if self.kind != "tensor":
+            return "no buffer" if self.kind == "hollow" else ""
+        shown = [f"{x:.3g}" if isinstance(x, float | complex) else str(x) for x in self.sample]
+        if math.prod(self.shape) > len(shown):
+            shown.append("...")
+        return f"[{', '.join(shown)}]" if self.shape else shown[0]
+
+    def __str__(self) -> str:
+        return self.type if self.place is None else f"{self.type} on {self.place.label}"
+
+
+def summarize(payload: Any, buffer: int | None = None) -> Summary:
+    if isinstance(payload, Hollow):
+        return Summary("hollow", payload.shape, payload.dtype)
+    if isinstance(payload, VariableRefArray):
+        return Summary("ref_array", (len(payload),))
+    if isinstance(payload, TensorArray):
+        if not payload:
+            return Summary("tensor_array", (0,))
+        return Summary("tensor_array", (len(payload),), payload[0].dtype, place_of(payload[0]))
+    place = place_of(payload)
+    sample = tuple(device_at(place).peek(payload, PREVIEW_LENGTH))
+    return Summary("tensor", payload.shape, payload.dtype, place, sample, buffer)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """Return `1 trip` or `1,000 trips`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,99 @@
+"""Read the parts of program text that hold no operations: types, numbers, strings, constants."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from opscope.core.dtypes import BY_NAME, DType, as_dtype
+from opscope.core.errors import OpscopeError, did_you_mean
+from opscope.core.place import Place
+from opscope.ir.lexer import Token, Tokens
+from opscope.ir.types import Dims, Type, shape_text
+
+MAX_RANK = 32
+WORDS = {"True": True, "False": False, "None": None, "true": True, "false": False, **BY_NAME}
+
+
+def read_type(tokens: Tokens) -> Type:
+    """Read `float32[?, 4]`, `int64[]`, `bool[*]` or `array<float32>`, and perhaps `@sim:0`."""
+    if tokens.accept("array"):
+        tokens.expect("<", " after array")
+        result = Type(_read_dtype(tokens), is_array=True)
+        tokens.expect(">")
+    else:
+        result = Type(_read_dtype(tokens), _read_shape(tokens))
+    if tokens.next.kind != "place":
+        return result
+    token = tokens.take()
+    try:
+        return result.on(Place(token.text[1:]))
+    except OpscopeError as error:
+        tokens.fail(str(error), token)
+
+
+def _read_dtype(tokens: Tokens) -> DType:
+    token = tokens.expect_kind("word", "a type such as float32[2, 3]")
+    if token.text not in BY_NAME:
+        hint = did_you_mean(token.text, BY_NAME)
+        tokens.fail(f"{token} is not a dtype.{hint} The dtypes are {', '.join(BY_NAME)}.", token)
+    return BY_NAME[token.text]
+
+
+def _read_shape(tokens: Tokens) -> Dims | None:
+    tokens.expect("[", " and a shape after the dtype (a single number has the shape [])")
+    if tokens.accept("*"):
+        tokens.expect("]")
+        return None
+    sizes: list[int | None] = []
+    while not tokens.accept("]"):
+        token = tokens.take()
+        if token.text != "?" and not (token.text.isdigit() and len(token.text) < 19):
+            tokens.fail(f"Expected a size, or ? for any size, but found {token}.", token)
+        sizes.append(None if token.text == "?" else int(token.text))
+        if len(sizes) > MAX_RANK:
+            tokens.fail(f"A tensor has at most {MAX_RANK} axes.", token)
+        if tokens.next.text != "]":
+            tokens.expect(",", " or ']'")
+    return tuple(sizes)
+
+
+def number_of(tokens: Tokens, token: Token) -> int | float | complex:
+    if len(token.text) > 400:
+        tokens.fail("This number is too long.", token)
+    if token.text.endswith("j"):
+        return complex(token.text)
+    return int(token.text) if token.text.lstrip("+-").isdigit() else float(token.text)
+
+
+def string_of(tokens: Tokens, token: Token) -> str:
+    """Return the text of a string, or the name of a value."""
+    text = token.text.removeprefix("%")
+    if not text.startswith('"'):
+        return text.strip("'")
+    try:
+        result: str = json.loads(text, strict=False)
+        result.encode()  # half of a surrogate pair could never be printed
+    except ValueError:
+        tokens.fail("This string has a bad escape. Write a backslash as \\\\.", token)
+    return result
+
+
+def constant_array(literal: Any, declared: Type | None) -> np.ndarray[Any, Any]:
+    """Turn nested lists into an array of the declared type, refusing to change any number."""
+    numbers = np.array(literal, dtype=object)
+    if not all(isinstance(number, int | float | complex) for number in numbers.flat):
+        raise ValueError("A constant is a number, or lists of numbers with equal lengths.")
+    dtype = as_dtype(np.array(literal).dtype) if declared is None else declared.dtype
+    with np.errstate(over="raise"):
+        array = np.array(literal, dtype=dtype)
+    if dtype.kind in "biu" and array.tolist() != literal:
+        raise ValueError(f"These numbers do not all fit {dtype}.")
+    if declared is not None and declared.size == array.size == 0:
+        return array.reshape([size or 0 for size in declared.shape or ()])
+    if declared is not None and declared.size is not None and declared.shape != array.shape:
+        raise ValueError(
+            f"The numbers have shape {list(array.shape)}, not {shape_text(declared.shape)}. "
+            "To repeat one number, use full(shape=[...], value=...)."
+        )
+    return array

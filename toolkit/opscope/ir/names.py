@@ -1,0 +1,42 @@
+"""Names for values: how they are written, and how to get one that is not taken."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+
+PLAIN_NAME = r"[\w.]+"
+_is_plain = re.compile(PLAIN_NAME).fullmatch
+
+
+def name_text(name: str) -> str:
+    """Return `%x`, or `%"ns::x"` for a name that needs quotes."""
+    return f"%{name}" if _is_plain(name) else f"%{json.dumps(name, ensure_ascii=False)}"
+
+
+def bare_name(typed: str, known: Container[str]) -> str:
+    """Return the name that a user means by `x`, `%x` or `%"ns::x"`."""
+    if typed in known or not typed.startswith("%"):
+        return typed
+    try:
+        return str(json.loads(typed[1:])) if typed.startswith('%"') else typed[1:]
+    except ValueError:
+        return typed
+
+
+class Namer:
+    """Hands out names that differ from each other and from those already taken."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def fresh(self, hint: str = "") -> str:
+        """Return the hint if it is free, and otherwise the hint with a number, or a number."""
+        name = hint
+        while not name or name in self.taken:
+            number = next(self._counters[hint])
+            name = f"{hint}.{number}" if hint else str(number)
+        self.taken.add(name)
+        return name

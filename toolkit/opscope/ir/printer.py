@@ -1,0 +1,94 @@
+"""Write a program as text. The parser reads that text back into the same program."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opscope.ir.program import UNTYPED, Block, Operation, Program, Value
+
+FORMAT_VERSION = 1
+INDENT = "  "
+
+
+def program_text(program: Program) -> str:
+    return "\n".join([f"opscope {FORMAT_VERSION}", *block_lines(program.block)])
+
+
+def block_lines(block: Block, indent: str = "") -> Iterator[str]:
+    return (line for _, line in annotated_lines(block, indent))
+
+
+def annotated_lines(block: Block, indent: str = "") -> Iterator[tuple[Operation | None, str]]:
+    """Yield each line with the operation that starts on it, if one does."""
+    for op in block.ops:
+        yield op, indent + operation_text(op) + (" {" if op.blocks else "")
+        for inner in op.blocks:
+            yield from annotated_lines(inner, indent + INDENT)
+            yield None, indent + ("}" if inner is op.blocks[-1] else "} else {")
+
+
+def operation_text(op: Operation) -> str:
+    """Return an operation's first line: all of it but its blocks."""
+    text = statement_text(op)
+    if op.results and all(result.type is not UNTYPED for result in op.results):
+        text += " : " + ", ".join(str(result.type) for result in op.results)
+    return text
+
+
+def statement_text(op: Operation) -> str:
+    """Return an operation's first line without the types."""
+    text = call_text(op)
+    if op.results:
+        text = f"{values_text(op.results)} = {text}"
+    if op.name == "while" and op.blocks:
+        text += f" as ({values_text(op.blocks[0].arguments)})"
+    return text
+
+
+def brief_text(op: Operation, limit: int = 100) -> str:
+    """Return the statement, cut short for a message if it holds a long constant or list."""
+    text = statement_text(op)
+    return text if len(text) <= limit else text[: limit - 4] + " ..."
+
+
+def call_text(op: Operation) -> str:
+    if op.name == "constant" and "value" in op.attributes:
+        return f"constant({setting_text(op.attributes['value'])})"
+    parts = [setting_text(item) for item in op.inputs]
+    parts += [f"{name}={setting_text(setting)}" for name, setting in op.attributes.items()]
+    return f"{op.name}({', '.join(parts)})"
+
+
+def values_text(values: list[Value]) -> str:
+    return ", ".join(map(str, values))
+
+
+def setting_text(setting: Any) -> str:
+    if isinstance(setting, np.ndarray):
+        if setting.size == 0:
+            return "[]"  # the type gives the shape
+        return setting_text(list(setting) if setting.ndim else setting[()])
+    if isinstance(setting, list | tuple):
+        return f"[{', '.join(map(setting_text, setting))}]"
+    if isinstance(setting, slice):
+        bounds = [setting.start, setting.stop] + [setting.step] * (setting.step is not None)
+        return ":".join("" if bound is None else setting_text(bound) for bound in bounds)
+    if isinstance(setting, str):
+        return json.dumps(setting, ensure_ascii=False)
+    if isinstance(setting, complex | np.complexfloating):
+        real, imaginary = _float_text(setting.real), _float_text(setting.imag)
+        return f"{real}{'' if imaginary.startswith('-') else '+'}{imaginary}j"
+    if isinstance(setting, float | np.floating):
+        return _float_text(setting)
+    return "..." if setting is Ellipsis else str(setting)
+
+
+def _float_text(number: Any) -> str:
+    """Return 0.1 for a float32, not 0.10000000149011612, unless that would read back wrong."""
+    exact = repr(float(number))
+    if isinstance(number, float) or not np.isfinite(number):
+        return exact
+    short = float(np.format_float_scientific(number, unique=True))
+    return repr(short) if type(number)(short) == number else exact

@@ -1,0 +1,206 @@
+"""A program is a block of operations, and `if` and `while` operations hold blocks of their own.
+
+It is in SSA form: each value is defined once, by an operation or as a block's argument, and never
+changes. A block can read every earlier value of the blocks around it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opscope.core.display import Displayed
+from opscope.core.dtypes import FLOAT32
+from opscope.core.events import Reason
+from opscope.ir.names import name_text
+from opscope.ir.types import Type
+
+FEEDS = ("data", "kwarg")
+SOURCES = (*FEEDS, "parameter", "constant")
+TERMINATORS = ("yield", "fetch")
+MOVES = ("transform", "shadow_feed")
+
+UNTYPED = Type(FLOAT32, place=None)
+"""The type of a value until inference has seen it. It is told from others by identity."""
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """Two values are equal only if they are the same object."""
+
+    name: str
+    type: Type = UNTYPED
+
+    def __str__(self) -> str:
+        return name_text(self.name)
+
+    def __repr__(self) -> str:
+        return f"{self} : {self.type}"
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """A call such as `%y = sum(%x, axis=0)`.
+
+    An input is a value, a list of values, or None for an optional input that is left out. An
+    attribute is a setting. It may hold values too, as in `shape=[%n, 4]`.
+    """
+
+    name: str
+    inputs: list[Any] = field(default_factory=list)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    results: list[Value] = field(default_factory=list)
+    blocks: list["Block"] = field(default_factory=list)
+
+    # The rest is about the operation, and is not part of its text.
+    origin: str = ""
+    """Where it came from, such as `line 7` or `pd_op.scale`."""
+
+    reason: Reason | None = None
+    """Why a pass put it here."""
+
+    kernel: Any = None
+    """The kernel that lowering chose."""
+
+    @property
+    def operands(self) -> list[Value]:
+        """Every value that the operation itself reads, leaving out what its blocks read."""
+        return list(find([self.inputs, list(self.attributes.values())], _is_value))
+
+    def replace_operands(self, replacements: Mapping[Value, Value]) -> None:
+        def replace(value: Value) -> Value:
+            return replacements.get(value, value)
+
+        self.inputs = substitute(self.inputs, _is_value, replace)
+        self.attributes = {
+            name: substitute(setting, _is_value, replace)
+            for name, setting in self.attributes.items()
+        }
+
+    def walk(self) -> Iterator["Operation"]:
+        yield self
+        for block in self.blocks:
+            yield from block.walk()
+
+    def __repr__(self) -> str:
+        from opscope.ir.printer import operation_text
+
+        return operation_text(self)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Operations in order. The last one is `yield`, or `fetch` in the outermost block."""
+
+    arguments: list[Value] = field(default_factory=list)
+    ops: list[Operation] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Operation]:
+        """Yield every operation at any depth, in the order of the text."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+    def __repr__(self) -> str:
+        from opscope.ir.printer import block_lines
+
+        return "\n".join(block_lines(self))
+
+
+class Note(NamedTuple):
+    """What a pass did about some values, or declined to do."""
+
+    names: tuple[str, ...]
+    reason: Reason
+    done: bool = True
+
+    def __repr__(self) -> str:
+        return str(self.reason)
+
+
+@dataclass(eq=False, repr=False)
+class Program(Displayed):
+    block: Block = field(default_factory=Block)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """The weights, by name. They are not part of the text."""
+
+    skip_gc_vars: frozenset[str] = frozenset()
+    """The names of values that must still be there when a run ends."""
+
+    notes: list[Note] = field(default_factory=list)
+    """The reasons of the pass that made this program."""
+
+    guards: dict[str, Any] = field(default_factory=dict)
+    """The feeds whose `shadow_feed` was removed, each with the place that it must come from."""
+
+    @property
+    def feeds(self) -> dict[str, Type]:
+        """The name and type of each input."""
+        values = (op.results[0] for op in self.block.ops if op.name in FEEDS)
+        return {value.name: value.type for value in values}
+
+    @property
+    def fetches(self) -> list[Value]:
+        return self.block.ops[-1].operands
+
+    def walk(self) -> Iterator[Operation]:
+        return self.block.walk()
+
+    def values(self) -> Iterator[Value]:
+        for op in self.walk():
+            yield from op.results
+            for block in op.blocks:
+                yield from block.arguments
+
+    def note(self, reason: Reason, *values: Value, done: bool = True) -> None:
+        self.notes.append(Note(tuple(value.name for value in values), reason, done))
+
+    def copy(self) -> "Program":
+        """Return a program with its own operations and values, the same arrays, and no notes."""
+        block = _copy_block(self.block, {})
+        return Program(block, dict(self.parameters), self.skip_gc_vars, [], dict(self.guards))
+
+    def __repr__(self) -> str:
+        from opscope.ir.printer import program_text
+
+        return program_text(self)
+
+
+def find(nest: Any, wanted: Callable[[Any], bool]) -> Iterator[Any]:
+    """Yield the wanted items inside lists, tuples and slices, from left to right."""
+    if isinstance(nest, slice):
+        nest = [nest.start, nest.stop, nest.step]
+    if isinstance(nest, list | tuple):
+        for item in nest:
+            yield from find(item, wanted)
+    elif wanted(nest):
+        yield nest
+
+
+def substitute(nest: Any, wanted: Callable[[Any], bool], replace: Callable[[Any], Any]) -> Any:
+    """Return a copy of the nest in which each item that `find` would yield is replaced."""
+    if isinstance(nest, slice):
+        return slice(*substitute([nest.start, nest.stop, nest.step], wanted, replace))
+    if isinstance(nest, list | tuple):
+        return [substitute(item, wanted, replace) for item in nest]
+    return replace(nest) if wanted(nest) else nest
+
+
+def _is_value(item: Any) -> bool:
+    return isinstance(item, Value)
+
+
+def _copy_block(block: Block, twins: dict[Value, Value]) -> Block:
+    def twin(value: Value) -> Value:
+        twins[value] = Value(value.name, value.type)
+        return twins[value]
+
+    copy = Block([twin(argument) for argument in block.arguments])
+    for op in block.ops:
+        blocks = [_copy_block(inner, twins) for inner in op.blocks]
+        new = Operation(op.name, op.inputs, op.attributes, [], blocks, op.origin, op.reason)
+        new.replace_operands(twins)
+        new.results = [twin(result) for result in op.results]
+        new.kernel = op.kernel
+        copy.ops.append(new)
+    return copy

@@ -1,0 +1,8 @@
+"""Scopes and variables: where values live while a program runs."""
+
+from opscope.core.payloads import DenseTensor, TensorArray, VariableRefArray
+from opscope.scope.scope import Scope
+from opscope.scope.snapshot import ScopeState
+from opscope.scope.variable import Variable
+
+__all__ = ["DenseTensor", "Scope", "ScopeState", "TensorArray", "Variable", "VariableRefArray"]

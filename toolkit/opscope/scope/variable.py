@@ -1,0 +1,138 @@
+"""A variable is a slot that is empty or holds one payload of one kind."""
+
+from typing import Any
+
+import numpy as np
+
+from opscope.core.devices import is_array, on_its_device, place_of
+from opscope.core.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+    PreconditionError,
+)
+from opscope.core.payloads import DenseTensor, Hollow, TensorArray, TensorHolder, VariableRefArray
+from opscope.core.place import Place
+from opscope.core.summary import summarize
+
+# Each kind of payload, and what a new one holds. Another kind needs only another row.
+DEFAULTS: dict[type, type] = {
+    DenseTensor: Hollow,
+    TensorArray: TensorArray,
+    VariableRefArray: VariableRefArray,
+}
+
+
+class Variable:
+    """Instructions read and write `value` directly. The methods are for everyone else."""
+
+    __slots__ = ("kind", "value", "owner")
+
+    def __init__(self) -> None:
+        self.kind: type | None = None
+        self.value: Any = None  # None: the buffer was released, or never set
+        self.owner: DenseTensor | None = None  # set if the value is lasting data, with a cache
+
+    @property
+    def is_initialized(self) -> bool:
+        """Does it have a payload? The payload may still lack a buffer."""
+        return self.kind is not None
+
+    @property
+    def has_buffer(self) -> bool:
+        return self.value is not None and not isinstance(self.value, Hollow | VariableRefArray)
+
+    @property
+    def place(self) -> Place:
+        """The place belongs to the buffer, so a tensor without one has none."""
+        return place_of(self._dense_buffer("place"))
+
+    def is_type(self, kind: type) -> bool:
+        return self.kind is kind
+
+    def get(self, kind: type | None = None) -> Any:
+        """Return the payload, which must be of the given kind. A dense tensor is its array."""
+        if self.kind is None:
+            raise NotFoundError("The variable is empty. Call set or get_mutable first.")
+        self._claim(kind or self.kind)
+        return DEFAULTS[self.kind]() if self.value is None else self.value
+
+    def get_mutable(self, kind: type) -> Any:
+        """Return the payload, creating one of this kind if the variable is empty."""
+        self._claim(kind)
+        if self.value is None:
+            self.value = DEFAULTS[kind]()
+        return self.value
+
+    def set(self, payload: Any) -> None:
+        """Hold this payload, without copying it. A variable never changes its kind.
+
+        A parameter is the exception: it takes a private copy, as the next version of its data.
+        """
+        if isinstance(payload, TensorHolder):
+            payload = payload.payload
+        if isinstance(payload, TensorArray | VariableRefArray):
+            self._claim(type(payload))
+            self.value = payload
+            return
+        if not isinstance(payload, DenseTensor):
+            payload = _as_array(payload)
+            if self.owner is not None:
+                payload = self.owner.updated(on_its_device(payload, lambda x: x.copy()))
+        self._claim(DenseTensor)
+        self.owner = payload if isinstance(payload, DenseTensor) else None
+        self.value = payload if self.owner is None else self.owner.array
+
+    def share_data_with(self, source: "Variable") -> None:
+        """Refer to the source's buffer, with metadata of our own. Nothing is copied."""
+        array = source._dense_buffer("data to share")
+        self._claim(DenseTensor)
+        self.value, self.owner = on_its_device(array, lambda x: x.view()), source.owner
+
+    def release(self) -> None:
+        """Give up the buffer. The kind and a tensor's shape and dtype remain."""
+        self.owner = None
+        if is_array(self.value):
+            self.value = Hollow(self.value.shape, self.value.dtype)
+        elif isinstance(self.value, TensorArray):
+            self.value = None
+
+    def clear(self) -> None:
+        """Become empty. Only this lets a variable hold another kind of payload."""
+        self.kind = self.value = self.owner = None
+
+    def __repr__(self) -> str:
+        if self.kind is None:
+            return "Variable(empty)"
+        if self.value is None:
+            return f"Variable({self.kind.__name__}, no buffer)"
+        summary = summarize(self.value)
+        return f"Variable({summary}{summary.preview and ': '}{summary.preview})"
+
+    def _claim(self, kind: type) -> None:
+        if not (isinstance(kind, type) and kind in DEFAULTS):
+            kinds = ", ".join(known.__name__ for known in DEFAULTS)
+            raise InvalidTypeError(f"{kind!r} is not a kind of payload. The kinds are {kinds}.")
+        if self.kind not in (None, kind):
+            raise InvalidArgumentError(
+                f"The variable holds a {self.kind.__name__}, not a {kind.__name__}. "
+                "Call clear() first to change its kind."
+            )
+        self.kind = kind
+
+    def _dense_buffer(self, wanted: str) -> Any:
+        if not is_array(self.value):
+            raise PreconditionError(f"{self!r} has no {wanted}: it has no dense buffer.")
+        return self.value
+
+
+def _as_array(data: Any) -> Any:
+    if is_array(data) and not isinstance(data, np.generic | np.ndarray):
+        return data
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InvalidArgumentError(f"A variable cannot hold this: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise InvalidTypeError(f"A variable holds numbers, not {type(data).__name__} data.")
+    return array
