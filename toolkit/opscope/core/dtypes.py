@@ -25,13 +25,14 @@ REALS = (BOOL, *INTEGERS, *FLOATS)
 ALL_DTYPES = (*REALS, *COMPLEX)
 
 BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+_SUPPORTED: dict[object, DType] = {dtype: dtype for dtype in ALL_DTYPES}
 
 
 def as_dtype(wanted: Any) -> DType:
     """Return the supported dtype that a name, a NumPy type or a Python type stands for."""
     try:
         # np.dtype(None) is float64, which would hide a setting that was left out.
-        return BY_NAME["" if wanted is None else np.dtype(wanted).name]
+        return _SUPPORTED["" if wanted is None else np.dtype(wanted).newbyteorder("=")]
     except (TypeError, ValueError, SyntaxError, KeyError):
         raise InvalidTypeError(
             f"{wanted} is not a dtype that opscope computes with.{did_you_mean(wanted, BY_NAME)} "

@@ -103,5 +103,12 @@ class TensorArray:
         return index % self.length
 
 
+def hollowed(payload: Any) -> Hollow:
+    """Return what is left of a payload without its buffers. A tensor array leaves its length."""
+    if isinstance(payload, TensorArray):
+        return Hollow((len(payload),), payload[0].dtype if payload else FLOAT32)
+    return Hollow(payload.shape, payload.dtype)
+
+
 class VariableRefArray(list[Any]):
     """References to other variables. It owns no buffer, so collection ignores it."""

@@ -32,11 +32,9 @@ class Type(NamedTuple):
     def on(self, place: Place | None) -> "Type":
         return Type(self.dtype, self.shape, place, self.is_array)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         text = f"array<{self.dtype}>" if self.is_array else f"{self.dtype}{shape_text(self.shape)}"
         return text if self.place is None else f"{text} @{self.place}"
-
-    __repr__ = __str__
 
 
 def shape_text(shape: Dims | None) -> str:

@@ -1,0 +1,142 @@
+"""The kernel context: how the inputs and attributes of one call fill a kernel's parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from opscope.core.devices import is_array
+from opscope.core.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from opscope.core.payloads import DenseTensor, TensorArray, hollowed
+from opscope.dispatch.signature import REQUIRED, Signature, Slot
+from opscope.ir.program import Value, find, substitute
+
+
+class Operand(NamedTuple):
+    """A tensor that the call reads. `item` is a Value before a run, and data in an eager call."""
+
+    item: Any
+    name: str
+    """The slot or attribute that it fills."""
+
+    role: str
+    """`data`; `metadata` if only its shape is read; `host` if it is an attribute; or `out`."""
+
+
+def is_tensor(item: Any) -> bool:
+    return isinstance(item, Value | DenseTensor | TensorArray) or is_array(item)
+
+
+class KernelContext:
+    """The inputs form one flat list, of which each slot owns a range.
+
+    An optional input that is absent takes one None. An attribute comes from the call or else from
+    the op's defaults. One that was given as tensors can only be resolved when the kernel runs.
+    """
+
+    def __init__(
+        self, signature: Signature, inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> None:
+        self.signature = signature
+        self.inputs: list[Any] = []
+        self.ranges: dict[str, range] = {}
+        self.attributes: dict[str, Any] = {}
+        self.tensor_attributes: dict[str, Any] = {}
+        self.operands: list[Operand] = []
+        unused = dict(attributes)
+        self._fill_slots(inputs, unused)
+        self._fill_attributes(unused)
+
+    def slots(self, items: Sequence[Any]) -> list[Any]:
+        """Given something for each operand (its data, shape or dtype), group it by slot."""
+        supply = iter(items)
+        flat = [None if item is None else next(supply) for item in self.inputs]
+        spans = zip(self.signature.slots, self.ranges.values(), strict=True)
+        return [flat[at.start : at.stop] if slot.is_list else flat[at.start] for slot, at in spans]
+
+    def settings(self, items: Sequence[Any]) -> dict[str, Any]:
+        """Given the data of each operand, return all the attributes."""
+        pairs = zip(items, self.operands, strict=True)
+        supply = (item for item, operand in pairs if operand.role == "host")
+        settings = dict(self.attributes)
+        for name, template in self.tensor_attributes.items():
+            filled = substitute(template, is_tensor, lambda _: next(supply))
+            settings[name] = self.signature.attributes[name].convert(filled)
+        return settings
+
+    def bind(self, launch: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the kernel as a function of the operands' data alone."""
+        if self._operands_are_the_arguments():
+            return partial(launch, **self.attributes) if self.attributes else launch
+        hollow = [operand.role == "metadata" for operand in self.operands]
+
+        def call(*data: Any) -> Any:
+            # A kernel that promised to read only a shape is given no more than that.
+            items = [hollowed(x) if h else x for x, h in zip(data, hollow, strict=True)]
+            return launch(*self.slots(items), **self.settings(items))
+
+        return call
+
+    def _operands_are_the_arguments(self) -> bool:
+        no_gaps = all(item is not None for item in self.inputs[: len(self.operands)])
+        plain = not any(slot.is_list or slot.is_metadata for slot in self.signature.slots)
+        return no_gaps and plain and not self.tensor_attributes
+
+    def _fill_slots(self, inputs: Sequence[Any], by_name: dict[str, Any]) -> None:
+        signature = self.signature
+        if len(inputs) > sum(slot.name != "out" for slot in signature.slots):
+            raise InvalidArgumentError(f"Too many inputs. The signature is {signature}.")
+        for position, slot in enumerate(signature.slots):
+            given = inputs[position] if position < len(inputs) else None
+            if given is None and slot.is_optional:
+                given = by_name.pop(slot.name, None)
+            items = self._items(slot, given)
+            self.ranges[slot.name] = range(len(self.inputs), len(self.inputs) + len(items))
+            self.inputs += items
+            role = "metadata" if slot.is_metadata else "out" if slot.name == "out" else "data"
+            self.operands += [Operand(item, slot.name, role) for item in items if item is not None]
+
+    def _items(self, slot: Slot, given: Any) -> list[Any]:
+        if given is None:
+            if slot.is_optional:
+                return [None]
+            raise NotFoundError(
+                f"The input {slot.name} is missing. The signature is {self.signature}."
+            )
+        is_list = isinstance(given, list | tuple)
+        items = list(given) if is_list else [given]
+        if is_list != slot.is_list or not all(map(is_tensor, items)):
+            wanted = "a list of tensors, in brackets" if slot.is_list else "one tensor"
+            raise InvalidArgumentError(
+                f"The input {slot.name} must be {wanted}. The signature is {self.signature}."
+            )
+        return items
+
+    def _fill_attributes(self, given: dict[str, Any]) -> None:
+        signature = self.signature
+        for name in given:
+            if name not in signature.attributes:
+                raise InvalidArgumentError(
+                    f"{signature.name} has no attribute {name}."
+                    f"{did_you_mean(name, signature.attributes)} The signature is {signature}."
+                )
+        for name, attribute in signature.attributes.items():
+            setting = given.get(name, attribute.default)
+            if setting is REQUIRED:
+                raise NotFoundError(
+                    f"The attribute {name} is missing. The signature is {signature}."
+                )
+            tensors = list(find(setting, is_tensor))
+            if tensors:
+                self.tensor_attributes[name] = setting
+                self.operands += [Operand(tensor, name, "host") for tensor in tensors]
+            else:
+                self.attributes[name] = attribute.convert(setting)
+
+    def __repr__(self) -> str:
+        lines = [f"kernel context of {self.signature}"]
+        for name, span in self.ranges.items():
+            absent = " (absent)" if span and self.inputs[span.start] is None else ""
+            lines.append(f"  slot {name}: inputs[{span.start}:{span.stop}]{absent}")
+        lines += [f"  attribute {name} = {value!r}" for name, value in self.attributes.items()]
+        lines += [f"  attribute {name}: read from tensors" for name in self.tensor_attributes]
+        return "\n".join(lines)

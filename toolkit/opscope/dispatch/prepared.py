@@ -1,0 +1,210 @@
+"""A prepared op: one call with its kernel chosen and its inputs' needs worked out.
+
+The order of work is the same for an eager call and for an instruction: apply the dtype rule, form
+the expected key, select a kernel, prepare the data, and call the kernel through its context.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opscope.core.devices import device_at
+from opscope.core.dtypes import FLOAT32
+from opscope.core.errors import InvalidTypeError
+from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.layout import Layout
+from opscope.core.payloads import DenseTensor, TensorArray, TensorHolder
+from opscope.core.place import CPU, Place
+from opscope.dispatch import keys, transform_cache, transforms
+from opscope.dispatch.context import KernelContext, Operand
+from opscope.dispatch.failures import kernel_error
+from opscope.dispatch.keys import KernelChoice, KernelKey, KernelPolicy, select_kernel
+from opscope.dispatch.opdef import Dtypes, OpDef
+from opscope.dispatch.registry import find_op, kernels
+from opscope.dispatch.transform_cache import CachePolicy, transform_lasting
+from opscope.dispatch.transforms import Form, Transform, TransformPolicy, form_of, transform_data
+from opscope.ir.program import substitute
+from opscope.ir.types import Type
+
+
+def rule_arguments(context: KernelContext, items: Sequence[Any]) -> list[Any]:
+    """Group dtypes or shapes by slot. A rule never sees `out`, which changes no result."""
+    slots = zip(context.signature.slots, context.slots(items), strict=True)
+    return [item for slot, item in slots if slot.name != "out"]
+
+
+def resolve_dtypes(definition: OpDef, context: KernelContext, types: Sequence[Type]) -> Dtypes:
+    """Apply the op's dtype rule, and refuse dtypes for which it has no kernel on any device."""
+    given = rule_arguments(context, [each.dtype for each in types])
+    try:
+        dtypes = definition.dtype_rule(*given, **context.attributes)
+    except TypeError as error:
+        shown = ", ".join(str(each.dtype) for each in types)
+        raise InvalidTypeError(f"{definition.name} does not take {shown}: {error}") from None
+    if not any(key.dtype == dtypes.kernel for key in kernels(definition.name)):
+        offered = dict.fromkeys(str(key.dtype) for key in kernels(definition.name))
+        raise InvalidTypeError(
+            f"{definition.name} has no kernel for {dtypes.kernel}, only for {', '.join(offered)}. "
+            "Cast its input first."
+        )
+    return dtypes
+
+
+class PreparedOp:
+    """`types` has one entry for each of the context's operands, and so has `wanted`."""
+
+    def __init__(
+        self, definition: OpDef, context: KernelContext, types: Sequence[Type], choice: KernelChoice
+    ) -> None:
+        self.definition = definition
+        self.context = context
+        self.types = types
+        self.choice = choice
+        self.key, self.place = choice.key, choice.place
+
+    @classmethod
+    def choose(
+        cls,
+        definition: OpDef,
+        context: KernelContext,
+        types: Sequence[Type],
+        layout: Layout,
+        place: Place,
+        policy: KernelPolicy = keys.choose_kernel,
+    ) -> "PreparedOp":
+        """Select the kernel for a call on this place, whose first input has this layout."""
+        dtype = resolve_dtypes(definition, context, types).kernel
+        layout = layout if definition.layout is Layout.ANY else definition.layout
+        expected, name = KernelKey(place.backend, layout, dtype), definition.name
+        choice = select_kernel(name, expected, place, kernels(name).keys(), types, policy)
+        return cls(definition, context, types, choice)
+
+    @cached_property
+    def wanted(self) -> list[Form]:
+        """The form in which the kernel wants each operand."""
+        dtypes = resolve_dtypes(self.definition, self.context, self.types)
+        by_slot = dict(zip(self.context.ranges, dtypes.inputs, strict=False))
+        pairs = zip(self.context.operands, self.types, strict=True)
+        return [self._form(operand, given, by_slot.get(operand.name)) for operand, given in pairs]
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """The kernel, as a function of the operands' prepared data."""
+        definition, count = self.definition, len(self.context.operands)
+        kernel = kernels(definition.name)[self.key]
+        if self.place == CPU and kernel is definition.kernel and count in definition.bare:
+            return definition.bare[count]
+        device = device_at(self.place if definition.computes else CPU)
+        return self.context.bind(device.launcher(kernel))
+
+    def demand(self, position: int) -> Reason:
+        """Say why an operand must have the form that it is wanted in."""
+        operand, name = self.context.operands[position], self.definition.name
+        if operand.role == "host":
+            template = "{op} reads it on the host, as its attribute {slot}."
+        elif self.key.backend != self.choice.expected.backend:
+            template = "{op} falls back to a cpu kernel, which wants {want}."
+        else:
+            template = "The kernel of {op} wants {want}."
+        return Reason(template, op=name, slot=operand.name, want=self.wanted[position])
+
+    def prepare_data(
+        self,
+        transforms_needed: TransformPolicy = transforms.transforms_needed,
+        cache_key: CachePolicy = transform_cache.cache_key,
+    ) -> list[Any]:
+        """Return each operand's data as the kernel wants it. The caller's own is left alone."""
+        prepared = []
+        for position, operand in enumerate(self.context.operands):
+            data, want = operand.item, self.wanted[position]
+            steps = transforms.ask_for_steps(transforms_needed, _form_now(data, want), want)
+            if steps:
+                subject = f"the input {operand.name}"
+                transform = Transform(steps, want, subject, self.demand(position))
+                if isinstance(data, DenseTensor):
+                    data = transform_lasting(data, transform, cache_key)
+                else:
+                    data = transform_data(data, transform)
+            prepared.append(data.array if isinstance(data, DenseTensor) else data)
+        return prepared
+
+    def run(self, **policies: Any) -> Any:
+        """Prepare the data and call the kernel. It takes the keywords of `prepare_data`."""
+        with np.errstate(all="ignore"):
+            data = self.prepare_data(**policies)
+            try:
+                result = self.function(*data)
+            except Exception as error:
+                names = [operand.name for operand in self.context.operands]
+                inputs = zip(names, data, strict=True)
+                raise kernel_error(self.definition.name, error, inputs) from error
+        if listening():
+            emit(Event("kernel", self.reason))
+        return result
+
+    @property
+    def reason(self) -> Reason:
+        why = self.choice.reason
+        facts = {"op": self.definition.name, "place": self.place, "key": self.key, "why": why}
+        return Reason("Ran {op} on {place.label}. {why}", why.rejected, **facts)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.definition.name} on {self.place.label}",
+            f"  expected key {self.choice.expected}",
+            *(f"    {option}" for option in self.choice.reason.rejected),
+            f"  kernel {self.key}",
+        ]
+        for operand, given, want in zip(
+            self.context.operands, self.types, self.wanted, strict=True
+        ):
+            lines.append(f"  {operand.name}: {given}, wanted as {want}")
+        return "\n".join(lines)
+
+    def _form(self, operand: Operand, given: Type, dtype: Any) -> Form:
+        if operand.role != "data":
+            places = {"host": CPU, "out": self.place, "metadata": None}
+            return Form(given.dtype, place=places[operand.role])
+        layout = self.key.layout
+        if layout is Layout.CHANNELS_LAST and given.shape is not None and len(given.shape) < 3:
+            layout = Layout.ROW_MAJOR  # with no spatial axes, the two orders are one
+        dtype = given.dtype if dtype is None else dtype
+        return Form(dtype, layout, self.place, layout is not Layout.ANY)
+
+
+def prepare(
+    name: str,
+    /,
+    *inputs: Any,
+    place: str = "cpu",
+    choose_kernel: KernelPolicy = keys.choose_kernel,
+    **attributes: Any,
+) -> PreparedOp:
+    """Prepare one op for real data: arrays or Tensors, from any place."""
+    definition = find_op(name)
+    inputs = _payloads(inputs)
+    attributes = {key: _payloads(setting) for key, setting in attributes.items()}
+    context = KernelContext(definition.signature, inputs, attributes)
+    forms = [_form_now(operand.item) for operand in context.operands]
+    types = [_type_now(operand.item) for operand in context.operands]
+    layout = forms[0].layout if forms else Layout.ANY
+    return PreparedOp.choose(definition, context, types, layout, Place(place), choose_kernel)
+
+
+def _payloads(nest: Any) -> Any:
+    return substitute(nest, lambda item: isinstance(item, TensorHolder), lambda item: item.payload)
+
+
+def _form_now(data: Any, if_empty: Form | None = None) -> Form:
+    if isinstance(data, TensorArray):
+        return form_of(data[0]) if data else if_empty or Form(FLOAT32)
+    return form_of(data.array if isinstance(data, DenseTensor) else data)
+
+
+def _type_now(data: Any) -> Type:
+    form = _form_now(data)
+    if isinstance(data, TensorArray):
+        return Type(form.dtype, None, form.place, is_array=True)
+    return Type(form.dtype, getattr(data, "array", data).shape, form.place)

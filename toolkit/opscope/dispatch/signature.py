@@ -1,0 +1,98 @@
+"""An op's signature, read from its kernel's annotations so that it is written only once.
+
+    def concatenate(xp, tensors: list[Array], *, axis: int = 0) -> Array: ...
+
+Positional parameters after `xp` are input slots. Keyword-only parameters are attributes.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from opscope.core.errors import InvalidTypeError
+from opscope.core.payloads import TensorArray
+from opscope.dispatch.attributes import CONVERTERS
+from opscope.ir.printer import setting_text
+
+Metadata = Annotated[Any, "metadata"]
+"""A tensor of which the kernel reads only shape and dtype. It need not be moved or kept."""
+
+ArrayMetadata = Annotated[Any, "metadata of a tensor array"]
+"""A tensor array of which the kernel reads only the length, as `shape[0]`."""
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    is_optional: bool = False
+    is_list: bool = False
+    is_array: bool = False
+    is_metadata: bool = False
+
+    def __str__(self) -> str:
+        text = f"[{self.name}...]" if self.is_list else self.name
+        return f"{text}=None" if self.is_optional else text
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    converter: Callable[[Any], Any]
+    default: Any = REQUIRED
+    accepts_none: bool = False
+
+    def convert(self, setting: Any) -> Any:
+        if setting is None and self.accepts_none:
+            return None
+        try:
+            return self.converter(setting)
+        except (TypeError, ValueError) as error:
+            raise InvalidTypeError(f"The attribute {self.name} {error}.") from None
+
+    def __str__(self) -> str:
+        return f"{self.name}={'...' if self.default is REQUIRED else setting_text(self.default)}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    slots: tuple[Slot, ...]
+    attributes: dict[str, Attribute]
+    returns: Slot
+
+    def __str__(self) -> str:
+        slots = [slot for slot in self.slots if slot.name != "out"]
+        return f"{self.name}({', '.join(map(str, [*slots, *self.attributes.values()]))})"
+
+
+def read_signature(name: str, kernel: Callable[..., Any]) -> Signature:
+    hints = typing.get_type_hints(kernel, include_extras=True)
+    slots, attributes = [], {}
+    for parameter in list(inspect.signature(kernel).parameters.values())[1:]:
+        hint = hints.get(parameter.name, Any)
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            attributes[parameter.name] = _attribute(parameter, hint)
+        else:
+            slots.append(_slot(parameter.name, hint, parameter.default is None))
+    return Signature(name, tuple(slots), attributes, _slot("result", hints.get("return"), False))
+
+
+def _slot(name: str, hint: Any, is_optional: bool) -> Slot:
+    is_list = typing.get_origin(hint) is list
+    is_array, is_metadata = hint in (TensorArray, ArrayMetadata), hint in (Metadata, ArrayMetadata)
+    return Slot(name, is_optional, is_list, is_array, is_metadata)
+
+
+def _attribute(parameter: inspect.Parameter, hint: Any) -> Attribute:
+    accepts_none = type(None) in typing.get_args(hint)
+    kind = typing.get_args(hint)[0] if accepts_none else hint
+    if kind not in CONVERTERS:
+        raise InvalidTypeError(
+            f"Annotate the attribute {parameter.name} with its kind: int, float, bool, str, "
+            "np.dtype, Scalar, IntArray or Key, with `| None` if it may be None."
+        )
+    return Attribute(parameter.name, CONVERTERS[kind], parameter.default, accepts_none)

@@ -1,0 +1,135 @@
+"""Data transforms: the steps from what a tensor is to what a kernel wants.
+
+`transforms_needed` decides and `transform_data` does. Lowering asks the first about types, before
+any run, and a prepared op asks it about real tensors. Neither ever changes the source.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from opscope.core.devices import device_at, on_its_device, place_of, to_host
+from opscope.core.dtypes import DType
+from opscope.core.errors import PolicyError
+from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.layout import Layout, copy_in_order, has_layout, layout_of, memory_order
+from opscope.core.payloads import Array, TensorArray
+from opscope.core.place import Place
+from opscope.core.summary import count
+
+
+class Form(NamedTuple):
+    """How a tensor is stored, or how a kernel wants it stored."""
+
+    dtype: DType
+    layout: Layout = Layout.ANY
+    place: Place | None = None
+    """Of a kernel: None if any place will do. Of a feed before the run: None if not known."""
+
+    contiguous: bool = False
+    """It is stored without gaps or repeats, in row-major or channels-last order."""
+
+    def __repr__(self) -> str:
+        layout = "" if self.layout is Layout.ANY else f" {self.layout}"
+        return f"{self.dtype}{layout} on {self.place or 'any place'}"
+
+
+def form_of(array: Array) -> Form:
+    layout = layout_of(array)
+    return Form(array.dtype, layout, place_of(array), layout is not Layout.ANY)
+
+
+TransformPolicy: TypeAlias = Callable[[Form, Form], Sequence[str]]
+
+
+def transforms_needed(have: Form, want: Form) -> list[str]:
+    """The default policy. The move comes last, so a cast happens where the data already is."""
+    steps = []
+    if want.contiguous and not have.contiguous:
+        steps.append("contiguous")
+    if want.layout not in (Layout.ANY, have.layout):
+        steps.append("layout")
+    if want.dtype != have.dtype:
+        steps.append("dtype")
+    if want.place not in (None, have.place):
+        steps.append("device")
+    return steps
+
+
+def ask_for_steps(policy: TransformPolicy, have: Form, want: Form) -> tuple[str, ...]:
+    steps = policy(have, want)
+    if not isinstance(steps, list | tuple) or not all(str(step) in STEPS for step in steps):
+        raise PolicyError(
+            f"From {have} to {want}, transforms_needed gave {steps!r}. "
+            f"It must give a list of steps out of {list(STEPS)}."
+        )
+    return tuple(steps)
+
+
+class Transform(NamedTuple):
+    steps: tuple[str, ...]
+    want: Form
+    subject: str
+    """What events call the tensor."""
+
+    because: Reason | str = ""
+
+
+def transform_data(array: Array, transform: Transform) -> Array:
+    """Run the steps. One that turns out to be needless hands on the same array."""
+    if isinstance(array, TensorArray):
+        return TensorArray(transform_data(item, transform) for item in array)
+    for step in transform.steps:
+        before, array = array, STEPS[step](array, transform.want)
+        if array is not before and listening():
+            emit(_event(step, before, array, transform))
+    return array
+
+
+def _make_contiguous(array: Array, want: Form) -> Array:
+    if layout_of(array) is not Layout.ANY:
+        return array
+    return on_its_device(array, lambda x: x.copy(order="C"))
+
+
+def _rearrange(array: Array, want: Form) -> Array:
+    if has_layout(array, want.layout):
+        return array
+    return on_its_device(array, lambda x: copy_in_order(x, memory_order(want.layout, x.ndim)))
+
+
+def _cast(array: Array, want: Form) -> Array:
+    if array.dtype == want.dtype:
+        return array
+    # NumPy drops the imaginary part too, but prints a warning.
+    drops_imaginary = array.dtype.kind == "c" and want.dtype.kind not in "bc"
+    return on_its_device(array, lambda x: (x.real if drops_imaginary else x).astype(want.dtype))
+
+
+def _move(array: Array, want: Form) -> Array:
+    if want.place is None or want.place == place_of(array):
+        return array
+    return device_at(want.place).from_host(to_host(array))
+
+
+STEPS: dict[str, Callable[[Array, Form], Array]] = {
+    "contiguous": _make_contiguous,
+    "layout": _rearrange,
+    "dtype": _cast,
+    "device": _move,
+}
+
+_SENTENCES = {
+    "contiguous": "Made {subject} contiguous ({size}). {why}",
+    "layout": "Rearranged {subject} from {before.layout} to {after.layout} ({size}). {why}",
+    "dtype": "Cast {subject} from {before.dtype} to {after.dtype} ({size}). {why}",
+    "device": "Moved {subject} from {before.place.label} to {after.place.label} ({size}). {why}",
+}
+
+
+def _event(step: str, before: Array, after: Array, transform: Transform) -> Event:
+    facts: dict[str, Any] = {"step": step, "before": form_of(before), "after": form_of(after)}
+    size = count(after.nbytes, "byte") if after.size else "it is empty, so nothing was copied"
+    reason = Reason(
+        _SENTENCES[step], subject=transform.subject, size=size, why=transform.because, **facts
+    )
+    return Event("transform" if after.size else "share", reason, nbytes=after.nbytes)

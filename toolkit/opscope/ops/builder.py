@@ -1,0 +1,120 @@
+"""Build a program op by op. Each op is checked and typed as it is added."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opscope.core.dtypes import as_dtype
+from opscope.dispatch.registry import OPS, find_op
+from opscope.ir.names import Namer
+from opscope.ir.program import Block, Operation, Program, Value, substitute
+from opscope.ir.types import Type
+from opscope.ir.verifier import verify
+from opscope.ops.inference import Inference, infer_types
+from opscope.ops.numbers import numbers_to_arrays
+
+
+class Builder:
+    """`builder.add(x, 1)` is short for `builder.op("add", x, 1)`."""
+
+    def __init__(self) -> None:
+        self.program = Program()
+        self.names = Namer()
+        self.origin = ""
+        """Where the ops that are added now come from."""
+
+        self._blocks = [self.program.block]
+        self._inference = Inference()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in OPS:
+            raise AttributeError(name)
+        return partial(self.op, name)
+
+    def data(self, name: str, declared: Type, kind: str = "data") -> Value:
+        return self._source(Operation(kind), name, declared)
+
+    def parameter(self, name: str, array: Any, trainable: bool = True) -> Value:
+        self.program.parameters[name] = array
+        op = Operation("parameter", [], {} if trainable else {"trainable": False})
+        return self._source(op, name, Type(as_dtype(array.dtype), array.shape))
+
+    def constant(self, value: Any, dtype: Any = None) -> Value:
+        array = np.array(value, dtype, order="C")
+        array.flags.writeable = False
+        result = Value(self.names.fresh())
+        return self._add(Operation("constant", [], {"value": array}, [result]))[0]
+
+    def known(self, value: Value) -> Any:
+        """Return a constant's array, or None for any other value."""
+        return self._inference.constants.get(value)
+
+    def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Any:
+        """Add an op and return its result, or a list of them. Numbers become constants."""
+        definition = find_op(name)
+        arrays = numbers_to_arrays(definition, inputs, attributes, lambda item: item.type.dtype)
+        values = substitute(arrays, _is_host_data, self.constant)
+        attributes = {key: _plain(setting) for key, setting in attributes.items()}
+        results = self._add(Operation(name, values, attributes))
+        return results if definition.signature.returns.is_list else results[0]
+
+    def block(self, arguments: Sequence[Type] = ()) -> AbstractContextManager[Block]:
+        """Ops added inside the `with` go to a new block. End it with `yield_`."""
+        return self.inside(Block([Value(self.names.fresh(), each) for each in arguments]))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        """Go on adding to a block that has not been ended yet."""
+        self._blocks.append(block)
+        try:
+            yield block
+        finally:
+            self._blocks.pop()
+
+    def yield_(self, values: Sequence[Value]) -> None:
+        self._add(Operation("yield", list(values)))
+
+    def if_(self, condition: Value, then: Block, otherwise: Block) -> list[Value]:
+        return self._add(Operation("if", [condition], blocks=[then, otherwise]))
+
+    def while_(self, condition: Value, initial: Sequence[Value], body: Block) -> list[Value]:
+        """The body's arguments may have been given loose types. This tightens them."""
+        return self._add(Operation("while", [condition, *initial], blocks=[body]))
+
+    def finish(self, fetches: Sequence[Value]) -> Program:
+        self._add(Operation("fetch", list(fetches)))
+        verify(self.program)
+        infer_types(self.program)
+        return self.program
+
+    def _source(self, op: Operation, name: str, declared: Type) -> Value:
+        self.names.taken.add(name)
+        op.results = [Value(name, declared)]
+        with self.inside(self.program.block):
+            return self._add(op)[0]
+
+    def _add(self, op: Operation) -> list[Value]:
+        op.origin = self.origin
+        if op.blocks:
+            # The blocks may have been built on loose types, so forget where their loops settled.
+            self._inference.restart_loops()
+        types = self._inference.result_types(op, certain=len(self._blocks) == 1)
+        op.results = op.results or [Value(self.names.fresh()) for _ in types]
+        for result, inferred in zip(op.results, types, strict=True):
+            result.type = inferred
+        self._blocks[-1].ops.append(op)
+        return list(op.results)
+
+
+def _is_host_data(item: Any) -> bool:
+    return isinstance(item, np.ndarray | np.generic)
+
+
+def _plain(setting: Any) -> Any:
+    """Attributes hold only what the text form can spell."""
+    if isinstance(setting, type):
+        return as_dtype(setting)
+    return substitute(setting, _is_host_data, lambda item: item.tolist())

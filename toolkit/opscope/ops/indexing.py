@@ -1,0 +1,113 @@
+"""Ops that pick elements out, or put them in."""
+
+from typing import Any
+
+import numpy as np
+
+from opscope.core.payloads import Array
+from opscope.dispatch.attributes import UNKNOWN, Key
+from opscope.dispatch.opdef import Dtypes
+from opscope.ir.types import Dims, shape_text
+from opscope.ops.definition import Namespace, define
+from opscope.ops.rules import agreed, axis_index, broadcast, like_first
+
+
+def _sliced(size: int | None, part: slice) -> int | None:
+    if size is None or any(bound is UNKNOWN for bound in (part.start, part.stop, part.step)):
+        return None
+    return len(range(size)[part])
+
+
+def _indexed(x: Dims, *, key: Key) -> Dims:
+    spare = len(x) - sum(part is not None and part is not Ellipsis for part in key)
+    if spare < 0 or sum(part is Ellipsis for part in key) > 1:
+        raise ValueError(f"the key has too many parts for a tensor of shape {shape_text(x)}")
+    sizes = iter(x)
+    result: list[int | None] = []
+    for part in key:
+        if part is None:
+            result.append(1)
+        elif part is Ellipsis:
+            result += [next(sizes) for _ in range(spare)]
+        elif isinstance(part, slice):
+            result.append(_sliced(next(sizes), part))
+        elif (size := next(sizes)) is not None and part is not UNKNOWN and not -size <= part < size:
+            raise ValueError(f"index {part} is outside an axis of size {size}")
+    return (*result, *sizes)
+
+
+@define(shape=_indexed, view=True)
+def getitem(xp: Namespace, x: Array, *, key: Key) -> Array:
+    """`x[key]`, for a key of integers, slices, None and `...`."""
+    return x[key]
+
+
+def _setitem_dtypes(x: Any, value: Any, **attributes: Any) -> Dtypes:
+    return Dtypes([x, x], x)
+
+
+def _assigned(x: Dims, value: Dims, *, key: Key) -> Dims:
+    if x is not UNKNOWN and value is not UNKNOWN:
+        broadcast(_indexed(x, key=key), value)
+    return x
+
+
+@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",))
+def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
+    """A copy of `x` after `x[key] = value`. Only the in-place pass can spare the copy."""
+    out = xp.array(x) if out is None else out
+    # With `...` in the key NumPy treats one element like any other region.
+    out[key if any(part is Ellipsis for part in key) else (*key, ...)] = value
+    return out
+
+
+def _take_dtypes(x: Any, indices: Any, **attributes: Any) -> Dtypes:
+    if np.dtype(indices).kind not in "iu":
+        raise TypeError("its indices must be integers")
+    return like_first(x, indices)
+
+
+def _checked(xp: Namespace, indices: Array, size: int) -> Array:
+    """NumPy refuses an index that is out of range, but CuPy would wrap it around."""
+    if xp is not np and indices.size:
+        for extreme in (int(indices.min()), int(indices.max())):
+            if not -size <= extreme < size:
+                raise IndexError(f"index {extreme} is outside an axis of size {size}")
+    return indices.astype("int64", copy=False)
+
+
+def _taken(x: Dims, indices: Dims, *, axis: int) -> Dims:
+    axis = axis_index(axis, len(x))
+    return (*x[:axis], *indices, *x[axis + 1 :])
+
+
+@define(dtype=_take_dtypes, shape=_taken)
+def take(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
+    return xp.take(x, _checked(xp, indices, x.shape[axis]), axis=axis)
+
+
+def _taken_along(x: Dims, indices: Dims, *, axis: int) -> Dims:
+    agreed([len(x), len(indices)], "the ranks of the tensor and the indices")
+    axis = axis_index(axis, len(x))
+    return broadcast((*x[:axis], 1, *x[axis + 1 :]), indices)
+
+
+@define(dtype=_take_dtypes, shape=_taken_along)
+def take_along_axis(xp: Namespace, x: Array, indices: Array, *, axis: int = -1) -> Array:
+    return xp.take_along_axis(x, _checked(xp, indices, x.shape[axis]), axis)
+
+
+def _triangle(x: Dims, *, k: int) -> Dims:
+    if not x:
+        raise ValueError("a single number has no triangle")
+    return x * 2 if len(x) == 1 else x
+
+
+@define(shape=_triangle)
+def tril(xp: Namespace, x: Array, *, k: int = 0) -> Array:
+    return xp.tril(x, k)
+
+
+@define(shape=_triangle)
+def triu(xp: Namespace, x: Array, *, k: int = 0) -> Array:
+    return xp.triu(x, k)

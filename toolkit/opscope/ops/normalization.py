@@ -1,0 +1,83 @@
+"""Ops that rescale a tensor by statistics of it."""
+
+from typing import Any
+
+from opscope.core.dtypes import FLOATS
+from opscope.core.payloads import Array
+from opscope.ir.types import Dims
+from opscope.ops.definition import Namespace, define
+from opscope.ops.rules import agreed, axis_index, broadcast, floating
+
+
+def _along(x: Dims, *, axis: int) -> Dims:
+    axis_index(axis, len(x) or 1)
+    return x
+
+
+def _shifted(x: Array, axis: int) -> Array:
+    """Subtracting the maximum changes no softmax, and keeps exp from overflowing."""
+    return x - x.max(axis=axis, keepdims=True) if x.size else x
+
+
+@define(dtype=floating, shape=_along, dtypes=FLOATS)
+def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
+    powers = xp.exp(_shifted(xp.atleast_1d(x), axis))
+    return (powers / powers.sum(axis=axis, keepdims=True)).reshape(x.shape)
+
+
+@define(dtype=floating, shape=_along, dtypes=FLOATS)
+def log_softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
+    shifted = _shifted(xp.atleast_1d(x), axis)
+    return (shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))).reshape(x.shape)
+
+
+def _layer_norm_shape(x: Dims, scale: Dims, bias: Dims, *, axis: int, epsilon: float) -> Dims:
+    axis_index(axis, len(x))
+    return broadcast(x, scale, bias)
+
+
+@define(dtype=floating, shape=_layer_norm_shape, dtypes=FLOATS)
+def layer_norm(
+    xp: Namespace,
+    x: Array,
+    scale: Array = None,
+    bias: Array = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> Array:
+    """Normalise over the axes from `axis` on. `scale` and `bias` broadcast against the result."""
+    axes = tuple(range(axis_index(axis, x.ndim), x.ndim))
+    wide = x.astype(xp.promote_types(x.dtype, "float32"), copy=False)  # squares overflow float16
+    if x.size:
+        wide = wide - wide.mean(axis=axes, keepdims=True)
+        wide = wide / xp.sqrt((wide * wide).mean(axis=axes, keepdims=True) + epsilon)
+    y = wide.astype(x.dtype, copy=not x.size)
+    y = y if scale is None else y * scale
+    return y if bias is None else y + bias
+
+
+def _batch_norm_shape(x: Dims, *per_channel: Dims | None, axis: int, **attributes: Any) -> Dims:
+    present = [shape for shape in per_channel if shape is not None]
+    agreed([1, *map(len, present)], "1 and the ranks of the statistics")
+    agreed([x[axis_index(axis, len(x))], *(shape[0] for shape in present)], "the channel counts")
+    return x
+
+
+@define(dtype=floating, shape=_batch_norm_shape, dtypes=FLOATS)
+def batch_norm(
+    xp: Namespace,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array = None,
+    bias: Array = None,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+) -> Array:
+    """Normalise each channel by given statistics. The channels lie along `axis`."""
+    spread = (x.shape[axis],) + (1,) * (x.ndim - 1 - axis_index(axis, x.ndim))
+    factor = (1 if scale is None else scale) / xp.sqrt(variance + epsilon)
+    y = (x - mean.reshape(spread)) * factor.reshape(spread)
+    return y if bias is None else y + bias.reshape(spread)

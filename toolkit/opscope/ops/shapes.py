@@ -1,0 +1,208 @@
+"""Ops that change how elements are arranged, and not the elements themselves."""
+
+import itertools
+from typing import Any
+
+from opscope.core.layout import Layout
+from opscope.core.payloads import Array
+from opscope.dispatch.attributes import UNKNOWN, IntArray
+from opscope.dispatch.signature import Metadata
+from opscope.ir.types import Dims, shape_text
+from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.rules import (
+    agreed,
+    axis_index,
+    axis_indices,
+    broadcast,
+    given_shape,
+    gives_int64,
+    known,
+    like_first,
+    product,
+)
+
+
+@define(dtype=gives_int64, shape=lambda x: (None if x is UNKNOWN else len(x),), backends=HOST_ONLY)
+def shape(xp: Namespace, x: Metadata) -> Array:
+    """The host knows the shape of every tensor, so nothing is asked of a device."""
+    return xp.array(x.shape, dtype="int64")
+
+
+def _with_zeros_copied(x: Any, shape: Any) -> tuple[Any, ...]:
+    if any(size == 0 for size in shape[len(x) :]):
+        raise ValueError(f"a 0 copies the input's size, but the input has only {len(x)} axes")
+    return tuple(x[axis] if size == 0 else size for axis, size in enumerate(shape))
+
+
+def _reshaped(x: Dims, *, shape: IntArray, copy_zeros: bool) -> Dims:
+    sizes = known(shape)
+    if copy_zeros and 0 in sizes:
+        sizes = _with_zeros_copied(x, sizes)
+    total = None if x is UNKNOWN else product(x)
+    rest = product(size for size in sizes if size != -1)
+    if sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
+        raise ValueError(f"in the shape {shape_text(sizes)}, only one size may be negative: -1")
+    if total is None or rest is None:
+        return tuple(None if size == -1 else size for size in sizes)
+    if (rest == 0 or total % rest) if -1 in sizes else total != rest:
+        raise ValueError(f"{shape_text(x)} cannot be reshaped to {shape_text(sizes)}")
+    return tuple(total // rest if size == -1 else size for size in sizes)
+
+
+# Only row-major data can take any new shape as a view. NumPy would copy other data in silence,
+# so these kernels ask for that layout, and the copy is a transform that shows in a trace.
+@define(shape=_reshaped, layout=Layout.ROW_MAJOR, view=True)
+def reshape(xp: Namespace, x: Array, *, shape: IntArray, copy_zeros: bool = False) -> Array:
+    """One size may be -1. With `copy_zeros`, a 0 stands for the input's size on that axis."""
+    return x.reshape(_with_zeros_copied(x.shape, shape) if copy_zeros else shape)
+
+
+@define(dtype=like_first, shape=lambda x, like: like, layout=Layout.ROW_MAJOR, view=True)
+def reshape_like(xp: Namespace, x: Array, like: Metadata) -> Array:
+    return x.reshape(like.shape)
+
+
+def _flattened(x: Dims, *, start: int, stop: int) -> Dims:
+    x = x or (1,)
+    first, last = axis_index(start, len(x)), axis_index(stop, len(x))
+    if first > last:
+        raise ValueError(f"axis {start} comes after axis {stop}")
+    return (*x[:first], product(x[first : last + 1]), *x[last + 1 :])
+
+
+@define(shape=_flattened, layout=Layout.ROW_MAJOR, view=True)
+def flatten(xp: Namespace, x: Array, *, start: int = 0, stop: int = -1) -> Array:
+    """Merge the axes from `start` to `stop`, both included."""
+    return x.reshape(_flattened(x.shape, start=start, stop=stop))
+
+
+def _transposed(x: Dims, *, axes: IntArray | None) -> Dims:
+    if axes is None:
+        return x[::-1]
+    if len(axes) != len(x):
+        raise ValueError(f"{list(axes)} does not order the axes of {shape_text(x)}")
+    return tuple(x[axis] for axis in axis_indices(axes, len(x)))
+
+
+@define(shape=_transposed, view=True)
+def transpose(xp: Namespace, x: Array, *, axes: IntArray | None = None) -> Array:
+    return xp.transpose(x, axes)
+
+
+def _swapped(x: Dims, *, first: int, second: int) -> Dims:
+    sizes, i, j = list(x), axis_index(first, len(x)), axis_index(second, len(x))
+    sizes[i], sizes[j] = sizes[j], sizes[i]
+    return tuple(sizes)
+
+
+@define(shape=_swapped, view=True)
+def swapaxes(xp: Namespace, x: Array, *, first: int = -2, second: int = -1) -> Array:
+    return xp.swapaxes(x, first, second)
+
+
+def _squeezed(x: Dims, *, axis: IntArray | None, strict: bool) -> Dims | None:
+    strict = strict and axis is not None
+    named = range(len(x)) if axis is None else {axis_index(i, len(x)) for i in axis}
+    if strict and any(x[i] not in (1, None) for i in named):
+        raise ValueError(f"only axes of size 1 can be squeezed out of {shape_text(x)}")
+    if not strict and any(x[i] is None for i in named):
+        return None
+    return tuple(size for i, size in enumerate(x) if i not in named or size not in (1, None))
+
+
+@define(shape=_squeezed, view=True)
+def squeeze(xp: Namespace, x: Array, *, axis: IntArray | None = None, strict: bool = True) -> Array:
+    """Without `strict`, an axis whose size is not 1 is left alone."""
+    return x.reshape(_squeezed(x.shape, axis=axis, strict=strict))
+
+
+def _expanded(x: Dims, *, axis: IntArray) -> Dims:
+    rank, sizes = len(x) + len(axis), iter(x)
+    new = axis_indices(axis, rank)
+    return tuple(1 if i in new else next(sizes) for i in range(rank))
+
+
+@define(shape=_expanded, view=True)
+def expand_dims(xp: Namespace, x: Array, *, axis: IntArray) -> Array:
+    return x.reshape(_expanded(x.shape, axis=axis))
+
+
+def _broadcast_to(x: Dims, *, shape: IntArray) -> Dims:
+    sizes = known(shape)
+    if len(sizes) < len(x):
+        raise ValueError(f"{shape_text(x)} has more axes than {shape_text(sizes)}")
+    aligned = (1,) * (len(sizes) - len(x)) + x
+    sizes = given_shape(shape=[m if n == -1 else n for m, n in zip(aligned, sizes, strict=True)])
+    if any(n == 1 and m not in (1, None) for m, n in zip(aligned, sizes, strict=True)):
+        raise ValueError(f"{shape_text(x)} does not broadcast to {shape_text(sizes)}")
+    broadcast(x, sizes)
+    return sizes
+
+
+@define(shape=_broadcast_to, view=True)
+def broadcast_to(xp: Namespace, x: Array, *, shape: IntArray) -> Array:
+    """A size of -1 keeps the input's size on that axis."""
+    return xp.broadcast_to(x, _broadcast_to(x.shape, shape=shape))
+
+
+def _tiled(x: Dims, *, reps: IntArray) -> Dims:
+    pairs = itertools.zip_longest(x[::-1], given_shape(shape=reps)[::-1], fillvalue=1)
+    return tuple(map(product, pairs))[::-1]
+
+
+@define(shape=_tiled)
+def tile(xp: Namespace, x: Array, *, reps: IntArray) -> Array:
+    return xp.tile(x, reps)
+
+
+def _concatenated(tensors: list[Dims], *, axis: int) -> Dims:
+    rank = agreed(map(len, tensors), "the ranks of the inputs") or 0
+    axis = axis_index(axis, rank)
+    result = []
+    for i, sizes in enumerate(zip(*tensors, strict=True)):
+        if i != axis:
+            result.append(agreed(sizes, f"the sizes on axis {i}"))
+        else:
+            result.append(None if None in sizes else sum(sizes))
+    return tuple(result)
+
+
+@define(shape=_concatenated)
+def concatenate(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
+    return xp.concatenate(tensors, axis=axis)
+
+
+def _stacked(tensors: list[Dims], *, axis: int) -> Dims:
+    return _concatenated([_expanded(x, axis=(axis,)) for x in tensors], axis=axis)
+
+
+@define(shape=_stacked)
+def stack(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
+    return xp.stack(tensors, axis=axis)
+
+
+def _part_sizes(total: int | None, sizes: Dims) -> Dims:
+    fixed = [size for size in sizes if size != -1]
+    if total is None or None in fixed:
+        return tuple(None if size == -1 else size for size in sizes)
+    rest, open_parts = total - sum(size or 0 for size in fixed), sizes.count(-1)
+    left_over = rest % open_parts if open_parts else rest
+    if left_over or any((size or 0) < 0 for size in [rest, *fixed]):
+        raise ValueError(f"an axis of size {total} cannot be split into {shape_text(sizes)}")
+    return tuple(rest // open_parts if size == -1 else size for size in sizes)
+
+
+def _split(x: Dims, *, sizes: IntArray, axis: int) -> list[Dims | None]:
+    if x is UNKNOWN or axis is UNKNOWN:
+        return [None for _ in sizes]
+    axis = axis_index(axis, len(x))
+    return [(*x[:axis], size, *x[axis + 1 :]) for size in _part_sizes(x[axis], known(sizes))]
+
+
+@define(shape=_split, view=True)
+def split(xp: Namespace, x: Array, *, sizes: IntArray, axis: int = 0) -> list[Array]:
+    """One result for each size. The sizes that are -1 share what the others leave, equally."""
+    axis = axis_index(axis, x.ndim)
+    parts = _part_sizes(x.shape[axis], sizes)
+    ends = itertools.accumulate((size or 0 for size in parts), initial=0)
+    return [x[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
