@@ -77,8 +77,12 @@ def avg_pool(
     auto_pad: str = "",
     ceil_mode: bool = False,
     count_padding: bool = False,
+    count_evenly: bool = False,
 ) -> Array:
-    """With `count_padding`, padded zeros count as cells. What ceil mode adds never does."""
+    """With `count_padding`, padded zeros count as cells. What ceil mode adds never does.
+
+    With `count_evenly` too, as many count after the input as there are before it, as in Paddle.
+    """
     axes = lay_out(
         x.shape[2:],
         window,
@@ -88,7 +92,8 @@ def avg_pool(
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
     )
-    counts = _cell_counts(xp, axes, count_padding).astype(x.dtype)
+    counted = [axis._replace(after=axis.before) for axis in axes] if count_evenly else axes
+    counts = _cell_counts(xp, counted, count_padding).astype(x.dtype)
     return _combined(xp, xp.add, x, axes, 0) / counts
 
 

@@ -1,6 +1,7 @@
 """Ops that change how elements are arranged, and not the elements themselves."""
 
 import itertools
+import math
 from typing import Any
 
 from opscope.core.layout import Layout
@@ -34,9 +35,20 @@ def _with_zeros_copied(x: Any, shape: Any) -> tuple[Any, ...]:
     return tuple(x[axis] if size == 0 else size for axis, size in enumerate(shape))
 
 
+def _of_empty(x: tuple[int, ...], shape: IntArray) -> tuple[int, ...]:
+    """For an empty input: zeros are copied only if that fits, and -1 goes by the other sizes."""
+    copied = tuple(x[i] if size == 0 and i < len(x) else size for i, size in enumerate(shape))
+    if 0 not in copied:
+        return copied if -1 in copied else shape
+    rest = math.prod(filter(None, x)) // math.prod(size for size in copied if size > 0)
+    return tuple(rest if size == -1 else size for size in copied)
+
+
 def _reshaped(x: Dims, *, shape: IntArray, copy_zeros: bool) -> Dims:
     sizes = known(shape)
     if copy_zeros and 0 in sizes:
+        if x is UNKNOWN or 0 in x:
+            return tuple(None if size in (0, -1) else size for size in sizes)
         sizes = _with_zeros_copied(x, sizes)
     total = None if x is UNKNOWN else product(x)
     rest = product(size for size in sizes if size != -1)
@@ -54,7 +66,9 @@ def _reshaped(x: Dims, *, shape: IntArray, copy_zeros: bool) -> Dims:
 @define(shape=_reshaped, layout=Layout.ROW_MAJOR, view=True)
 def reshape(xp: Namespace, x: Array, *, shape: IntArray, copy_zeros: bool = False) -> Array:
     """One size may be -1. With `copy_zeros`, a 0 stands for the input's size on that axis."""
-    return x.reshape(_with_zeros_copied(x.shape, shape) if copy_zeros else shape)
+    if copy_zeros:
+        shape = (_with_zeros_copied if x.size else _of_empty)(x.shape, shape)
+    return x.reshape(shape)
 
 
 @define(dtype=like_first, shape=lambda x, like: like, layout=Layout.ROW_MAJOR, view=True)

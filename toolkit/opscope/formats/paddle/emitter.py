@@ -1,0 +1,179 @@
+"""The builder that rules write to, with helpers for what Paddle's ops have in common.
+
+Paddle passes most settings as tensors. `scalar` and `integers` turn them back into plain numbers
+where the program fixes them. The ops that made them are then unused, and are removed at the end.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opscope.core.dtypes import FLOAT32, INT64, DType
+from opscope.core.errors import UnsupportedError
+from opscope.dispatch.registry import find_op
+from opscope.ir.program import Value
+from opscope.ir.types import Type
+from opscope.ops.builder import Builder
+
+
+class Emitter(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.unwritten: set[Value] = set()
+        """Tensor arrays that nothing was written to yet. Their dtype is only a guess."""
+
+        self._makers: dict[Value, tuple[str, Any]] = {}
+
+    def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Any:
+        """Attributes at their defaults are left out, to keep the text short."""
+        known = find_op(name).signature.attributes
+        for key, setting in list(attributes.items()):
+            if key == "axis" and isinstance(setting, list) and len(setting) == 1:
+                attributes[key] = setting[0]
+            always_shown = key in ("axis", "dtype") and setting is not None
+            if not always_shown and _is_default(setting, known[key].default):
+                del attributes[key]
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        result = super().op(name, *inputs, **attributes)
+        if inputs and isinstance(result, Value):
+            self._makers[result] = (name, inputs[0])
+        return result
+
+    def input_of(self, value: Any, *names: str) -> Any:
+        """If one of these ops made the value, return that op's first input."""
+        name, first = self._makers.get(value, ("", None))
+        return first if name in names else None
+
+    def to(self, x: Value, dtype: DType | None) -> Any:
+        """Cast, if that changes anything."""
+        if dtype is None or x.type.dtype == dtype:
+            return x
+        if x in self.unwritten:
+            return self.new_array(dtype)
+        if x.type.is_array:
+            raise UnsupportedError(f"a tensor array that holds both {x.type.dtype} and {dtype}")
+        known = self.known(x)
+        return (
+            self.cast(x, dtype=dtype) if known is None else self.constant(converted(known, dtype))
+        )
+
+    def floating(self, x: Value) -> Any:
+        """Paddle computes functions of integers in float32, however wide the integers are."""
+        return x if x.type.dtype.kind in "fc" else self.to(x, FLOAT32)
+
+    def single(self, x: Value, dtype: DType | None = None) -> Any:
+        """Return a tensor of one element as a 0-d tensor."""
+        known = self.known(x)
+        if known is not None:
+            return self.constant(converted(known.reshape(()), dtype or known.dtype))
+        return self.to(x if x.type.shape == () else self.reshape(x, shape=[]), dtype)
+
+    def scalar(self, x: Value, dtype: DType | None = None) -> Any:
+        """Return a setting of one element: a Python number if it is known, or else a value."""
+        while inner := self.input_of(x, "reshape", "expand_dims"):
+            x = inner
+        known = self.known(x)
+        return self.to(x, dtype) if known is None else converted(known, dtype or known.dtype).item()
+
+    def integer(self, x: Value) -> Any:
+        return self.scalar(x, None if x.type.dtype.kind in "iu" else INT64)
+
+    def integers(self, x: Value | list[Value]) -> Any:
+        """Return a list of integers and values, or one value that holds the whole list."""
+        if isinstance(x, list):
+            return [self.integer(part) for part in x]
+        parts = self.input_of(x, "stack", "concatenate")
+        if parts and all(part.type.size == 1 for part in parts):
+            return self.integers(parts)
+        if self.known(x) is not None:
+            return converted(self.known(x), INT64).ravel().tolist()
+        if x.type.size in (0, 1):
+            return [self.integer(x) for _ in range(x.type.size or 0)]
+        return x if x.type.dtype.kind in "iu" else self.to(x, INT64)
+
+    def each_integer(self, x: Value | list[Value], count: int | None = None) -> list[Any]:
+        """As `integers`, but always a list."""
+        numbers = self.integers(x)
+        if isinstance(numbers, list):
+            return numbers
+        count = numbers.type.size if count is None else count
+        if count is None:
+            raise UnsupportedError(f"{self.origin} with a list of settings of unknown length")
+        flat = numbers if rank(numbers) == 1 else self.flatten(numbers)
+        return [self.getitem(flat, key=[i]) for i in range(count)]
+
+    def sizes(self, x: Value) -> Any:
+        """Return a tensor's shape as a setting."""
+        return self.shape(x) if x.type.size is None else list(x.type.shape or ())
+
+    def new_array(self, dtype: DType) -> Value:
+        array: Value = self.array_new(dtype=dtype)
+        self.unwritten.add(array)
+        return array
+
+    def choose(self, condition: Value, *branches: Callable[[], Value]) -> Value:
+        """Add an `if` with one result."""
+        blocks = []
+        for branch in branches:
+            with self.block() as block:
+                self.yield_([branch()])
+            blocks.append(block)
+        return self.if_(condition, *blocks)[0]
+
+    def collect(self, count: Value, dtype: DType, item: Callable[[Value], Value]) -> Value:
+        """Add a loop that makes the tensor array `[item(i) for i in range(count)]`."""
+        zero, empty = self.constant(0, INT64), self.array_new(dtype=dtype)
+        with self.block([Type(INT64, ()), empty.type]) as body:
+            i, array = body.arguments
+            longer, following = self.array_write(array, item(i)), self.add(i, 1)
+            self.yield_([self.less(following, count), following, longer])
+        return self.while_(self.less(zero, count), [zero, empty], body)[1]
+
+
+def rank(x: Value) -> int | None:
+    return None if x.type.shape is None else len(x.type.shape)
+
+
+def size_on(x: Value, axis: Any) -> int | None:
+    shape = x.type.shape or ()
+    return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
+
+
+def all_known(settings: Any) -> bool:
+    return isinstance(settings, list) and not any(isinstance(item, Value) for item in settings)
+
+
+def converted(numbers: Any, dtype: DType) -> Any:
+    """Convert as C does: fractions are cut off, and integers wrap around."""
+    array = np.asarray(numbers)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{str(numbers)[:40]} is not a number")
+    with np.errstate(all="ignore"):
+        return (array if dtype.kind in "bc" else array.real).astype(dtype)
+
+
+def short(number: float) -> float:
+    """Return 1e-05 for the float32 that prints as 9.999999747378752e-06."""
+    return float(str(converted(number, FLOAT32)))
+
+
+def key_on(x: Value, axes: Sequence[int], parts: Sequence[Any]) -> list[Any]:
+    """Return the key that has these parts on these axes. Negative axes need no known rank."""
+    if any(abs(axis) > 64 for axis in axes):
+        raise ValueError(f"no tensor has the axes {list(axes)}")
+    count = rank(x) or 0
+    placed = {
+        axis + count if -count <= axis < 0 else axis: part
+        for axis, part in zip(axes, parts, strict=True)
+    }
+    front = [placed.get(axis, slice(None)) for axis in range(max(placed, default=-1) + 1)]
+    back = [placed.get(axis, slice(None)) for axis in range(min(placed, default=0), 0)]
+    return [*front, ..., *back] if back else front
+
+
+def _is_default(setting: Any, default: Any) -> bool:
+    if isinstance(default, tuple) and isinstance(setting, list):
+        return set(setting) == set(default)  # strides of [1, 1] are the default of (1,)
+    return type(setting) is type(default) and bool(setting == default)
