@@ -1,11 +1,28 @@
 """opscope shows how a deep-learning framework runs a program, by being one."""
 
 from opscope.core.errors import OpscopeError
+from opscope.core.events import collect
+from opscope.eager.tensors import Tensor, tensor
+from opscope.executor.executor import Executor
+from opscope.formats.examples import example
 from opscope.formats.files import load
 from opscope.formats.text import parse
 from opscope.ir.program import Program
+from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
 
 __version__ = "0.1.0"
 
-__all__ = ["OpscopeError", "Program", "Scope", "load", "parse"]
+__all__ = [
+    "Executor",
+    "OpscopeError",
+    "Program",
+    "Scope",
+    "Tensor",
+    "Trace",
+    "collect",
+    "example",
+    "load",
+    "parse",
+    "tensor",
+]

@@ -1,5 +1,6 @@
 """The kernel context: how the inputs and attributes of one call fill a kernel's parameters."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -62,6 +63,20 @@ class KernelContext:
             filled = substitute(template, is_tensor, lambda _: next(supply))
             settings[name] = self.signature.attributes[name].convert(filled)
         return settings
+
+    def respelled(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], items: Sequence[Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Return the call that this context was made from, with other items for its operands."""
+        queues: dict[str, deque[Any]] = defaultdict(deque)
+        for operand, item in zip(self.operands, items, strict=True):
+            queues[operand.name].append(item)
+
+        def refill(name: str, nest: Any) -> Any:
+            return substitute(nest, is_tensor, lambda _: queues[name].popleft())
+
+        new_inputs = [refill(name, nest) for name, nest in zip(self.ranges, inputs, strict=False)]
+        return new_inputs, {name: refill(name, nest) for name, nest in attributes.items()}
 
     def bind(self, launch: Callable[..., Any]) -> Callable[..., Any]:
         """Return the kernel as a function of the operands' data alone."""

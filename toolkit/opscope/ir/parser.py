@@ -161,6 +161,7 @@ class Parser:
         declared = types[0] if types and types[0] is not UNTYPED else None
         try:
             op.attributes["value"] = constant_array(op.attributes.get("value"), declared)
+            op.attributes["value"].flags.writeable = False  # copies of the program share it
         except (ValueError, TypeError, ArithmeticError) as error:
             self.tokens.fail(f"This constant cannot be made. {error}", self.positions[op])
 

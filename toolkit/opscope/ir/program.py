@@ -101,6 +101,14 @@ class Block:
             for block in op.blocks:
                 yield from block.walk()
 
+    def values(self) -> Iterator[Value]:
+        """Yield every value that is defined here, at any depth."""
+        yield from self.arguments
+        for op in self.ops:
+            yield from op.results
+            for block in op.blocks:
+                yield from block.values()
+
     def __repr__(self) -> str:
         from opscope.ir.printer import block_lines
 
@@ -133,6 +141,9 @@ class Program(Displayed):
     guards: dict[str, Any] = field(default_factory=dict)
     """The feeds whose `shadow_feed` was removed, each with the place that it must come from."""
 
+    name: str = "program"
+    """A label for pictures, where a trace holds several programs."""
+
     @property
     def feeds(self) -> dict[str, Type]:
         """The name and type of each input."""
@@ -147,10 +158,7 @@ class Program(Displayed):
         return self.block.walk()
 
     def values(self) -> Iterator[Value]:
-        for op in self.walk():
-            yield from op.results
-            for block in op.blocks:
-                yield from block.arguments
+        return self.block.values()
 
     def note(self, reason: Reason, *values: Value, done: bool = True) -> None:
         self.notes.append(Note(tuple(value.name for value in values), reason, done))
@@ -158,7 +166,8 @@ class Program(Displayed):
     def copy(self) -> "Program":
         """Return a program with its own operations and values, the same arrays, and no notes."""
         block = _copy_block(self.block, {})
-        return Program(block, dict(self.parameters), self.skip_gc_vars, [], dict(self.guards))
+        parameters, guards = dict(self.parameters), dict(self.guards)
+        return Program(block, parameters, self.skip_gc_vars, [], guards, self.name)
 
     def __repr__(self) -> str:
         from opscope.ir.printer import program_text

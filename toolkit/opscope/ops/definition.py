@@ -36,6 +36,8 @@ def define(
 
     def register(kernel: Callable[..., Any]) -> OpDef:
         signature = read_signature(name or kernel.__name__.removesuffix("_"), kernel)
+        # Until its author says otherwise, a new kernel might hand back its own input.
+        traits.setdefault("view", not kernel.__module__.startswith("opscope."))
         definition = OpDef(signature, kernel, dtype, shape, Layout(layout), **traits)
         register_op(definition)
         for backend in backends:

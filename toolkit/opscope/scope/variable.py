@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import is_array, on_its_device, place_of
+from opscope.core.devices import is_array, on_its_device, place_of, to_host
 from opscope.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -26,12 +26,13 @@ DEFAULTS: dict[type, type] = {
 class Variable:
     """Instructions read and write `value` directly. The methods are for everyone else."""
 
-    __slots__ = ("kind", "value", "owner")
+    __slots__ = ("kind", "value", "owner", "persistable")
 
     def __init__(self) -> None:
         self.kind: type | None = None
         self.value: Any = None  # None: the buffer was released, or never set
         self.owner: DenseTensor | None = None  # set if the value is lasting data, with a cache
+        self.persistable = False  # a parameter or a constant, which no run frees
 
     @property
     def is_initialized(self) -> bool:
@@ -65,20 +66,17 @@ class Variable:
         return self.value
 
     def set(self, payload: Any) -> None:
-        """Hold this payload, without copying it. A variable never changes its kind.
-
-        A parameter is the exception: it takes a private copy, as the next version of its data.
-        """
+        """Hold this payload without copying it, unless the variable is persistable."""
         if isinstance(payload, TensorHolder):
             payload = payload.payload
         if isinstance(payload, TensorArray | VariableRefArray):
             self._claim(type(payload))
             self.value = payload
             return
-        if not isinstance(payload, DenseTensor):
+        if self.persistable and self.owner is not None:
+            payload = _next_version(self.owner, payload)
+        elif not isinstance(payload, DenseTensor):
             payload = _as_array(payload)
-            if self.owner is not None:
-                payload = self.owner.updated(on_its_device(payload, lambda x: x.copy()))
         self._claim(DenseTensor)
         self.owner = payload if isinstance(payload, DenseTensor) else None
         self.value = payload if self.owner is None else self.owner.array
@@ -100,6 +98,7 @@ class Variable:
     def clear(self) -> None:
         """Become empty. Only this lets a variable hold another kind of payload."""
         self.kind = self.value = self.owner = None
+        self.persistable = False
 
     def __repr__(self) -> str:
         if self.kind is None:
@@ -124,6 +123,18 @@ class Variable:
         if not is_array(self.value):
             raise PreconditionError(f"{self!r} has no {wanted}: it has no dense buffer.")
         return self.value
+
+
+def _next_version(old: DenseTensor, data: Any) -> DenseTensor:
+    """Instructions were built for the old shape and dtype, and trust that the data is theirs."""
+    new = to_host(data.array if isinstance(data, DenseTensor) else _as_array(data))
+    shape, dtype = old.array.shape, old.array.dtype
+    if new.shape != shape or not np.can_cast(new.dtype, dtype, "same_kind"):
+        raise InvalidArgumentError(
+            f"This variable is a parameter of type {summarize(old.array).type}, so it cannot take "
+            f"{summarize(new).type}."
+        )
+    return old.updated(np.array(new, dtype, order="C")[()])
 
 
 def _as_array(data: Any) -> Any:

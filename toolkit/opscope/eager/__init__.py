@@ -1,0 +1,1 @@
+"""Tensors: data on a place, outside any program."""

@@ -1,0 +1,112 @@
+"""Where data enters and leaves a run: the feed and fetch instructions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opscope.core.events import Event, Reason
+from opscope.core.layout import Layout
+from opscope.core.payloads import DenseTensor
+from opscope.core.place import CPU
+from opscope.core.summary import Summary, summarize
+from opscope.dispatch.transform_cache import transform_lasting
+from opscope.dispatch.transforms import Form, Transform, ask_for_steps, form_of, transform_data
+from opscope.executor.instructions import Dead, Instruction, Step
+from opscope.executor.options import Options
+from opscope.executor.value_info import Binding
+from opscope.ir.program import Operation
+
+if TYPE_CHECKING:
+    from opscope.executor.watch import Watch
+
+
+@dataclass(slots=True)
+class Call:
+    """What belongs to the current run. Steps take no arguments, so they find it here."""
+
+    feeds: dict[str, Any] = field(default_factory=dict)
+    outputs: list[Any] = field(default_factory=list)
+    max_trips: int = 0
+
+
+class FeedInstruction(Instruction):
+    """Borrows the caller's data. It is copied only if it is not stored as the program declares."""
+
+    def __init__(self, op: Operation, result: Binding, call: Call, options: Options) -> None:
+        super().__init__(op, [], [result])
+        self.call, self.policies = call, options.policies
+        # On an accelerator, moving the feed is left to its shadow_feed.
+        place = CPU if options.place == CPU else None
+        self.want = Form(result.value.type.dtype, Layout.ROW_MAJOR, place, contiguous=True)
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        value, out = self.outputs[0].value, self.outputs[0].variable
+        call, name, dtype = self.call, value.name, value.type.dtype
+
+        def step() -> None:
+            data = call.feeds[name]
+            if not (type(data) is np.ndarray and data.dtype == dtype and data.flags.c_contiguous):
+                data = self._transformed(data)
+            if type(data) is DenseTensor:
+                out.owner, out.value = data, data.array
+            else:  # Python's operators are far faster on a NumPy scalar than on a 0-d array
+                out.value = data[()] if type(data) is np.ndarray and not data.ndim else data
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        value = self.outputs[0].value
+        data = self.call.feeds[value.name]
+        given: Summary = summarize(data.array if isinstance(data, DenseTensor) else data)
+        template = "The caller fed {value}: {given}." + ("" if emitted else " Nothing was copied.")
+        return [Event("feed", Reason(template, value=value, given=given)), *emitted]
+
+    def _transformed(self, data: Any) -> Any:
+        lasting, value = isinstance(data, DenseTensor), self.outputs[0].value
+        have = form_of(data.array if lasting else data)
+        steps = ask_for_steps(self.policies.transforms_needed, have, self.want)
+        if not steps:
+            return data
+        why = Reason("The program takes it as row-major {dtype}.", dtype=self.want.dtype)
+        transform = Transform(steps, self.want, str(value), why)
+        if lasting:
+            return transform_lasting(data, transform, self.policies.cache_key)
+        return transform_data(data, transform)
+
+
+class FetchInstruction(Instruction):
+    """Gives the caller arrays of their own. `objections` says why each cannot go as it is."""
+
+    def __init__(
+        self, op: Operation, inputs: Sequence[Binding], objections: Sequence[str], call: Call
+    ) -> None:
+        super().__init__(op, inputs, [])
+        self.objections, self.call = objections, call
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        call = self.call
+        takes = [
+            (np.array if objection else np.asarray, binding.variable)
+            for binding, objection in zip(self.inputs, self.objections, strict=True)
+        ]
+
+        def step() -> None:
+            call.outputs = [take(variable.value) for take, variable in takes]
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        events = []
+        for index, (binding, why) in enumerate(zip(self.inputs, self.objections, strict=True)):
+            template = "Output {index} is a copy of {value}, because it {why}."
+            if not why:
+                template = "Output {index} is {value} itself: nobody else holds its buffer."
+            reason = Reason(template, index=index, value=binding.value, why=why)
+            events.append(Event("fetch", reason, inputs=(binding.value.name,)))
+        return events

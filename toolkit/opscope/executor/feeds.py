@@ -1,0 +1,99 @@
+"""Check what a caller feeds against what the program takes, before anything runs."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opscope.core.devices import is_array, to_host
+from opscope.core.errors import FeedError, FeedTypeError, did_you_mean
+from opscope.core.payloads import DenseTensor, TensorHolder
+from opscope.ir.program import Program
+from opscope.ir.types import Type, could_match
+
+
+def check_feeds(types: Mapping[str, Type], feeds: Any) -> dict[str, Any]:
+    """Return each feed as an array, or as the payload of its Tensor. Nothing is cast yet."""
+    if not isinstance(feeds, Mapping):
+        given = type(feeds).__name__
+        _refuse(FeedTypeError, f"The feeds are a dict from names to arrays, not {given}.", types)
+    if feeds.keys() != types.keys():
+        _refuse_names(types, feeds)
+    try:
+        return {name: _checked(feeds[name], wanted, name) for name, wanted in types.items()}
+    except FeedError as error:
+        _refuse(type(error), f"The feed {error}", types)
+
+
+def check_parameters(program: Program) -> dict[str, DenseTensor]:
+    """Return a private copy of each weight, so that nobody can change it behind a cache."""
+    weights = {}
+    for value in (op.results[0] for op in program.block.ops if op.name == "parameter"):
+        if value.name not in program.parameters:
+            raise FeedError(
+                f"The parameter {value!r} has no data. Text holds no weights, so set "
+                f"program.parameters[{value.name!r}] before making the executor."
+            )
+        try:
+            data = _checked(program.parameters[value.name], value.type, value.name)
+        except FeedError as error:
+            raise type(error)(f"The parameter {error}") from None
+        array = to_host(data.array if isinstance(data, DenseTensor) else data)
+        weights[value.name] = DenseTensor(np.array(array, value.type.dtype, order="C")[()])
+    return weights
+
+
+def _checked(given: Any, wanted: Type, name: str) -> Any:
+    if isinstance(given, TensorHolder):
+        data, array = given.payload, given.payload.array
+    else:
+        data = array = _as_array(given, name)
+    if array.dtype != wanted.dtype:
+        _check_cast(array, wanted, name)
+    if array.shape != wanted.shape and not could_match(array.shape, wanted.shape):
+        aspect = "shape" if array.ndim == len(wanted.shape or ()) else f"rank {array.ndim}, shape"
+        raise FeedError(f"{name!r} has {aspect} {list(array.shape)}, but must be {wanted}.")
+    return data
+
+
+def _as_array(given: Any, name: str) -> Any:
+    if is_array(given) and not isinstance(given, np.ndarray):
+        return given
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError) as error:
+        raise FeedError(f"{name!r} cannot be made into an array: {error}") from None
+
+
+def _check_cast(array: Any, wanted: Type, name: str) -> None:
+    """A cast may round, but it may not drop a fraction or an imaginary part, or wrap around."""
+    source, target = array.dtype, wanted.dtype
+    if source.kind not in "biufc":
+        raise FeedTypeError(f"{name!r} must be {wanted}, but holds no numbers: it is {source}.")
+    if array.size == 0:
+        return
+    if source.kind in "iu" and target.kind in "iu":
+        host, limits = to_host(array), np.iinfo(target)
+        if int(host.min()) < limits.min or int(host.max()) > limits.max:
+            raise FeedError(f"{name!r} holds numbers that do not fit {target}.")
+    elif not np.can_cast(source, target, "same_kind"):
+        raise FeedTypeError(
+            f"{name!r} is {source}, but must be {wanted}. That cast would lose information, so "
+            "use astype if you mean it."
+        )
+
+
+def _refuse_names(types: Mapping[str, Type], feeds: Mapping[Any, Any]) -> NoReturn:
+    missing = [name for name in types if name not in feeds]
+    problems = [
+        f"The program has no feed {name!r}.{did_you_mean(name, missing)}"
+        for name in feeds
+        if name not in types
+    ]
+    problems += [f"The feed {name!r} is missing." for name in missing]
+    _refuse(FeedError, " ".join(problems), types)
+
+
+def _refuse(kind: type[FeedError], problem: str, types: Mapping[str, Type]) -> NoReturn:
+    takes = ", ".join(f"{name}: {each}" for name, each in types.items()) or "no feeds"
+    raise kind(f"{problem}\nThe program takes {takes}.") from None

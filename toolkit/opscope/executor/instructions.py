@@ -1,0 +1,202 @@
+"""An instruction is an op made ready to run: a function, and the variables that it works on.
+
+`bind` turns it into a step: a closure that takes no arguments and decides nothing. The step also
+empties the variables that are `dead` after it, which spares the run loop a second call.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from opscope.core.errors import OpscopeError
+from opscope.core.events import Event, Reason
+from opscope.dispatch.failures import kernel_error
+from opscope.dispatch.prepared import PreparedOp
+from opscope.dispatch.transform_cache import CachePolicy, transform_lasting
+from opscope.dispatch.transforms import transform_data
+from opscope.executor.value_info import Binding
+from opscope.ir.printer import brief_text
+from opscope.ir.program import Operation
+from opscope.ir.verifier import locate
+from opscope.ops.moves import read_move
+from opscope.scope.variable import Variable
+
+if TYPE_CHECKING:
+    from opscope.executor.watch import Watch
+
+Step: TypeAlias = Callable[[], None]
+Dead: TypeAlias = tuple[Variable, ...]
+
+
+class Instruction:
+    def __init__(self, op: Operation, inputs: Sequence[Binding], outputs: Sequence[Binding]):
+        self.op = op
+        self.inputs = inputs
+        self.outputs = outputs
+        self.reads = list(inputs)
+        """All whose buffer must be there. For `if` and `while` that is more than `inputs`."""
+
+        self.peeks: list[Binding] = []
+        """What must have been made, but is read only for its shape."""
+
+        self.emptied: Sequence[Binding] = ()
+        """Inputs that the instruction takes out of their variables."""
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        raise NotImplementedError
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        """Tell what the step just did. `emitted` is what lower layers said while it ran."""
+        return emitted
+
+    def explain(self, error: Exception) -> Exception:
+        """Return an error that names this instruction, unless it names one inside it already."""
+        if isinstance(error, OpscopeError) and error.op is not None:
+            return error
+        inputs = [(str(binding.value), binding.variable.value) for binding in self.inputs]
+        explained = kernel_error(self.op.name, error, inputs, locate(self.op))
+        explained.op, explained.__cause__ = self.op, error
+        return explained
+
+    def __repr__(self) -> str:
+        return brief_text(self.op)
+
+
+class KernelInstruction(Instruction):
+    def __init__(
+        self,
+        op: Operation,
+        prepared: PreparedOp,
+        inputs: Sequence[Binding],
+        outputs: Sequence[Binding],
+    ) -> None:
+        super().__init__(op, inputs, outputs)
+        self.prepared = prepared
+        roles = list(zip(inputs, prepared.context.operands, strict=True))
+        self.reads = [binding for binding, operand in roles if operand.role != "metadata"]
+        self.peeks = [binding for binding, operand in roles if operand.role == "metadata"]
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        function = self.prepared.function
+        inputs = [binding.variable for binding in self.inputs]
+        outputs = [binding.variable for binding in self.outputs]
+        if self.prepared.definition.signature.returns.is_list:
+            return _many_results(function, inputs, outputs, dead)
+        return _one_result(function, inputs, outputs[0], dead)
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        return [Event("kernel", self.reason)]
+
+    @cached_property
+    def reason(self) -> Reason:
+        choice, out = self.prepared.choice, self.op.attributes.get("out")
+        extras = [self.op.reason, out and f"It overwrote the buffer of {out}."]
+        return Reason(
+            "Ran {op} on {place.label}. {why} {extras}",
+            choice.reason.rejected,
+            op=brief_text(self.op),
+            place=choice.place,
+            key=choice.key,
+            why=choice.reason,
+            extras=" ".join(str(extra) for extra in extras if extra),
+        )
+
+
+def _one_result(
+    function: Callable[..., Any], inputs: list[Variable], out: Variable, dead: Dead
+) -> Step:
+    """A list of arguments costs as much as a small kernel, so a few inputs are spelled out."""
+    a, b, c = [*inputs, out, out, out][:3]
+
+    def unary() -> None:
+        out.value = function(a.value)
+        for variable in dead:
+            variable.value = None
+
+    def binary() -> None:
+        out.value = function(a.value, b.value)
+        for variable in dead:
+            variable.value = None
+
+    def ternary() -> None:
+        out.value = function(a.value, b.value, c.value)
+        for variable in dead:
+            variable.value = None
+
+    def general() -> None:
+        out.value = function(*[variable.value for variable in inputs])
+        for variable in dead:
+            variable.value = None
+
+    return {1: unary, 2: binary, 3: ternary}.get(len(inputs), general)
+
+
+def _many_results(
+    function: Callable[..., Any], inputs: list[Variable], outputs: list[Variable], dead: Dead
+) -> Step:
+    def step() -> None:
+        results = function(*[variable.value for variable in inputs])
+        if len(results) != len(outputs):
+            raise ValueError(f"it gave {len(results)} results, and {len(outputs)} were expected")
+        for variable, result in zip(outputs, results, strict=True):
+            variable.value = result
+        for variable in dead:
+            variable.value = None
+
+    return step
+
+
+class TransformInstruction(Instruction):
+    """Runs a `transform` or a `shadow_feed`, through the cache if its source is lasting data."""
+
+    def __init__(self, op: Operation, source: Binding, result: Binding, cache_key: CachePolicy):
+        super().__init__(op, [source], [result])
+        self.transform = read_move(op)
+        self.cache_key = cache_key
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        source, out = self.inputs[0].variable, self.outputs[0].variable
+        transform, cache_key = self.transform, self.cache_key
+
+        def step() -> None:
+            if source.owner is None:
+                out.value = transform_data(source.value, transform)
+            else:
+                out.owner = transform_lasting(source.owner, transform, cache_key)
+                out.value = out.owner.array
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        template = "{source} already is {want}, so {result} shares its buffer."
+        source, result = self.inputs[0].value, self.outputs[0].value
+        reason = Reason(template, source=source, result=result, want=self.transform.want)
+        return emitted or [Event("share", reason)]
+
+
+class ShareInstruction(Instruction):
+    """Makes each output refer to its input's buffer. It is how values enter and leave blocks."""
+
+    def __init__(
+        self, op: Operation, inputs: Sequence[Binding], outputs: Sequence[Binding], template: str
+    ) -> None:
+        super().__init__(op, inputs, outputs)
+        pairs = [f"{a.value} as {b.value}" for a, b in zip(inputs, outputs, strict=True)]
+        self.reason = Reason(template, pairs=", ".join(pairs) or "nothing")
+
+    def bind(self, watch: "Watch", dead: Dead) -> Step:
+        pairs = [(a.variable, b.variable) for a, b in zip(self.inputs, self.outputs, strict=True)]
+        dead = (*(binding.variable for binding in self.emptied), *dead)
+
+        def step() -> None:
+            for source, target in pairs:
+                target.value = source.value
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        return [Event("share", self.reason)]

@@ -1,0 +1,23 @@
+"""Passes. Each takes a program and returns a new one, with notes on what it did and did not do."""
+
+from opscope.core.events import Reason
+from opscope.passes.dead_code import dce
+from opscope.passes.folding import fold
+from opscope.passes.lowering import lower
+from opscope.passes.overwriting import inplace
+from opscope.passes.pipeline import DEFAULT_PASSES
+from opscope.passes.shadow_feeds import ShadowFeed, removable_feeds, remove_shadow_feed
+from opscope.passes.subexpressions import cse
+
+__all__ = [
+    "DEFAULT_PASSES",
+    "Reason",
+    "ShadowFeed",
+    "cse",
+    "dce",
+    "fold",
+    "inplace",
+    "lower",
+    "removable_feeds",
+    "remove_shadow_feed",
+]

@@ -1,0 +1,189 @@
+"""Lowering: give each op a kernel and each value a place, and insert the transforms between them.
+
+Afterwards every operand is in the form that its kernel wants, so a run decides nothing.
+"""
+
+from collections import ChainMap
+
+from opscope.core.events import Reason
+from opscope.core.layout import Layout
+from opscope.core.place import CPU, Place
+from opscope.dispatch import keys, transforms
+from opscope.dispatch.context import KernelContext
+from opscope.dispatch.keys import KernelPolicy
+from opscope.dispatch.prepared import PreparedOp
+from opscope.dispatch.registry import find_op
+from opscope.dispatch.transforms import Form, Transform, TransformPolicy, ask_for_steps
+from opscope.ir.names import Namer
+from opscope.ir.printer import brief_text
+from opscope.ir.program import FEEDS, MOVES, SOURCES, Block, Operation, Program, Value
+from opscope.ops.moves import move_attributes, read_move
+from opscope.passes.forms import after, result_layout, stored
+
+_TO_CALLER = Reason("The caller gets NumPy arrays.")
+_IN_BLOCKS = Reason("The results of if and while live where the program runs.")
+
+
+def lower(
+    program: Program,
+    place: str = "cpu",
+    choose_kernel: KernelPolicy = keys.choose_kernel,
+    transforms_needed: TransformPolicy = transforms.transforms_needed,
+) -> Program:
+    program = program.copy()
+    program.guards.clear()
+    _Lowering(program, Place(place), choose_kernel, transforms_needed).run()
+    return program
+
+
+class _Lowering:
+    def __init__(
+        self, program: Program, place: Place, choose: KernelPolicy, needed: TransformPolicy
+    ) -> None:
+        self.program, self.place, self.choose, self.needed = program, place, choose, needed
+        self.names = Namer(value.name for value in program.values())
+        self.forms: dict[Value, Form] = {}
+        self.copies: ChainMap[tuple[Value, Form], Value] = ChainMap()  # one map for each open block
+        self.shadow_feeds: dict[Value, Operation] = {}
+        self.constants: set[Value] = set()
+        self.from_shapes: set[Value] = set()
+        self.ops: list[Operation] = []  # the lowered ops of the block that is open
+
+    def run(self) -> None:
+        top = self.program.block
+        self.block(top, None)
+        ops, top.ops = top.ops, []
+        for op in ops:
+            top.ops += [op, *(self.shadow_feeds[x] for x in op.results if x in self.shadow_feeds)]
+
+    def block(self, block: Block, owner: Operation | None) -> None:
+        outer_ops, self.ops, self.copies = self.ops, [], self.copies.new_child()
+        for argument in block.arguments:
+            self.define(argument, stored(argument.type, Layout.ANY, self.place))
+        for op in block.ops:
+            self.operation(op, owner)
+            self.ops.append(op)
+        block.ops, self.ops, self.copies = self.ops, outer_ops, self.copies.parents
+
+    def operation(self, op: Operation, owner: Operation | None) -> None:
+        if op.name in SOURCES:
+            # On an accelerator, a feed can arrive from anywhere. It is always made row-major.
+            place = None if op.name in FEEDS and self.place != CPU else CPU
+            self.define(op.results[0], stored(op.results[0].type, Layout.ROW_MAJOR, place))
+            self.constants.update(op.results if op.name == "constant" else [])
+        elif op.name in MOVES:
+            self.move(op)
+        elif op.blocks:
+            self.bring(op, 1, self.place, _IN_BLOCKS)  # a condition is read wherever it is
+            for block in op.blocks:
+                self.block(block, op)
+            for result in op.results:
+                self.define(result, stored(result.type, Layout.ANY, self.place))
+        elif op.name == "yield":
+            self.bring(op, int(owner is not None and owner.name == "while"), self.place, _IN_BLOCKS)
+        elif op.name == "fetch":
+            self.bring(op, 0, CPU, _TO_CALLER)
+        else:
+            self.kernel(op)
+
+    def kernel(self, op: Operation) -> None:
+        op.attributes.pop("out", None)  # only the in-place pass can tell when that is safe
+        definition = find_op(op.name)
+        context = KernelContext(definition.signature, op.inputs, op.attributes)
+        values = [operand.item for operand in context.operands]
+        place = CPU if self.stays_on_host(op, context) else self.place
+        if op.name == "cast":
+            return self.cast(op, place)
+        layout = self.forms[values[0]].layout if values else Layout.ANY
+        types = [value.type for value in values]
+        prepared = PreparedOp.choose(definition, context, types, layout, place, self.choose)
+        op.kernel = prepared.choice
+        if prepared.place != place:
+            reason = Reason("{op}: {why}", op=brief_text(op), why=op.kernel.reason)
+            self.program.note(reason, *op.results)
+        wishes = enumerate(zip(values, prepared.wanted, strict=True))
+        supplied = [self.need(value, want, prepared.demand(i)) for i, (value, want) in wishes]
+        op.inputs, op.attributes = context.respelled(op.inputs, op.attributes, supplied)
+        pairs = zip(supplied, context.operands, strict=True)
+        data = [(value, self.forms[value]) for value, operand in pairs if operand.role == "data"]
+        for result in op.results:
+            layout = result_layout(definition, result, data)
+            self.define(result, stored(result.type, layout, prepared.place))
+
+    def stays_on_host(self, op: Operation, context: KernelContext) -> bool:
+        """Integer work on shapes is done on the host, where shapes are known and needed."""
+        data = [operand.item for operand in context.operands if operand.role == "data"]
+        reads_shapes = any(operand.role == "metadata" for operand in context.operands)
+        stays = (
+            (reads_shapes or not self.from_shapes.isdisjoint(data))
+            and all(value in self.from_shapes or value in self.constants for value in data)
+            and all(x.type.dtype.kind in "biu" and not x.type.is_array for x in op.results)
+        )
+        if stays and self.place != CPU:
+            self.from_shapes.update(op.results)
+            op.reason = Reason("It only works on shapes, so it stays on the host.")
+            self.program.note(Reason("{op}: {why}", op=brief_text(op), why=op.reason), *op.results)
+        return stays
+
+    def cast(self, op: Operation, place: Place) -> None:
+        """A cast that the program asks for is a transform like those that lowering inserts."""
+        source = self.placed(op.inputs[0], place)
+        want = Form(op.results[0].type.dtype, place=place)
+        steps = ask_for_steps(self.needed, self.forms[source], want)
+        op.name, op.inputs, op.attributes = "transform", [source], move_attributes(steps, want)
+        op.reason = Reason("The program asks for a cast.")
+        self.define(op.results[0], self.forms[source]._replace(dtype=want.dtype, place=place))
+
+    def move(self, op: Operation) -> None:
+        if "place" not in op.attributes:
+            op.inputs = [self.placed(op.inputs[0], self.place)]
+        self.define(op.results[0], after(self.forms[op.inputs[0]], read_move(op)))
+
+    def bring(self, op: Operation, first: int, place: Place, why: Reason) -> None:
+        """Have the op's inputs, from the given position on, on this place."""
+        values = op.inputs[first:]
+        op.inputs[first:] = [self.need(x, Form(x.type.dtype, place=place), why) for x in values]
+
+    def need(self, value: Value, want: Form, why: Reason) -> Value:
+        """Return the value in the wanted form, through a new transform if none gives it yet."""
+        if want.place is None:
+            return value
+        value = self.placed(value, want.place)
+        have = self.forms[value]
+        steps = ask_for_steps(self.needed, have, want)
+        if not steps:
+            return value
+        form = after(have, Transform(steps, want, str(value)))
+        if (value, form) not in self.copies:
+            op = self.new_move("transform", value, move_attributes(steps, want), form, why)
+            self.ops.append(op)
+            self.copies[value, form] = op.results[0]
+        return self.copies[value, form]
+
+    def placed(self, value: Value, place: Place) -> Value:
+        """A feed gets its place from one `shadow_feed`, which aims at where it is first needed."""
+        if self.forms[value].place is not None:
+            return value
+        if value not in self.shadow_feeds:
+            why = Reason("A feed can come from any place, and is needed on {to.label}.", to=place)
+            form = self.forms[value]._replace(place=place)
+            self.shadow_feeds[value] = self.new_move(
+                "shadow_feed", value, {"place": place}, form, why
+            )
+        return self.shadow_feeds[value].results[0]
+
+    def new_move(
+        self, name: str, source: Value, attributes: dict[str, object], form: Form, why: Reason
+    ) -> Operation:
+        last = str([*attributes.values()][-1] if attributes else "copy")
+        suffix = "contiguous" if last == "True" else last.partition(":")[0]
+        result = Value(self.names.fresh(f"{source.name}.{suffix}"), source.type)
+        self.define(result, form)
+        op = Operation(name, [source], attributes, [result], reason=why)
+        reason = Reason("Inserted {op}. {why}", op=brief_text(op), why=why)
+        self.program.note(reason, source, result)
+        return op
+
+    def define(self, value: Value, form: Form) -> None:
+        self.forms[value] = form
+        value.type = value.type._replace(dtype=form.dtype, place=form.place)

@@ -1,0 +1,67 @@
+"""The program after each pass, and what each pass changed."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from opscope.core.display import Displayed
+from opscope.core.errors import NotFoundError
+from opscope.ir.program import Note, Program
+
+
+@dataclass(frozen=True, repr=False)
+class Stage(Displayed):
+    name: str
+    program: Program
+    before: Program | None = None
+    """The program that the pass was given. The first stage, `input`, has none."""
+
+    @property
+    def notes(self) -> list[Note]:
+        return self.program.notes
+
+    def diff(self, context: int = 1) -> list[str]:
+        """Return the lines that changed, marked with - and +, and a few lines around them."""
+        old, new = (str(each).splitlines() for each in (self.before or self.program, self.program))
+        lines = list(difflib.unified_diff(old, new, n=context, lineterm=""))[3:]
+        return [" ..." if line.startswith("@@") else line for line in lines]
+
+    def __str__(self) -> str:
+        return f"# after {self.name}\n{self.program}"
+
+    def __repr__(self) -> str:
+        if self.before is None:
+            return f"== {self.name} ==\n{self.program}"
+        notes = [f"{'did' if note.done else 'declined'}: {note}" for note in self.notes]
+        return "\n".join([f"== {self.name} ==", *(self.diff() or ["no change"]), *notes])
+
+
+class Stages(Displayed):
+    """A sequence of stages that can also be indexed by the name of a pass."""
+
+    def __init__(self, stages: Iterable[Stage]) -> None:
+        self._stages = list(stages)
+
+    @property
+    def names(self) -> list[str]:
+        return [stage.name for stage in self]
+
+    @property
+    def notes(self) -> list[tuple[str, Note]]:
+        return [(stage.name, note) for stage in self for note in stage.notes]
+
+    def __len__(self) -> int:
+        return len(self._stages)
+
+    def __iter__(self) -> Iterator[Stage]:
+        return iter(self._stages)
+
+    def __getitem__(self, key: int | str) -> Stage:
+        if not isinstance(key, str):
+            return self._stages[key]
+        if key not in self.names:
+            raise NotFoundError(f"No stage is named {key}. There are: {', '.join(self.names)}.")
+        return self._stages[self.names.index(key)]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self))

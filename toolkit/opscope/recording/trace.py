@@ -1,0 +1,106 @@
+"""The record of one run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opscope.core.display import Displayed
+from opscope.core.errors import InvalidArgumentError
+from opscope.core.events import Event
+from opscope.core.summary import count
+from opscope.ir.program import Note, Program
+from opscope.recording.why import Why, explain_value
+from opscope.scope.snapshot import ScopeState
+
+LINES_IN_REPR = 12
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Trace(Displayed):
+    """A step is a position in `events`. The totals are exact, however many trips were elided."""
+
+    programs: list[Program]
+    """The programs as they ran, after the passes. An event's `op` is from one of them, or None."""
+
+    events: list[Event]
+    outputs: Any
+    """What the run returned, or None if it failed."""
+
+    start: ScopeState
+    """The scopes before the first event."""
+
+    notes: Sequence[tuple[str, Note]]
+    """The reasons that the passes left, each with the name of its pass."""
+
+    counts: Counter[str]
+    """How many events of each kind happened."""
+
+    bytes_moved: int
+    """The bytes that were copied from one place to another."""
+
+    peak_bytes: int
+    """The most bytes that variables held at once, leaving out parameters and constants."""
+
+    peak_bytes_by_place: dict[str, int]
+
+    @property
+    def program(self) -> Program | None:
+        """The first program that ran: for an executor's trace, the only one."""
+        return self.programs[0] if self.programs else None
+
+    @property
+    def copies(self) -> int:
+        """How many casts, relayouts and moves were made."""
+        return self.counts["transform"]
+
+    @property
+    def waits(self) -> int:
+        """How often the host stopped for a device, to read a condition."""
+        return self.counts["wait"]
+
+    def scope_at(self, step: int) -> ScopeState:
+        """Return the scopes as they were just after this step. -1 is the last one."""
+        total = len(self.events)
+        if not isinstance(step, int) or not -total <= step < total:
+            raise InvalidArgumentError(f"The steps are 0 to {total - 1}, and {step!r} is none.")
+        state = self.start.copy()
+        scopes = list(state.walk())
+        for event in self.events[: step % total + 1]:
+            for change in event.changes:
+                scopes[change.scope].variables[change.name] = change.content
+        return state
+
+    def why(self, name: str) -> Why:
+        """Tell who made a value, who copied it, and why it lived as long as it did."""
+        return explain_value(str(name), self.programs, self.events, self.notes)
+
+    @property
+    def totals(self) -> str:
+        parts = [
+            count(len(self.events), "event"),
+            count(self.counts["kernel"], "kernel"),
+            count(self.copies, "copy", "copies"),
+            f"{count(self.bytes_moved, 'byte')} moved",
+            count(self.waits, "wait"),
+            f"peak {count(self.peak_bytes, 'byte')}",
+        ]
+        return ", ".join(parts)
+
+    def table(self, *kinds: str) -> str:
+        """Return one line for each event, or for each event of the given kinds."""
+        return "\n".join(_line(event) for event in self.events if not kinds or event.kind in kinds)
+
+    def __str__(self) -> str:
+        return f"Trace: {self.totals}\n{self.table()}"
+
+    def __repr__(self) -> str:
+        lines = [f"Trace: {self.totals}", *map(_line, self.events[:LINES_IN_REPR])]
+        if len(self.events) > LINES_IN_REPR:
+            lines.append(f"      ... print() shows all {len(self.events):,} events")
+        return "\n".join(lines)
+
+
+def _line(event: Event) -> str:
+    sentence = event.reason.partition("\n")[0]
+    return f"{event.step:4}  {event.kind:<9}  {'  ' * len(event.trips)}{sentence}"
