@@ -54,10 +54,9 @@ class Emitter(Builder):
             return self.new_array(dtype)
         if x.type.is_array:
             raise UnsupportedError(f"a tensor array that holds both {x.type.dtype} and {dtype}")
-        known = self.known(x)
-        return (
-            self.cast(x, dtype=dtype) if known is None else self.constant(converted(known, dtype))
-        )
+        if self.known(x) is None:
+            return self.cast(x, dtype=dtype)
+        return self.constant(converted(self.known(x), dtype))
 
     def floating(self, x: Value) -> Any:
         """Paddle computes functions of integers in float32, however wide the integers are."""

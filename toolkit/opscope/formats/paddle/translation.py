@@ -21,7 +21,11 @@ _MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
 @dataclass
 class Loop:
-    """What the attempts to translate a loop's body have shown. Both keys and items are ids."""
+    """What the attempts to translate a loop's body have shown. Tensors go by their ids."""
+
+    shared: set[int] = field(default_factory=set)
+    """The arguments that the body hands on, perhaps after writing to them. Paddle's `while` does
+    not copy, so each is just another name for its initial tensor."""
 
     written: list[int] = field(default_factory=list)
     """The outer tensors that the body writes to. They become loop values."""
@@ -29,8 +33,8 @@ class Loop:
     types: dict[int, Type] = field(default_factory=dict)
     retyped: set[int] = field(default_factory=set)
 
-    def admit(self, number: int, arriving: Type, from_body: bool) -> bool:
-        """Widen a loop value's type to cover what arrives. Say whether that changed it."""
+    def admit(self, number: int, arriving: Type, from_body: bool) -> None:
+        """Widen a loop value's type to cover what arrives."""
         old = self.types.setdefault(number, arriving)
         dtype = old.dtype
         if from_body and arriving.dtype != dtype:
@@ -41,7 +45,6 @@ class Loop:
         elif not from_body and number not in self.retyped:
             dtype = arriving.dtype
         self.types[number] = old._replace(dtype=dtype, shape=either(old.shape, arriving.shape))
-        return self.types[number] != old
 
 
 class Translation:
@@ -174,48 +177,59 @@ class Translation:
         """Translate the body again and again, until that shows nothing new about the loop."""
         b, tensors = self.b, self.tensors
         (region,) = node.regions
-        condition, *given = (tensors[number].value for number in node.inputs)
+        condition, *cells = (tensors[number] for number in node.inputs)
+        given = dict(zip(region.arguments, cells, strict=True))
         # An inner loop resumes from what it knew, or nesting would cost exponential time.
         loop = self.loops.setdefault(node, Loop())
+        # Since then, a loop around this one may have found that two ids name one tensor.
+        loop.written = list(dict.fromkeys(tensors[number].number for number in loop.written))
         settled = False
         while not settled:
-            outer = [tensors[number] for number in loop.written]
-            numbers = region.arguments + loop.written
-            initial = dict(zip(numbers, given + [cell.value for cell in outer], strict=True))
+            for number in loop.shared:
+                tensors.bind(number, given[number])
+            initial = {n: cell.value for n, cell in given.items() if n not in loop.shared}
+            initial |= {number: tensors[number].value for number in loop.written}
             for number, value in initial.items():
                 loop.admit(number, value.type, from_body=False)
-            body, again, following, written = self.trip(region, loop, initial)
-            pairs = zip(numbers, following, strict=True)
-            changed = [loop.admit(number, value.type, from_body=True) for number, value in pairs]
-            new = [cell.number for cell in written if cell not in outer]
-            loop.written += new
-            settled = not new and not any(changed)
+            known = Loop(set(loop.shared), list(loop.written), dict(loop.types), set(loop.retyped))
+            body, again, following = self.trip(region, loop, initial)
+            settled = loop == known
 
-        def fitted(values: Any) -> list[Value]:
-            return [b.to(v, loop.types[n].dtype) for n, v in zip(numbers, values, strict=True)]
+        def fitted(values: dict[int, Value]) -> list[Value]:
+            return [b.to(values[number], loop.types[number].dtype) for number in initial]
 
         b.origin = node.full_name
         with b.inside(body):
             b.yield_([b.to(again, BOOL), *fitted(following)])
-        results = b.while_(b.to(condition, BOOL), fitted(initial.values()), body)
-        for number, result in zip(node.results, results[: len(given)], strict=True):
-            tensors.define(number, result)
-        for cell, result in zip(outer, results[len(given) :], strict=True):
-            tensors.update(cell, result)
+        results = b.while_(b.to(condition.value, BOOL), fitted(initial), body)
+        final = dict(zip(initial, results, strict=True))
+        for number in loop.written:
+            tensors.update(tensors[number], final[number])
+        for number, argument in zip(node.results, region.arguments, strict=True):
+            if argument in loop.shared:
+                tensors.bind(number, given[argument])
+            else:
+                tensors.define(number, final[argument])
 
     def trip(
         self, region: Region, loop: Loop, initial: dict[int, Value]
-    ) -> tuple[Block, Value, list[Value], list[Cell]]:
-        """Return the body, the next condition, the next values, and the outer cells written."""
+    ) -> tuple[Block, Value, dict[int, Value]]:
+        """Return the body, the next condition and the next values. Note in `loop` what is new."""
         b, tensors = self.b, self.tensors
         with b.block([loop.types[n] for n in initial]) as body, tensors.block() as frame:
             for (number, value), argument in zip(initial.items(), body.arguments, strict=True):
                 if value in b.unwritten and number not in loop.retyped:
                     b.unwritten.add(argument)
-                if number in region.arguments:
-                    tensors.define(number, argument)
-                else:
+                if number in loop.written:
                     tensors.update(tensors[number], argument)
-            cells = self.body(region) + [tensors[number] for number in loop.written]
-            again, *following = (cell.value for cell in cells)
-        return body, again, following, list(frame.after)
+                else:
+                    tensors.define(number, argument)
+            condition, *cells = self.body(region)
+            yielded = dict(zip(region.arguments, cells, strict=True))
+            loop.shared |= {number for number, cell in yielded.items() if cell is tensors[number]}
+            again, following = condition.value, {n: cell.value for n, cell in yielded.items()}
+        following |= {cell.number: value for cell, value in frame.after.items()}
+        loop.written = [cell.number for cell in frame.after]
+        for number in initial:
+            loop.admit(number, following[number].type, from_body=True)
+        return body, again, following

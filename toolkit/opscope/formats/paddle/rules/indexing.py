@@ -26,7 +26,7 @@ def _key(b: Emitter, x: Value, bounds: list[Value], axes: list[int], dropped: li
     """`bounds` are the starts, the ends and perhaps the steps. A dropped axis gets an integer."""
     starts, ends, *given = (b.each_integer(bound, len(axes)) for bound in bounds)
     steps = given[0] if given else [1] * len(axes)
-    parts = []
+    parts: list[Any] = []
     for axis, start, stop, step in zip(axes, starts, ends, steps, strict=True):
         size = size_on(x, axis)
         if axis not in dropped:
@@ -101,6 +101,11 @@ def gather(b: Emitter, x: Value, index: Value, axis: Value) -> Any:
 @rule()
 def index_select(b: Emitter, x: Value, index: Value, *, axis: int) -> Any:
     return b.take(x, index, axis=axis)
+
+
+@rule()
+def flip(b: Emitter, x: Value, *, axis: list[int]) -> Any:
+    return b.getitem(x, key=key_on(x, axis, [slice(None, None, -1)] * len(axis)) or [...])
 
 
 @rule()
