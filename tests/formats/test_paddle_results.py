@@ -1,5 +1,8 @@
 """Imported programs give the results that Paddle stored, and are short to read."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
@@ -68,6 +71,18 @@ def test_every_listed_deviation_is_real(folder):
             except AssertionError:
                 differing.add(index)
     assert differing == deviating(folder)
+
+
+@each(CORPUS)
+def test_results_when_no_size_of_a_feed_is_known(folder, tmp_path):
+    folder = shutil.copytree(folder, tmp_path / folder.name)
+    document = json.loads((folder / "model.json").read_text())
+    for op in document["program"]["regions"][0]["blocks"][0]["ops"]:
+        if op["#"] == "1.data":
+            declared = op["O"][0]["TT"]["D"]
+            declared[1] = [-1] * len(declared[1])
+    (folder / "model.json").write_text(json.dumps(document))
+    check_folder(folder)
 
 
 def test_unsorted_topk_picks_the_same_elements():

@@ -47,7 +47,7 @@ def _of_empty(x: tuple[int, ...], shape: IntArray) -> tuple[int, ...]:
 def _reshaped(x: Dims, *, shape: IntArray, copy_zeros: bool) -> Dims:
     sizes = known(shape)
     if copy_zeros and 0 in sizes:
-        if x is UNKNOWN or 0 in x:
+        if x is UNKNOWN or 0 in x or (None in x and 0 in sizes[len(x) :]):
             return tuple(None if size in (0, -1) else size for size in sizes)
         sizes = _with_zeros_copied(x, sizes)
     total = None if x is UNKNOWN else product(x)

@@ -107,6 +107,10 @@ class Emitter(Builder):
         """Return a tensor's shape as a setting."""
         return self.shape(x) if x.type.size is None else list(x.type.shape or ())
 
+    def has_rank(self, x: Value, count: int) -> Any:
+        """Return a condition, for a tensor whose rank only a run can tell."""
+        return self.equal(self.shape(self.shape(x)), count)
+
     def new_array(self, dtype: DType) -> Value:
         array: Value = self.array_new(dtype=dtype)
         self.unwritten.add(array)

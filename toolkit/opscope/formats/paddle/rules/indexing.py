@@ -93,9 +93,16 @@ def set_value(
 
 @rule()
 def gather(b: Emitter, x: Value, index: Value, axis: Value) -> Any:
-    if rank(index) == 2 and size_on(index, 1) in (1, None):  # a column counts as a vector
-        index = b.squeeze(index, axis=1, strict=size_on(index, 1) == 1)
-    return b.take(x, index, axis=b.integer(axis))
+    """A column of indices counts as a vector."""
+
+    def squeezed() -> Any:
+        return b.squeeze(index, axis=1, strict=size_on(index, 1) == 1)
+
+    if rank(index) is None:
+        indices = b.choose(b.has_rank(index, 2), squeezed, lambda: index)
+    else:
+        indices = squeezed() if rank(index) == 2 and size_on(index, 1) in (1, None) else index
+    return b.take(x, indices, axis=b.integer(axis))
 
 
 @rule()

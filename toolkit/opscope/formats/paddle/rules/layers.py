@@ -20,8 +20,7 @@ def matmul(b: Emitter, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
 def _flipped(b: Emitter, x: Value) -> Any:
     """Swap the last two axes. A vector stays as it is."""
     if rank(x) is None:
-        is_vector = b.equal(b.shape(b.shape(x)), 1)
-        return b.choose(is_vector, lambda: x, lambda: b.swapaxes(x))
+        return b.choose(b.has_rank(x, 1), lambda: x, lambda: b.swapaxes(x))
     return x if rank(x) == 1 else b.swapaxes(x)
 
 
@@ -70,9 +69,11 @@ def batch_norm(
     channels_last = x if axis == -1 or rank(x) == 2 else b.swapaxes(x, first=1, second=-1)
     wide = b.to(channels_last, mean.type.dtype)
     new_mean, new_variance = _moments(b, wide, _axes_from(b, x, 0, spared=1))
-    y = normalised(new_mean, new_variance)
-    if x.type.size is not None and x.type.size == size_on(x, axis):
-        y = x  # with one number in each channel, Paddle passes the input on
+    if any(size not in (1, None) for size in (channels_last.type.shape or ())[:-1]):
+        y = normalised(new_mean, new_variance)
+    else:  # if each channel turns out to have one number, Paddle passes the input on
+        lone = b.equal(b.prod(b.shape(x)), b.shape(mean))
+        y = b.choose(lone, lambda: x, lambda: normalised(new_mean, new_variance))
     return y, blended(mean, new_mean), blended(variance, new_variance)
 
 
