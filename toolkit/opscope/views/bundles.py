@@ -1,0 +1,52 @@
+"""What a notebook cell shows for each kind of object."""
+
+from functools import singledispatch
+from typing import Any
+
+from opscope.core.errors import InvalidTypeError
+from opscope.executor.dependencies import DependencyGraph
+from opscope.ir.program import Program
+from opscope.passes.stages import Stage, Stages
+from opscope.recording.trace import Trace
+from opscope.scope.scope import Scope
+from opscope.scope.snapshot import ScopeState
+from opscope.views.diffs import stages_html
+from opscope.views.scopes import scope_html
+from opscope.views.static_views import graph_forms
+from opscope.views.stepper import Stepper
+
+
+@singledispatch
+def mimebundle(obj: object) -> Any:
+    """Return an object's forms by MIME type, as IPython wants them from `_repr_mimebundle_`."""
+    raise InvalidTypeError(f"opscope has no view of a {type(obj).__name__}.")
+
+
+@mimebundle.register
+def _(graph: Program | DependencyGraph) -> Any:
+    return graph_forms(graph)
+
+
+@mimebundle.register
+def _(state: ScopeState) -> Any:
+    return {"text/plain": repr(state), "text/html": scope_html(state)}
+
+
+@mimebundle.register
+def _(scope: Scope) -> Any:
+    return mimebundle(scope.snapshot())
+
+
+@mimebundle.register
+def _(stage: Stage) -> Any:
+    return {"text/plain": repr(stage), "text/html": stages_html([stage])}
+
+
+@mimebundle.register
+def _(stages: Stages) -> Any:
+    return {"text/plain": repr(stages), "text/html": stages_html(list(stages))}
+
+
+@mimebundle.register
+def _(trace: Trace) -> Any:
+    return Stepper(trace)._repr_mimebundle_()

@@ -1,0 +1,52 @@
+"""HTML that needs no kernel and no trust.
+
+Jupyter strips style sheets and inline SVG from an untrusted notebook. It keeps `style` attributes
+and images. Text takes the page's colour, so that it suits every theme.
+"""
+
+import base64
+from collections.abc import Sequence
+from html import escape
+
+from opscope.views import theme
+from opscope.views.words import printable
+
+MAX_LINES = 200
+MONO = "font-family:monospace;font-size:12px;line-height:1.5"
+RULE = f"1px solid {theme.tint(theme.GREY, 0.45)}"
+
+
+def text(words: str) -> str:
+    return escape(printable(words), quote=False)
+
+
+def tag(name: str, inner: str, style: str = "") -> str:
+    """`inner` is HTML already. A user's words must have gone through `text`."""
+    return f'<{name} style="{style}">{inner}</{name}>' if style else f"<{name}>{inner}</{name}>"
+
+
+def page(*parts: str) -> str:
+    """The classes keep MathJax from reading two dollar signs in names as a formula."""
+    return f'<div class="opscope tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def aside(words: str, name: str = "div") -> str:
+    return tag(name, text(words), f"color:{theme.GREY}") if words else ""
+
+
+def image(svg: str, description: str) -> str:
+    data = base64.b64encode(svg.encode()).decode()
+    source = f"data:image/svg+xml;base64,{data}"
+    return f'<img src="{source}" alt="{escape(printable(description))}" style="max-width:100%">'
+
+
+def lines(rows: Sequence[str], rest: str = "print() shows them all") -> str:
+    """Stack rows of HTML in a fixed-width font. A notebook stores them, so there is a limit."""
+    shown = list(rows[:MAX_LINES])
+    if len(rows) > MAX_LINES:
+        shown.append(aside(f"... and {len(rows) - MAX_LINES:,} more lines: {rest}."))
+    return tag("div", "".join(shown), f"{MONO};white-space:pre-wrap")
+
+
+def listing(source: str, rest: str = "print() shows them all") -> str:
+    return lines([tag("div", text(line)) for line in source.splitlines()], rest)

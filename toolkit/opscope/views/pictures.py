@@ -1,0 +1,62 @@
+"""Which objects have a graph, and that graph as DOT or SVG."""
+
+from functools import singledispatch
+
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.executor.dependencies import DependencyGraph
+from opscope.ir.program import Program
+from opscope.passes.stages import Stage, Stages
+from opscope.recording.trace import Trace
+from opscope.scope.scope import Scope
+from opscope.scope.snapshot import ScopeState
+from opscope.views.dependency_graph import draw_dependencies
+from opscope.views.drawing import MAX_NODES, MAX_SPAN, Drawing
+from opscope.views.program_graph import draw_program
+from opscope.views.scopes import draw_scopes
+from opscope.views.svg import render
+
+TOO_LARGE = (
+    f"This graph is too large to draw: it has over {MAX_NODES} nodes, "
+    f"or its arrows cross over {MAX_SPAN:,} rows in all."
+)
+
+
+def to_dot(obj: object) -> str:
+    """Return the Graphviz source of an object's graph, however large it is."""
+    return draw(obj).dot
+
+
+def to_svg(obj: object) -> str:
+    """Return an object's graph as an SVG document."""
+    svg = svg_if_it_fits(obj)
+    if svg is None:
+        raise InvalidArgumentError(f"{TOO_LARGE} Print it, or give to_dot's text to Graphviz.")
+    return svg
+
+
+def svg_if_it_fits(obj: object) -> str | None:
+    drawing = draw(obj)
+    return render(drawing.dot) if drawing.fits else None
+
+
+@singledispatch
+def draw(obj: object) -> Drawing:
+    raise InvalidTypeError(
+        f"There is no graph of a {type(obj).__name__}. Pass a program, a trace, a scope, "
+        "an executor's stages or its dependencies."
+    )
+
+
+draw.register(Program, draw_program)
+draw.register(DependencyGraph, draw_dependencies)
+draw.register(ScopeState, draw_scopes)
+draw.register(Scope, lambda scope: draw_scopes(scope.snapshot()))
+draw.register(Stage, lambda stage: draw_program(stage.program))
+draw.register(Stages, lambda stages: draw(stages[-1]))
+
+
+@draw.register
+def _(trace: Trace) -> Drawing:
+    if trace.program is None:
+        raise InvalidArgumentError("This trace holds no program, so it has no graph.")
+    return draw_program(trace.program)

@@ -1,0 +1,73 @@
+"""Show a tree of scopes: as nested boxes in a cell, or as a graph for export."""
+
+from opscope.core.summary import Summary
+from opscope.scope.snapshot import ScopeState
+from opscope.views import markup, theme
+from opscope.views.drawing import Drawing
+from opscope.views.markup import aside, tag, text
+from opscope.views.words import Label
+
+MAX_ROWS = 100
+MAX_NAMES = 30
+
+BOX = f"border:{markup.RULE};border-radius:6px;padding:4px 10px 6px;margin-top:6px"
+CELL = "text-align:left;padding:1px 16px 1px 0"
+
+
+def scope_html(state: ScopeState) -> str:
+    return markup.page(tag("div", _box(state, state.holders()), f"{markup.MONO};display:table"))
+
+
+def draw_scopes(root: ScopeState) -> Drawing:
+    drawing, holders = Drawing(), root.holders()
+    keys = {id(scope): f"scope{number}" for number, scope in enumerate(root.walk())}
+    for scope in root.walk():
+        lines = ["  ".join(filter(None, row)) for row in _rows(scope, holders)] + _others(scope)
+        drawing.node(keys[id(scope)], "scope", Label(f"scope {scope.name}", lines), end=r"\l")
+        for kid in scope.kids:
+            drawing.edge(keys[id(scope)], keys[id(kid)])
+    return drawing
+
+
+def _box(scope: ScopeState, holders: dict[int, list[str]]) -> str:
+    parts = [tag("div", aside("scope ", "span") + tag("b", text(scope.name)))]
+    if rows := _rows(scope, holders):
+        table = "".join(tag("tr", _cells(*row), "background:transparent") for row in rows)
+        parts.append(tag("table", table, "margin:2px 0;font-size:12px;table-layout:auto"))
+    parts += map(aside, _others(scope))
+    parts += (_box(kid, holders) for kid in scope.kids)
+    return tag("div", "".join(parts), f"{BOX};background-color:{theme.tint(theme.BLUE, 0.04)}")
+
+
+def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> str:
+    mark = f"background-color:{theme.tint(theme.AMBER, 0.25)};padding:0 4px;border-radius:3px"
+    cells = [tag("b", text(name)), text(kind), text(place), text(preview)]
+    cells += [tag("span", text(shares), mark)] if shares else []
+    return "".join(tag("td", cell, CELL) for cell in cells)
+
+
+def _rows(scope: ScopeState, holders: dict[int, list[str]]) -> list[tuple[str, ...]]:
+    held = [(name, content) for name, content in scope.variables.items() if content is not None]
+    return [_row(name, content, holders) for name, content in held[:MAX_ROWS]]
+
+
+def _row(name: str, content: Summary, holders: dict[int, list[str]]) -> tuple[str, ...]:
+    others = [name] if content.buffer is None else list(holders[content.buffer])
+    others.remove(name)
+    shares = f"shares a buffer with {_some(others)}" if others else ""
+    return name, content.type, content.place.label if content.place else "", content.preview, shares
+
+
+def _others(scope: ScopeState) -> list[str]:
+    """Tell in a line or two of the variables that get no row."""
+    empty = [name for name, content in scope.variables.items() if content is None]
+    left_out = len(scope.variables) - len(empty) - MAX_ROWS
+    lines = [f"... and {left_out:,} more: print() shows them all"] if left_out > 0 else []
+    if empty:
+        lines.append(f"empty: {_some(empty)}")
+    return lines if scope.variables else ["no variables"]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more

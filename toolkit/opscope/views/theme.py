@@ -1,0 +1,68 @@
+"""One visual language. Every role has a shape or a line of its own, so colour is never needed.
+
+Hues are mid-tones and fills are translucent, so the same drawing suits a light and a dark page.
+"""
+
+INK, MUTED, PAPER = "#1b2230", "#566070", "#ffffff"
+GREY, BLUE, GREEN, AMBER = "#7d8797", "#3b82d6", "#1f9d63", "#d9820b"
+VIOLET, TEAL, RED = "#8f6ae0", "#149eb0", "#e0504f"
+
+FONT_SIZE = 12
+LAYOUT_FONT = "Courier"
+"""Both engines can measure it. The fonts that are shown are no wider."""
+
+CHARACTER_WIDTH = 0.6 * FONT_SIZE
+SHOWN_FONTS = "Menlo,Consolas,DejaVu Sans Mono,monospace"
+
+
+def _filled(hue: str, opacity: str = "22", **more: str) -> dict[str, str]:
+    return {"color": hue, "fillcolor": hue + opacity, **more}
+
+
+def tint(hue: str, opacity: float) -> str:
+    """Return a translucent CSS colour, in the form that Jupyter lets untrusted HTML keep."""
+    red, green, blue = bytes.fromhex(hue[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+GRAPH = {
+    "bgcolor": "transparent",
+    "compound": "true",
+    "newrank": "true",
+    "nodesep": "0.2",
+    "ranksep": "0.28",
+    "pad": "0.15",
+    "fontcolor": MUTED,
+}
+NODE = {"shape": "box", "style": "filled", "margin": "0.11,0.06", "width": "0", "height": "0"}
+EDGE = {"color": GREY, "arrowsize": "0.6", "fontcolor": MUTED}
+
+ROUNDED = "filled,rounded"
+NODES = {
+    "op": _filled(BLUE, style=ROUNDED),
+    "device": _filled(TEAL, "30", style=ROUNDED, penwidth="1.6"),
+    "feed": _filled(GREEN, shape="invhouse"),
+    "fetch": _filled(GREEN, peripheries="2"),
+    "parameter": _filled(GREY, shape="cylinder"),
+    "constant": _filled(GREY, "10", shape="note", margin="0.08,0.03"),
+    "move": _filled(AMBER, "38", shape="octagon", penwidth="1.8"),
+    "control": _filled(VIOLET, "38", shape="hexagon", penwidth="1.6"),
+    "joint": _filled(VIOLET),
+    "scope": _filled(GREY, "10", style=ROUNDED),
+}
+OUTLINES = {"invhouse": (24, 24), "octagon": (40, 16), "hexagon": (44, 16)}
+"""The points of width and height that a shape adds to its text. Graphviz would add far more."""
+
+EDGES = {
+    "read": {},
+    "control": {"color": VIOLET, "style": "dashed", "penwidth": "1.3"},
+    "order": {"color": "transparent", "arrowhead": "none", "weight": "0"},
+    "overwrite": {"color": RED, "penwidth": "2"},
+    "random": {"color": VIOLET, "style": "dotted", "penwidth": "2"},
+    "dropped": {"color": GREY + "70", "style": "dashed", "arrowhead": "empty"},
+}
+
+CLUSTERS = {
+    "construct": _filled(VIOLET, "0a", style=ROUNDED),
+    "branch": _filled(VIOLET, "0a", style="filled,rounded,dashed"),
+}

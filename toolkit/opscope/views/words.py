@@ -1,0 +1,85 @@
+"""The short texts in pictures. A name stands as the user wrote it, with no quotes or escapes."""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from opscope.ir.printer import setting_text
+from opscope.ir.program import MOVES, UNTYPED, Operation, Program, Value, substitute
+
+LINE = 34
+"""The characters in a line of a node. Only a long name makes a line longer."""
+
+
+class _Name:
+    """Stands in for a value inside a setting, where the printer would quote its name."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __str__(self) -> str:
+        return name(self.value)
+
+
+class Label(NamedTuple):
+    title: str
+    details: Iterable[str] = ()
+
+
+def name(value: Value) -> str:
+    return f"%{value.name}"
+
+
+def names(values: Iterable[Value]) -> str:
+    return ", ".join(map(name, values))
+
+
+def setting(item: Any) -> str:
+    return setting_text(substitute(item, lambda each: isinstance(each, Value), _Name))
+
+
+def clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that have no picture, most of which XML forbids."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def type_lines(value: Value) -> list[str]:
+    if value.type is UNTYPED:
+        return []
+    text, place = str(value.type.on(None)), value.type.place
+    if place is None:
+        return [text]
+    line = f"{text} on {place.label}"
+    return [line] if len(line) <= LINE else [text, f"on {place.label}"]
+
+
+def call(op: Operation, prefix: str = "") -> str:
+    """The inputs are named where they fit, since arrows do not tell their order."""
+    whole = f"{prefix}{op.name}({', '.join(map(setting, op.inputs))})"
+    return whole if len(whole) <= LINE or not op.inputs else f"{prefix}{op.name}(...)"
+
+
+def statement(op: Operation) -> str:
+    shown = names(op.results) if len(op.results) <= 3 else f"{names(op.results[:2])}, ..."
+    return call(op, f"{shown} = " if op.results else "")
+
+
+def attribute_lines(op: Operation) -> list[str]:
+    # The place that a move goes to is in the type of its result.
+    told = ("place",) if op.name in MOVES and op.results and op.results[0].type.place else ()
+    parts = [f"{key}={setting(item)}" for key, item in op.attributes.items() if key not in told]
+    text = ", ".join(parts)
+    return textwrap.wrap(
+        text, LINE, max_lines=3, placeholder=" ...", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def simulated_places(programs: Iterable[Program]) -> str:
+    """Return the footnote that program text needs, where a place stands without its label."""
+    places = {value.type.place for program in programs for value in program.values()}
+    simulated = sorted(place for place in places if place and place.backend == "sim")
+    return " ".join(f"{place} is a simulated accelerator." for place in simulated)
