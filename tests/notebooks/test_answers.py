@@ -1,0 +1,67 @@
+"""What the lessons say will happen when the reader edits a cell. nbval runs only unedited ones."""
+
+import re
+
+import nbformat
+import pytest
+
+from tests.notebooks.refresh import NOTEBOOKS
+
+
+def cells_of(lesson):
+    (path,) = (NOTEBOOKS / "lessons").glob(f"{lesson:02}_*.ipynb")
+    return nbformat.read(path, as_version=4).cells
+
+
+@pytest.fixture
+def run_edited(capsys):
+    """Run a lesson with one edit, up to the cell that holds `until`. Give what that cell prints."""
+
+    def run(lesson, old, new, until):
+        sources = [cell.source for cell in cells_of(lesson) if cell.cell_type == "code"]
+        assert sum(old in source for source in sources) == 1
+        namespace = {"__name__": "lesson"}
+        for source in sources:
+            capsys.readouterr()
+            exec(source.replace(old, new), namespace)
+            if until in source:
+                return capsys.readouterr().out, namespace
+        pytest.fail(f"No cell holds {until!r}.")
+
+    return run
+
+
+def test_the_solution_interpreter_agrees_with_paddle(run_edited):
+    cells = cells_of(2)
+    at = next(i for i, cell in enumerate(cells) if "exercise" in cell.metadata.get("tags", ()))
+    solution = re.search(r"```python\n(.*?)```", cells[at + 1].source, re.DOTALL)[1]
+    printed, _ = run_edited(2, cells[at].source, solution, until="def run_block")
+    assert printed.count("same as Paddle") == 3
+
+
+def test_a_key_of_the_version_alone_passes_the_lesson(run_edited):
+    key = "return (want.place, want.dtype, want.layout)"
+    printed, _ = run_edited(5, key, "return version", until="def form_only")
+    assert "run 4: y = [30. 40.], w was reused" in printed
+
+
+def test_a_guard_mends_the_trusting_policy(run_edited):
+    printed, _ = run_edited(6, "feed.name: None", "feed.name: feed.target", until="def trusting")
+    assert printed.count("[2. 4. 6. 8.]") == 3
+
+
+def with_a_view_for_the_if(run_edited, source):
+    text = next(cell.source for cell in cells_of(8) if cell.source.startswith("hazard ="))
+    the_if = text[text.index("%y = if") : text.index("%z =")]
+    return run_edited(8, the_if, f"%y = reshape({source}, shape=[3])\n", until="naive pass:")
+
+
+def test_a_view_fools_the_naive_pass(run_edited):
+    printed, _ = with_a_view_for_the_if(run_edited, "%a")
+    assert "naive pass: [ -2.  -8. -18.]" in printed
+    assert "real pass:  [0. 0. 0.]" in printed
+
+
+def test_a_view_of_the_feed_lets_the_naive_pass_overwrite_it(run_edited):
+    _, namespace = with_a_view_for_the_if(run_edited, "%x")
+    assert namespace["small"]["x"].tolist() != [1, 2, 3]
