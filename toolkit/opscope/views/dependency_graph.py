@@ -11,15 +11,14 @@ def draw_dependencies(graph: DependencyGraph) -> Drawing:
     drawing = Drawing()
     for position, instruction in enumerate(graph.instructions):
         op = instruction.op
-        label = label_of(op)
-        details = [] if role_of(op) in ("feed", "constant") else words.attribute_lines(op)
-        drawing.node(f"op{position}", role_of(op), Label(f"{position}: {label.title}", details))
+        title, details = label_of(op, typed=False)
+        drawing.node(f"op{position}", role_of(op), Label(f"{position}: {title}", details))
     for edge in graph.edges:
         drawing.edge(f"op{edge.before}", f"op{edge.after}", edge.kind, _text(edge))
     for edge in graph.dropped:
         drawing.edge(f"op{edge.before}", f"op{edge.after}", "dropped", _text(edge))
-    dropped = ["dashed: dropped, since a longer path implies it"] if graph.dropped else []
-    drawing.caption("plain arrow: a read waits for the write", *dropped)
+    dropped = ["dashed: implied by a longer path"] if graph.dropped else []
+    drawing.caption("solid: a read waits for the write", *dropped)
     return drawing
 
 

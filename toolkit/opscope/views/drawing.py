@@ -82,14 +82,17 @@ def _size(shape: str | None, lines: Sequence[str]) -> dict[str, str]:
     if shape not in theme.OUTLINES:
         return {}
     across, down = theme.OUTLINES[shape]
-    width = max(map(len, lines)) * theme.CHARACTER_WIDTH + across
+    width = max(map(len, lines)) * theme.CHARACTER_WIDTH * across + 16
     height = len(lines) * theme.FONT_SIZE * 1.15 + down
     inches = {"width": width / POINTS_PER_INCH, "height": height / POINTS_PER_INCH}
     return {"fixedsize": "shape"} | {side: f"{size:.2f}" for side, size in inches.items()}
 
 
 def _span(edges: Sequence[tuple[str, str]]) -> int:
-    """Return the rows that all edges cross, if each node is as high as it can be."""
+    """Return the rows that all edges cross if each node is as high as it can be.
+
+    With the edges reversed each is as low as it can be. Graphviz does no worse than either.
+    """
     tails = defaultdict(list)
     for tail, head in edges:
         tails[head].append(tail)

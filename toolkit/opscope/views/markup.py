@@ -7,11 +7,13 @@ and images. Text takes the page's colour, so that it suits every theme.
 import base64
 from collections.abc import Sequence
 from html import escape
+from xml.etree import ElementTree
 
 from opscope.views import theme
 from opscope.views.words import printable
 
 MAX_LINES = 200
+SMALLEST_SCALE = 0.65
 MONO = "font-family:monospace;font-size:12px;line-height:1.5"
 RULE = f"1px solid {theme.tint(theme.GREY, 0.45)}"
 
@@ -35,9 +37,12 @@ def aside(words: str, name: str = "div") -> str:
 
 
 def image(svg: str, description: str) -> str:
-    data = base64.b64encode(svg.encode()).decode()
-    source = f"data:image/svg+xml;base64,{data}"
-    return f'<img src="{source}" alt="{escape(printable(description))}" style="max-width:100%">'
+    """The picture shrinks to fit the cell while it stays legible. After that it scrolls."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    least = SMALLEST_SCALE * int(ElementTree.fromstring(svg).attrib["width"])
+    style = f"max-width:100%;min-width:{least:.0f}px"
+    picture = f'<img src="{source}" alt="{escape(printable(description))}" style="{style}">'
+    return tag("div", picture, "overflow-x:auto")
 
 
 def lines(rows: Sequence[str], rest: str = "print() shows them all") -> str:

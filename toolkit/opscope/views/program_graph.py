@@ -10,6 +10,7 @@ from opscope.views.drawing import Drawing, cluster_name
 from opscope.views.words import Label
 
 CONSTANT_LENGTH = 18
+MAX_STACK = 4
 
 
 def draw_program(program: Program) -> Drawing:
@@ -33,18 +34,19 @@ def role_of(op: Operation) -> str:
     return "device" if any(place and place.backend != "cpu" for place in places) else "op"
 
 
-def label_of(op: Operation) -> Label:
+def label_of(op: Operation, typed: bool = True) -> Label:
     role = role_of(op)
     # The results of a split often have one type, and there may be very many.
     distinct = dict.fromkeys(tuple(words.type_lines(result)) for result in op.results)
-    types = [line for lines in list(distinct)[:3] for line in lines]
+    types = [line for lines in list(distinct)[:3] for line in lines] if typed else []
     if role == "feed":
         return Label(f"feed {words.names(op.results)}", types)
     if role == "parameter":
         return Label(words.names(op.results), ["parameter", *types])
     if role == "constant":
         return _constant_label(op, types)
-    return Label(words.statement(op), [*words.attribute_lines(op), *types])
+    title, *rest = words.statement(op)
+    return Label(title, [*rest, *words.attribute_lines(op), *types])
 
 
 def _constant_label(op: Operation, types: list[str]) -> Label:
@@ -62,6 +64,16 @@ class _Painter:
         self.drawing = Drawing()
         self.keys = {op: f"op{number}" for number, op in enumerate(program.walk())}
         self.makers: dict[Value, str] = {}
+        self.weights: set[Value] = set()
+        """The parameters, and their copies."""
+
+        self.outside: set[Value] = set()
+        """The values of the blocks around the one that is being drawn."""
+
+    def inner(self, block: Block) -> None:
+        around, self.outside = self.outside, self.makers.keys() - set(block.arguments)
+        self.block(block)
+        self.outside = around
 
     def block(self, block: Block) -> None:
         for op in block.ops:
@@ -75,16 +87,29 @@ class _Painter:
 
     def _node(self, op: Operation, label: Label) -> None:
         self.drawing.node(self.keys[op], role_of(op), label)
-        for maker in dict.fromkeys(self.makers[x] for x in op.operands if x in self.makers):
-            self.drawing.edge(maker, self.keys[op])
+        inputs = list({self.makers[value]: value for value in op.operands}.values())
+        weights = [value for value in inputs if value in self.weights]
+        # An op's weights go one above another: side by side they would make a network very wide.
+        rows = {value: {"minlen": str(row)} for row, value in enumerate(weights[1:MAX_STACK], 2)}
+        for value in inputs:
+            role = self._edge_role(value)
+            self.drawing.edge(self.makers[value], self.keys[op], role, **rows.get(value, {}))
+        if op.name == "parameter" or (op.name in MOVES and weights):
+            self.weights.update(op.results)
 
-    def _joint(self, key: str, value: Value, meaning: str, sources: list[Operation]) -> None:
+    def _edge_role(self, value: Value) -> str:
+        """A read from outside a block is long, and is drawn lighter so as not to hide the block."""
+        if value in self.outside:
+            return "outside"
+        return "weight" if value in self.weights else "read"
+
+    def _joint(self, key: str, value: Value, label: Label, sources: list[Operation]) -> None:
         """Draw a value that no kernel makes: a block's argument, or the result of a construct."""
-        label = Label(f"{words.name(value)} = {meaning}", words.type_lines(value))
-        self.drawing.node(key, "joint", label)
+        details = [*label.details, *words.type_lines(value)]
+        self.drawing.node(key, "joint", Label(label.title, details))
         self.makers[value] = key
         for source in sources:
-            self.drawing.edge(self.keys[source], key)
+            self.drawing.edge(self.keys[source], key, "joint")
 
     def _if(self, op: Operation) -> None:
         key, yields = self.keys[op], [block.ops[-1] for block in op.blocks]
@@ -93,30 +118,31 @@ class _Painter:
             for number, (title, block) in enumerate(zip(("then", "else"), op.blocks, strict=False)):
                 frame = f"{key}_block{number}"
                 with self.drawing.cluster(frame, "branch", title):
-                    self.block(block)
+                    self.inner(block)
                 first, *others = _starts(block)
                 self.drawing.edge(key, self.keys[first], "control", lhead=cluster_name(frame))
                 self._keep_below(op, others)
             for number, result in enumerate(op.results):
-                meaning = " or ".join(words.name(each.inputs[number]) for each in yields)
-                self._joint(f"{key}_result{number}", result, meaning, yields)
+                choices = " or ".join(words.name(each.inputs[number]) for each in yields)
+                label = Label(f"{words.name(result)} = {choices}")
+                self._joint(f"{key}_result{number}", result, label, yields)
 
     def _while(self, op: Operation) -> None:
         key, body = self.keys[op], op.blocks[0]
         end = body.ops[-1]
         with self.drawing.cluster(f"{key}_all", "construct", "while"):
-            condition = f"while {words.name(op.inputs[0])}, then {words.name(end.inputs[0])}"
-            self._node(op, Label(condition))
+            first, later = ([words.name(value) for value in each.inputs] for each in (op, end))
+            self._node(op, Label(f"while {first[0]}", [f"later {later[0]}"]))
             for number, argument in enumerate(body.arguments):
-                first, later = op.inputs[number + 1], end.inputs[number + 1]
-                meaning = f"{words.name(first)}, then {words.name(later)}"
-                self._joint(f"{key}_argument{number}", argument, meaning, [op])
-            self.block(body)
+                source = f"first {first[number + 1]}, later {later[number + 1]}"
+                label = Label(f"argument {words.name(argument)}", [source])
+                self._joint(f"{key}_argument{number}", argument, label, [op])
+            self.inner(body)
             self._keep_below(op, _starts(body))
             self.drawing.edge(key, self.keys[end], "control", "next trip", dir="back")
             for number, result in enumerate(op.results):
-                meaning = f"last {words.name(body.arguments[number])}"
-                self._joint(f"{key}_result{number}", result, meaning, [end])
+                label = Label(f"{words.name(result)} = last {later[number + 1]}")
+                self._joint(f"{key}_result{number}", result, label, [end])
 
     def _keep_below(self, head: Operation, ops: list[Operation]) -> None:
         """No arrow ties these ops to the head of their construct, so an unseen edge must."""

@@ -36,7 +36,7 @@ def _box(scope: ScopeState, holders: dict[int, list[str]]) -> str:
         parts.append(tag("table", table, "margin:2px 0;font-size:12px;table-layout:auto"))
     parts += map(aside, _others(scope))
     parts += (_box(kid, holders) for kid in scope.kids)
-    return tag("div", "".join(parts), f"{BOX};background-color:{theme.tint(theme.BLUE, 0.04)}")
+    return tag("div", "".join(parts), f"{BOX};background-color:{theme.tint(theme.BLUE, 0.03)}")
 
 
 def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> str:

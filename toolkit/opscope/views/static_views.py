@@ -22,7 +22,7 @@ def trace_forms(trace: Trace) -> dict[str, str]:
     figures = [_figure(program) for program in trace.programs[:MAX_PROGRAMS]]
     for program, (html, _) in zip(trace.programs, figures, strict=False):
         title = markup.tag("b", markup.text(program.name)) if len(figures) > 1 else ""
-        parts += [title, markup.tag("div", html)]
+        parts += [title, html]
     if len(trace.programs) > MAX_PROGRAMS:
         parts.append(markup.aside(f"... and {len(trace.programs) - MAX_PROGRAMS} more programs."))
     return _forms(trace, parts, figures[0][1] if figures else None)

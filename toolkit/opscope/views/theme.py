@@ -45,24 +45,27 @@ NODES = {
     "fetch": _filled(GREEN, peripheries="2"),
     "parameter": _filled(GREY, shape="cylinder"),
     "constant": _filled(GREY, "10", shape="note", margin="0.08,0.03"),
-    "move": _filled(AMBER, "38", shape="octagon", penwidth="1.8"),
+    "move": _filled(AMBER, "38", shape="box3d", penwidth="1.6", margin="0.14,0.09"),
     "control": _filled(VIOLET, "38", shape="hexagon", penwidth="1.6"),
     "joint": _filled(VIOLET),
     "scope": _filled(GREY, "10", style=ROUNDED),
 }
-OUTLINES = {"invhouse": (24, 24), "octagon": (40, 16), "hexagon": (44, 16)}
-"""The points of width and height that a shape adds to its text. Graphviz would add far more."""
+OUTLINES = {"invhouse": (1.15, 30), "hexagon": (1.35, 16)}
+"""How much wider than its text a shape is, and how many points taller. Graphviz adds far more."""
 
 EDGES = {
-    "read": {},
+    "read": {"weight": "3"},
+    "weight": {},
+    "outside": {"color": GREY + "a8", "penwidth": "0.8"},
+    "joint": {"color": VIOLET, "weight": "8"},
     "control": {"color": VIOLET, "style": "dashed", "penwidth": "1.3"},
     "order": {"color": "transparent", "arrowhead": "none", "weight": "0"},
     "overwrite": {"color": RED, "penwidth": "2"},
     "random": {"color": VIOLET, "style": "dotted", "penwidth": "2"},
-    "dropped": {"color": GREY + "70", "style": "dashed", "arrowhead": "empty"},
+    "dropped": {"color": GREY + "90", "style": "dashed", "arrowhead": "empty"},
 }
 
 CLUSTERS = {
-    "construct": _filled(VIOLET, "0a", style=ROUNDED),
-    "branch": _filled(VIOLET, "0a", style="filled,rounded,dashed"),
+    "construct": _filled(VIOLET, "08", style=ROUNDED),
+    "branch": _filled(VIOLET, "05", style="filled,rounded,dashed"),
 }

@@ -75,7 +75,7 @@ def _content(content: Summary | None) -> Json | None:
 
 
 def _event(event: Event, addresses: dict[Operation, list[int]]) -> Json:
-    data = {
+    data: Json = {
         "kind": event.kind,
         "reason": event.reason,
         "rejected": event.rejected,

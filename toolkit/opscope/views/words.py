@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from opscope.ir.printer import setting_text
 from opscope.ir.program import MOVES, UNTYPED, Operation, Program, Value, substitute
 
-LINE = 34
+LINE = 32
 """The characters in a line of a node. Only a long name makes a line longer."""
+
+TYPE_LINE = 26
 
 
 class _Name:
@@ -54,7 +56,7 @@ def type_lines(value: Value) -> list[str]:
     if place is None:
         return [text]
     line = f"{text} on {place.label}"
-    return [line] if len(line) <= LINE else [text, f"on {place.label}"]
+    return [line] if len(line) <= TYPE_LINE else [text, f"on {place.label}"]
 
 
 def call(op: Operation, prefix: str = "") -> str:
@@ -63,9 +65,11 @@ def call(op: Operation, prefix: str = "") -> str:
     return whole if len(whole) <= LINE or not op.inputs else f"{prefix}{op.name}(...)"
 
 
-def statement(op: Operation) -> str:
+def statement(op: Operation) -> list[str]:
+    """Return `%y = tanh(%x)`, in two lines if the names are long."""
     shown = names(op.results) if len(op.results) <= 3 else f"{names(op.results[:2])}, ..."
-    return call(op, f"{shown} = " if op.results else "")
+    line = call(op, f"{shown} = " if op.results else "")
+    return [line] if len(line) <= LINE or not op.results else [shown, call(op, "= ")]
 
 
 def attribute_lines(op: Operation) -> list[str]:

@@ -1,6 +1,6 @@
 // The panes of text: the reason, the scopes and the totals.
 
-const MAX_NAMES = 12;
+const NAMES_LENGTH = 64;
 
 function reasonPane() {
   const root = element("div", "ox-reason");
@@ -47,7 +47,9 @@ function scopeBox(scope, index, state, holders) {
         .map((holder) => holder.name);
       box.append(variableRow(name, content, before.has(name) ? "made" : "", others));
     } else if (before.get(name)) {
-      box.append(variableRow(name, before.get(name), "freed", []));
+      // A share hands the content to another variable, so nothing is released.
+      const change = state.event.kind === "share" ? "moved" : "freed";
+      box.append(variableRow(name, before.get(name), change, []));
     } else {
       empty.push(name);
     }
@@ -56,28 +58,35 @@ function scopeBox(scope, index, state, holders) {
   return box;
 }
 
+// `change` is "made", "freed", "moved" or nothing.
 function variableRow(name, content, change, others) {
+  const preview = element("span", "ox-preview", content.preview);
+  const isScalar = content.type.endsWith("[]");
   const head = element(
     "div",
-    "ox-variable-head",
+    "",
     element("b", "ox-name", `%${name}`),
     element("span", "ox-type", content.type),
+    isScalar && preview,
     element("span", "ox-place", content.place),
   );
   const tail = element(
     "div",
-    "ox-variable-tail",
-    element("span", "ox-preview", content.preview),
+    "",
+    !isScalar && preview,
     others.length && element("span", "ox-shares", `shares a buffer with ${someNames(others)}`),
-    change && element("span", "ox-change", change === "made" ? "set" : "emptied"),
+    change && element("span", "ox-change", change),
   );
   return element("div", change ? `ox-variable ox-${change}` : "ox-variable", head, tail);
 }
 
+// As many names as fit in about two lines, and always the first.
 function someNames(names) {
-  const shown = names.slice(0, MAX_NAMES).map((name) => `%${name}`);
+  let length = 0;
+  const over = names.findIndex((name) => (length += name.length + 3) > NAMES_LENGTH);
+  const shown = over < 0 ? names : names.slice(0, Math.max(1, over));
   const more = names.length - shown.length;
-  return shown.join(", ") + (more ? ` and ${more} more` : "");
+  return shown.map((name) => `%${name}`).join(", ") + (more ? ` and ${more} more` : "");
 }
 
 function totalsPane(data) {

@@ -1,0 +1,163 @@
+"""Layout engines, and a real JupyterLab in a real browser."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SECONDS = 60
+
+SERVER_OPTIONS = [
+    "--no-browser",
+    "--allow-root",
+    "--ip=127.0.0.1",
+    "--port=0",
+    "--LabApp.expose_app_in_browser=True",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+SERVER_FOLDERS = [
+    "IPYTHONDIR",
+    "JUPYTER_CONFIG_DIR",
+    "JUPYTER_DATA_DIR",
+    "JUPYTER_RUNTIME_DIR",
+    "JUPYTERLAB_SETTINGS_DIR",
+    "JUPYTERLAB_WORKSPACES_DIR",
+]
+BROWSER_OPTIONS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+KERNEL_IS_READY = """() => {
+    const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+    return kernel?.connectionStatus === "connected" && kernel.status === "idle";
+}"""
+RUN_IN_KERNEL = """async (code) => {
+    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+    const request = kernel.requestExecute({ code: "", user_expressions: { answer: code } });
+    const answer = (await request.done).content.user_expressions.answer;
+    return answer.data?.["text/plain"] ?? answer.evalue;
+}"""
+
+
+@pytest.fixture(params=["dot", "wasi"])
+def engine(request, monkeypatch):
+    if request.param == "dot" and not shutil.which("dot"):
+        pytest.skip("Graphviz's dot is not installed")
+    monkeypatch.setenv("OPSCOPE_LAYOUT", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def child_environment():
+    """The environment of a process that imports this checkout."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "toolkit"), str(ROOT)])}
+
+
+def _unavailable(reason):
+    if os.environ.get("OPSCOPE_REQUIRE_BROWSER") == "1":
+        pytest.fail(f"{reason}, and OPSCOPE_REQUIRE_BROWSER is 1")
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    for package in ("playwright", "jupyterlab"):
+        if importlib.util.find_spec(package) is None:
+            _unavailable(f"{package} is not installed")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=SECONDS * 1000)
+    with sync_playwright() as playwright:
+        choices = ["chromium", "chromium-browser", playwright.chromium.executable_path]
+        path = next(filter(None, map(shutil.which, choices)), None)
+        if path is None:
+            _unavailable("Chromium is not installed")
+        browser = playwright.chromium.launch(executable_path=path, args=BROWSER_OPTIONS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def open_notebook(chromium, tmp_path_factory, child_environment):
+    """Return a function that opens a list of cells in JupyterLab."""
+    home, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
+    folders = {name: str(home / name.lower()) for name in SERVER_FOLDERS}
+    command = [sys.executable, "-m", "jupyterlab", *SERVER_OPTIONS]
+    command.append(f"--IdentityProvider.token={token}")
+    with (home / "server.log").open("w") as log:
+        server = subprocess.Popen(
+            command, cwd=home, env=child_environment | folders, stdout=log, stderr=log
+        )
+    try:
+        url = _address(server, home)
+        yield lambda name, cells: Notebook(chromium, url, token, home / f"{name}.ipynb", cells)
+    finally:
+        server.terminate()
+        server.wait(SECONDS)
+
+
+def _address(server, home):
+    """The server writes its address to a file once it listens."""
+    deadline = time.monotonic() + SECONDS
+    while time.monotonic() < deadline:
+        for file in home.glob("jupyter_runtime_dir/jpserver-*.json"):
+            with contextlib.suppress(json.JSONDecodeError):
+                return json.loads(file.read_text())["url"]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(0.1)
+            break
+    pytest.fail(f"JupyterLab did not start:\n{(home / 'server.log').read_text()}")
+
+
+class Notebook:
+    """An open notebook, with the errors and the outside requests that its page has made."""
+
+    def __init__(self, browser, url, token, path, cells):
+        import nbformat
+
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        self.errors, self.outside_requests = [], []
+        context = browser.new_context(viewport={"width": 1280, "height": 1400})
+        context.route(lambda asked: not asked.startswith((url, "blob:", "data:")), self._refuse)
+        self.page = context.new_page()
+        self.page.set_default_timeout(SECONDS * 1000)
+        self.page.on("console", self._note)
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        self.page.goto(f"{url}lab/workspaces/{path.stem}/tree/{path.name}?token={token}&reset")
+        self.page.wait_for_function(KERNEL_IS_READY)
+
+    @property
+    def our_errors(self):
+        """anywidget loads our module from a blob, and reports what the module throws."""
+        return [error for error in self.errors if "blob:" in error or "anywidget" in error]
+
+    def command(self, name, **arguments):
+        run = "async ([name, args]) => { await jupyterapp.commands.execute(name, args); }"
+        self.page.evaluate(run, [name, arguments])
+
+    def python(self, expression):
+        """Return the repr of an expression, from the notebook's kernel."""
+        return self.page.evaluate(RUN_IN_KERNEL, expression)
+
+    def _refuse(self, route):
+        self.outside_requests.append(route.request.url)
+        route.abort()
+
+    def _note(self, message):
+        if message.type == "error":
+            self.errors.append(f"{message.text} at {message.location['url']}")

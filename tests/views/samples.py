@@ -1,0 +1,129 @@
+"""Programs and traces that the tests of the views share, and ways to read a picture."""
+
+import dataclasses
+import html
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+from nbformat import v4
+
+import opscope as ox
+from opscope.core.events import Event, Reason
+from tests.corpus import DATA, runs
+
+SVG = "{http://www.w3.org/2000/svg}"
+NAMES = ["ns::a", "x:0", "<b>", 'a"b', "</script>", "é", "&amp;", "end\\", 'q\\"\\N', "$a$"]
+
+SMALL = """
+%x = data() : float32[3, 4]
+%w = parameter() : float32[4, 2]
+%two = constant(2.0) : float32[]
+%h = matmul(%x, %w)
+%y = tanh(%h)
+%z = multiply(%y, %two)
+%s = add(%z, %h)
+fetch(%s)
+"""
+SMALL_FEEDS = {"x": np.ones((3, 4), np.float32)}
+
+ALL_DEPENDENCIES = """
+%a = uniform(shape=[3], dtype=float32)
+%b = uniform(shape=[3], dtype=float32)
+%c = sum(%a)
+%d = tanh(%a)
+%e = add(%d, %b)
+fetch(%c, %e, %d)
+"""
+
+
+def small():
+    program = ox.parse(SMALL)
+    program.parameters["w"] = np.ones((4, 2), np.float32)
+    return program
+
+
+def corpus(name):
+    folder = DATA / "paddle_corpus" / name
+    return ox.load(folder / "model.json"), runs(folder)[0][0]
+
+
+def loop_trace(place="cpu", trips=3, **limits):
+    program, feeds = corpus("while_with_if")
+    return ox.Executor(program, place).trace(feeds | {"n": np.int64(trips)}, **limits)
+
+
+def failed_trace():
+    program = ox.parse("%x = data() : float32[?] %y = reshape(%x, shape=[2, 2]) fetch(%y)")
+    try:
+        ox.Executor(program).trace({"x": np.ones(3, np.float32)})
+    except ox.OpscopeError as error:
+        return error.trace
+
+
+def chain(length, reading="%v{last}"):
+    """Return ops in a row. Each adds `reading` to the result before it."""
+    lines = [f"%v{n + 1} = add(%v{n}, {reading.format(last=n)})" for n in range(length)]
+    return ox.parse("\n".join(["%v0 = data() : float32[2]", *lines, f"fetch(%v{length})"]))
+
+
+def awkward():
+    """Return an executor of one feed and a row of ops, with one of NAMES each, and its feeds."""
+    quoted = [f"%{json.dumps(name)}" for name in NAMES]
+    lines = [f"{new} = tanh({old})" for old, new in zip(quoted, quoted[1:], strict=False)]
+    text = "\n".join([f"{quoted[0]} = data() : float32[2]", *lines, f"fetch({quoted[-1]})"])
+    executor = ox.Executor(ox.parse(text), passes=[], skip_gc_vars=NAMES)
+    return executor, {NAMES[0]: np.ones(2, np.float32)}
+
+
+def without_programs():
+    events = [Event("novel", Reason("Something new.", ("the old way",)))]
+    return dataclasses.replace(loop_trace(), programs=[], events=events)
+
+
+def two_programs():
+    first, second = (ox.Executor(small()).trace(SMALL_FEEDS) for _ in range(2))
+    first.program.name, second.program.name = "forward", "backward"
+    programs, events = first.programs + second.programs, first.events + second.events
+    return dataclasses.replace(first, programs=programs, events=events)
+
+
+def one_of_each():
+    program, feeds = corpus("while_with_if")
+    executor = ox.Executor(program, "sim:0")
+    trace = executor.trace(feeds)
+    first_trip = next(event.step for event in trace.events if event.kind == "iteration")
+    return {
+        "program": program,
+        "dependencies": executor.dependencies,
+        "trace": trace,
+        "scope": executor.scope,
+        "state": trace.scope_at(first_trip),
+        "stages": executor.stages,
+        "stage": executor.stages["lower"],
+    }
+
+
+def saved_cells(objects):
+    """Return cells as a notebook stores them after showing each object."""
+    outputs = (v4.new_output("display_data", obj._repr_mimebundle_()) for obj in objects)
+    return [v4.new_code_cell("obj", outputs=[output]) for output in outputs]
+
+
+def groups(svg, kind):
+    """Return the SVG's groups that have a class, by id."""
+    found = ElementTree.fromstring(svg).iter(f"{SVG}g")
+    return {group.get("data-id"): group for group in found if kind in group.get("class").split()}
+
+
+def lines(group):
+    return [line.text for line in group.iter(f"{SVG}text")]
+
+
+def dot_edges(dot):
+    return re.findall(r"^\s*(\w+) -> (\w+) ", dot, re.MULTILINE)
+
+
+def visible_text(page):
+    return html.unescape(re.sub(r"<[^>]*>", " ", page))

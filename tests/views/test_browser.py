@@ -1,0 +1,200 @@
+"""The views in JupyterLab. One notebook serves all tests, so each first goes where it needs."""
+
+import re
+
+import nbformat
+import pytest
+
+from tests.views import samples
+
+pytestmark = pytest.mark.browser
+
+TRACES = {
+    "loop": "samples.loop_trace('sim:0')",
+    "twin": "traces['loop']",
+    "elided": "samples.loop_trace(trips=50, first_trips=1, last_trips=1)",
+    "failed": "samples.failed_trace()",
+    "bare": "samples.without_programs()",
+    "several": "samples.two_programs()",
+    "awkward": "executor.trace(feeds)",
+    "large": "ox.Executor(samples.chain(500)).trace({'v0': np.zeros(2, np.float32)})",
+}
+SETUP = """
+import numpy as np
+import opscope as ox
+from opscope.views import Stepper
+from tests.views import samples
+
+traces = {}
+executor, feeds = samples.awkward()
+"""
+
+READ_EVERY_STEP = """(root) => {
+    const texts = (query, within = root) =>
+        [...within.querySelectorAll(query)].map((found) => found.textContent);
+    const press = (key) => root.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    const held = ":scope > .ox-variable:not(.ox-freed, .ox-moved)";
+    const fields = [".ox-name", ".ox-type", ".ox-place", ".ox-preview"];
+    const steps = [];
+    press("End");
+    for (let step = Number(root.dataset.step); step >= 0; step--, press("ArrowLeft")) {
+        const lit = root.querySelector(".ox-current");
+        const [box, pane] = [lit ?? root, root.querySelector(".ox-program .ox-scroll")]
+            .map((each) => each.getBoundingClientRect());
+        steps.unshift({
+            words: texts(".ox-kind, .ox-trip, .ox-sentence, .ox-rejected"),
+            lit: lit?.dataset.id,
+            inView: !lit || (box.top >= pane.top && box.bottom <= pane.bottom
+                && box.left >= pane.left - 1 && box.right <= pane.right + 1),
+            made: texts(".ox-made .ox-name"),
+            freed: texts(".ox-freed .ox-name"),
+            scopes: [...root.querySelectorAll(".ox-scope")].map((scope) =>
+                [...scope.querySelectorAll(held)].map((row) =>
+                    fields.map((field) => texts(field, row)[0]))),
+        });
+    }
+    return steps;
+}"""
+
+
+@pytest.fixture(scope="module")
+def expect(chromium):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture(scope="module")
+def notebook(open_notebook, expect):
+    sources = [SETUP + "\n".join(f"traces[{name!r}] = {code}" for name, code in TRACES.items())]
+    sources += ["stepper = Stepper(traces['loop']); stepper"]
+    sources += [f"traces[{name!r}]" for name in list(TRACES)[1:]]
+    opened = open_notebook("steppers", [nbformat.v4.new_code_cell(each) for each in sources])
+    opened.page.set_viewport_size({"width": 1280, "height": 7000})
+    opened.command("notebook:run-all-cells")
+    expect(opened.page.locator("[data-step='0']")).to_have_count(len(TRACES))
+    return opened
+
+
+@pytest.fixture
+def stepper(notebook):
+    """Return a function that finds a stepper and takes it to a step with its slider."""
+
+    def find(name, step=0):
+        root = notebook.page.locator("[data-step]").nth(list(TRACES).index(name))
+        root.get_by_role("slider").fill(str(step))
+        return root
+
+    yield find
+    assert notebook.our_errors == []
+    assert notebook.outside_requests == []
+
+
+def test_buttons_and_keys_step_both_ways(stepper, expect):
+    root, last = stepper("loop"), len(samples.loop_trace("sim:0").events) - 1
+    clicks = [("Step forward", 1), ("Step forward", 2), ("Step back", 1), ("Last step", last)]
+    for name, step in [*clicks, ("First step", 0)]:
+        root.get_by_role("button", name=name).click()
+        expect(root).to_have_attribute("data-step", str(step))
+    presses = [("ArrowLeft", 0), ("ArrowRight", 1), ("End", last), ("ArrowRight", last)]
+    for target in (root, root.get_by_role("slider")):
+        for key, step in [*presses, ("ArrowLeft", last - 1), ("Home", 0)]:
+            target.press(key)
+            expect(root).to_have_attribute("data-step", str(step))
+
+
+def test_the_step_reaches_python_and_comes_back(notebook, stepper, expect):
+    root = stepper("loop", 11)
+    notebook.python("stepper.observe(lambda change: setattr(stepper, 'step', 30), 'step')")
+    root.press("ArrowRight")
+    expect(root).to_have_attribute("data-step", "30")
+    assert notebook.python("stepper.step") == "30"
+    notebook.python("stepper.unobserve_all('step')")
+
+
+def test_two_steppers_are_independent(stepper, expect):
+    first, second = stepper("loop", 8), stepper("twin", 8)
+    before = first.inner_html()
+    second.press("End")
+    expect(second).not_to_have_attribute("data-step", "8")
+    expect(first).to_have_attribute("data-step", "8")
+    assert first.inner_html() == before
+
+
+@pytest.mark.parametrize("name", ["twin", "elided", "failed", "bare", "several", "awkward"])
+def test_the_panes_show_what_the_trace_holds_at_every_step(stepper, name):
+    trace = {
+        "twin": lambda: samples.loop_trace("sim:0"),
+        "elided": lambda: samples.loop_trace(trips=50, first_trips=1, last_trips=1),
+        "failed": samples.failed_trace,
+        "bare": samples.without_programs,
+        "several": samples.two_programs,
+        "awkward": lambda: samples.awkward()[0].trace(samples.awkward()[1]),
+    }[name]()
+    keys = {op: f"op{n}" for program in trace.programs for n, op in enumerate(program.walk())}
+    root = stepper(name)
+    assert trace.totals in root.inner_text()
+    steps = root.evaluate(READ_EVERY_STEP)
+    for step, (event, shown) in enumerate(zip(trace.events, steps, strict=True)):
+        trips = " › ".join(f"trip {trip}" for trip in event.trips)
+        rejected = [f"Rejected: {'; '.join(event.rejected)}"] if event.rejected else []
+        assert shown["words"] == [event.kind, trips, event.reason, *rejected]
+        assert shown["lit"] == keys.get(event.op) and shown["inView"]
+        assert shown["scopes"] == [rows(scope) for scope in trace.scope_at(step).walk()]
+        assert set(shown["made"]) == {f"%{each.name}" for each in event.changes if each.content}
+        if event.kind == "free":
+            assert shown["freed"] == [f"%{event.inputs[0]}"]
+
+
+def rows(scope):
+    held = [(name, content) for name, content in scope.variables.items() if content]
+    return [[f"%{name}", each.type, each.place.label, each.preview] for name, each in held]
+
+
+def test_the_branches_and_the_trip_are_marked(stepper, expect):
+    events = samples.loop_trace("sim:0").events
+    first, second, _ = (event.step for event in events if event.kind == "branch")
+    for step, trip, taken, other in [(second, 2, "else", "then"), (first, 1, "then", "else")]:
+        root = stepper("twin", step)
+        expect(root.locator(".ox-taken")).to_have_text(f"{taken}: taken")
+        expect(root.locator(".ox-not-taken")).to_have_text(f"{other}: not taken")
+        expect(root.locator(".cluster", has_text="while")).to_have_text(f"while: trip {trip}")
+        skipped = root.locator(".node.ox-skipped", has_text="sigmoid")
+        expect(skipped).to_have_count(int(other == "else"))
+    new_trip = [event.step for event in events if event.kind == "iteration"][1]
+    expect(stepper("twin", new_trip).locator(".ox-taken, .ox-skipped")).to_have_count(0)
+
+
+def test_the_program_follows_the_step(stepper, expect):
+    root = stepper("several")
+    expect(root.locator(".ox-program .ox-heading")).to_have_text("forward (1 of 2)")
+    root.press("End")
+    expect(root.locator(".ox-program .ox-heading")).to_have_text("backward (2 of 2)")
+
+
+def test_a_large_program_is_stepped_as_text(stepper, expect):
+    root = stepper("large")
+    root.press("End")
+    expect(root.locator(".ox-listing .ox-current")).to_have_text("fetch(%v500)")
+
+
+def test_labels_follow_the_theme(notebook, stepper, expect):
+    label = stepper("twin").locator(".node text").first
+    for theme, ink in [("Dark", r"rgba?\(255, 255, 255"), ("Light", r"rgba?\(0, 0, 0")]:
+        notebook.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+        expect(label).to_have_css("fill", re.compile(ink))
+
+
+def test_an_untrusted_notebook_shows_its_pictures(open_notebook, expect):
+    cells = samples.saved_cells(samples.one_of_each().values())
+    for cell in cells:
+        cell.outputs[0].data.pop("application/vnd.jupyter.widget-view+json", None)
+    opened = open_notebook("untrusted", cells)
+    opened.page.set_viewport_size({"width": 1280, "height": 9000})
+    expect(opened.page.locator(".jp-OutputArea-output .opscope")).to_have_count(len(cells))
+    pictures = opened.page.locator(".opscope img")
+    expect(pictures).to_have_count(3)
+    for picture in pictures.all():
+        expect(picture).not_to_have_js_property("naturalWidth", 0)
+    expect(opened.page.get_by_text("shares a buffer with").first).to_be_visible()
+    assert opened.outside_requests == []
