@@ -2,6 +2,7 @@
 
 from opscope.core.errors import OpscopeError
 from opscope.core.events import collect
+from opscope.core.version import VERSION
 from opscope.eager.tensors import Tensor, tensor
 from opscope.executor.executor import Executor
 from opscope.formats.examples import example
@@ -11,7 +12,7 @@ from opscope.ir.program import Program
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Executor",

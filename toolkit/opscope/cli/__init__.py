@@ -1,1 +1,5 @@
-"""The command line."""
+"""The `opscope` command."""
+
+from opscope.cli.parser import main
+
+__all__ = ["main"]

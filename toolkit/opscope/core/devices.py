@@ -13,6 +13,7 @@ import numpy as np
 
 from opscope.core.cuda import require_gpu
 from opscope.core.errors import DeviceError
+from opscope.core.layout import copy_as, layout_of
 from opscope.core.payloads import Array, Hollow, TensorArray
 from opscope.core.place import CPU, Place
 from opscope.core.sim import SimArray
@@ -88,11 +89,13 @@ class CudaDevice(Device):
 
     def from_host(self, array: Array) -> Array:
         # Blocking, because the caller may overwrite a feed as soon as the run returns.
+        upload = partial(self.cupy.asarray, order="C", blocking=True)
         with self.cupy.cuda.Device(self.place.number):
-            return self.cupy.asarray(np.asarray(array), blocking=True)
+            # CuPy by itself would lose a channels-last order.
+            return copy_as(np.asarray(array), layout_of(array), upload)
 
     def to_host(self, array: Array) -> Array:
-        return self.cupy.asnumpy(array)
+        return copy_as(array, layout_of(array), self.cupy.asnumpy)
 
     def launcher(self, kernel: Function) -> Function:
         def launch(*inputs: Any, **attributes: Any) -> Any:

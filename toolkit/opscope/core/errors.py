@@ -103,5 +103,7 @@ class PolicyError(OpscopeError, RuntimeError):
 def did_you_mean(name: object, known: Iterable[str], prefix: str = "") -> str:
     """Return a sentence that suggests the nearest known name, or nothing."""
     by_lowercase = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lowercase, n=1)
+    typed = str(name).lower()[:100]
+    shuffled = [option for option in by_lowercase if sorted(option) == sorted(typed)]
+    nearest = difflib.get_close_matches(typed, shuffled or by_lowercase, n=1)
     return f" Did you mean {prefix}{by_lowercase[nearest[0]]}?" if nearest else ""

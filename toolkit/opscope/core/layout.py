@@ -1,5 +1,6 @@
 """A layout is an order in memory. It never changes a tensor's shape or what an index means."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
@@ -41,7 +42,8 @@ def layout_of(array: Any) -> Layout:
     return Layout.ANY
 
 
-def copy_in_order(array: Any, order: tuple[int, ...]) -> Any:
-    """Return a copy with the same shape, whose axes lie in memory in the given order."""
+def copy_as(array: Any, layout: Layout, copy: Callable[[Any], Any]) -> Any:
+    """Return a copy with the same shape and this layout, given a way to copy in row-major order."""
+    order = memory_order(layout, array.ndim)
     back = tuple(order.index(axis) for axis in range(len(order)))
-    return array.transpose(order).copy(order="C").transpose(back)
+    return copy(array.transpose(order)).transpose(back)

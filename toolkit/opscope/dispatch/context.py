@@ -46,6 +46,7 @@ class KernelContext:
         unused = dict(attributes)
         self._fill_slots(inputs, unused)
         self._fill_attributes(unused)
+        self._given = list(unused)
 
     def slots(self, items: Sequence[Any]) -> list[Any]:
         """Given something for each operand (its data, shape or dtype), group it by slot."""
@@ -78,10 +79,13 @@ class KernelContext:
         new_inputs = [refill(name, nest) for name, nest in zip(self.ranges, inputs, strict=False)]
         return new_inputs, {name: refill(name, nest) for name, nest in attributes.items()}
 
-    def bind(self, launch: Callable[..., Any]) -> Callable[..., Any]:
+    def bind(self, launch: Callable[..., Any], knows_defaults: bool = False) -> Callable[..., Any]:
         """Return the kernel as a function of the operands' data alone."""
         if self._operands_are_the_arguments():
-            return partial(launch, **self.attributes) if self.attributes else launch
+            # Keywords make a call slow, so those that would repeat a default are left out.
+            names = self._given if knows_defaults else self.attributes
+            keywords = {name: self.attributes[name] for name in names}
+            return partial(launch, **keywords) if keywords else launch
         hollow = [operand.role == "metadata" for operand in self.operands]
 
         def call(*data: Any) -> Any:

@@ -22,7 +22,8 @@ def kernel_error(
     name: str, error: Exception, inputs: Iterable[tuple[str, Any]], where: str = ""
 ) -> errors.OpscopeError:
     kind, advice = next((new, advice) for old, new, advice in _KINDS if isinstance(error, old))
-    lines = [f"{name} failed: {str(error).strip() or type(error).__name__}", where]
+    blame = "" if kind is errors.PolicyError else f"{name} failed: "
+    lines = [blame + (str(error).strip() or type(error).__name__), where]
     lines += [f"  {label} is {_describe(data)}" for label, data in dict(inputs).items()]
     return kind("\n".join(line for line in [*lines, advice] if line))
 

@@ -97,7 +97,7 @@ class PreparedOp:
         if self.place == CPU and kernel is definition.kernel and count in definition.bare:
             return definition.bare[count]
         device = device_at(self.place if definition.computes else CPU)
-        return self.context.bind(device.launcher(kernel))
+        return self.context.bind(device.launcher(kernel), kernel is definition.kernel)
 
     def demand(self, position: int) -> Reason:
         """Say why an operand must have the form that it is wanted in."""

@@ -11,7 +11,7 @@ from opscope.core.devices import device_at, on_its_device, place_of, to_host
 from opscope.core.dtypes import DType
 from opscope.core.errors import PolicyError
 from opscope.core.events import Event, Reason, emit, listening
-from opscope.core.layout import Layout, copy_in_order, has_layout, layout_of, memory_order
+from opscope.core.layout import Layout, copy_as, has_layout, layout_of
 from opscope.core.payloads import Array, TensorArray
 from opscope.core.place import Place
 from opscope.core.summary import count
@@ -94,7 +94,7 @@ def _make_contiguous(array: Array, want: Form) -> Array:
 def _rearrange(array: Array, want: Form) -> Array:
     if has_layout(array, want.layout):
         return array
-    return on_its_device(array, lambda x: copy_in_order(x, memory_order(want.layout, x.ndim)))
+    return on_its_device(array, lambda x: copy_as(x, want.layout, lambda x: x.copy(order="C")))
 
 
 def _cast(array: Array, want: Form) -> Array:
@@ -119,16 +119,16 @@ STEPS: dict[str, Callable[[Array, Form], Array]] = {
 }
 
 _SENTENCES = {
-    "contiguous": "Made {subject} contiguous ({size}). {why}",
-    "layout": "Rearranged {subject} from {before.layout} to {after.layout} ({size}). {why}",
+    "contiguous": "Made {subject} ({size}) contiguous. {why}",
+    "layout": "Rearranged {subject} ({size}) from {before.layout} to {after.layout}. {why}",
     "dtype": "Cast {subject} from {before.dtype} to {after.dtype} ({size}). {why}",
-    "device": "Moved {subject} from {before.place.label} to {after.place.label} ({size}). {why}",
+    "device": "Moved {subject} ({size}) from {before.place.label} to {after.place.label}. {why}",
 }
 
 
 def _event(step: str, before: Array, after: Array, transform: Transform) -> Event:
     facts: dict[str, Any] = {"step": step, "before": form_of(before), "after": form_of(after)}
-    size = count(after.nbytes, "byte") if after.size else "it is empty, so nothing was copied"
+    size = count(after.nbytes, "byte") if after.size else "empty, so no data is copied"
     reason = Reason(
         _SENTENCES[step], subject=transform.subject, size=size, why=transform.because, **facts
     )

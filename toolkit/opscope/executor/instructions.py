@@ -102,33 +102,37 @@ class KernelInstruction(Instruction):
         )
 
 
+def _three(variables: Sequence[Variable]) -> list[Variable]:
+    """Pad with a variable that nobody reads. Writing to it is cheaper than asking whether to."""
+    return [*variables, *[Variable()] * 3][:3]
+
+
 def _one_result(
     function: Callable[..., Any], inputs: list[Variable], out: Variable, dead: Dead
 ) -> Step:
-    """A list of arguments costs as much as a small kernel, so a few inputs are spelled out."""
-    a, b, c = [*inputs, out, out, out][:3]
+    """Even a short Python loop costs as much as a small kernel, so the usual cases have none."""
+    a, b, c = _three(inputs)
+    dead_a, dead_b, dead_c = _three(dead)
 
     def unary() -> None:
         out.value = function(a.value)
-        for variable in dead:
-            variable.value = None
+        dead_a.value = None
 
     def binary() -> None:
         out.value = function(a.value, b.value)
-        for variable in dead:
-            variable.value = None
+        dead_a.value = dead_b.value = None
 
     def ternary() -> None:
         out.value = function(a.value, b.value, c.value)
-        for variable in dead:
-            variable.value = None
+        dead_a.value = dead_b.value = dead_c.value = None
 
     def general() -> None:
         out.value = function(*[variable.value for variable in inputs])
         for variable in dead:
             variable.value = None
 
-    return {1: unary, 2: binary, 3: ternary}.get(len(inputs), general)
+    spelled_out = {1: unary, 2: binary, 3: ternary} if len(dead) <= len(inputs) else {}
+    return spelled_out.get(len(inputs), general)
 
 
 def _many_results(
@@ -187,16 +191,23 @@ class ShareInstruction(Instruction):
         self.reason = Reason(template, pairs=", ".join(pairs) or "nothing")
 
     def bind(self, watch: "Watch", dead: Dead) -> Step:
-        pairs = [(a.variable, b.variable) for a, b in zip(self.inputs, self.outputs, strict=True)]
+        sources = [binding.variable for binding in self.inputs]
+        targets = [binding.variable for binding in self.outputs]
         dead = (*(binding.variable for binding in self.emptied), *dead)
+        (a, b, c), (to_a, to_b, to_c) = _three(sources), _three(targets)
+        dead_a, dead_b, dead_c = _three(dead)
 
-        def step() -> None:
-            for source, target in pairs:
+        def few() -> None:
+            to_a.value, to_b.value, to_c.value = a.value, b.value, c.value
+            dead_a.value = dead_b.value = dead_c.value = None
+
+        def general() -> None:
+            for source, target in zip(sources, targets, strict=True):
                 target.value = source.value
             for variable in dead:
                 variable.value = None
 
-        return step
+        return few if max(len(sources), len(dead)) <= 3 else general
 
     def events(self, emitted: list[Event]) -> list[Event]:
         return [Event("share", self.reason)]

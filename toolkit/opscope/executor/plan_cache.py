@@ -20,8 +20,8 @@ class PlanCache:
     def __init__(self, program: Program, options: Options, root: Scope) -> None:
         self.program, self.options, self.root = program, options, root
         self.plans: list[Plan] = []
-        self._by_places: dict[tuple[Place, ...], Plan] = {}
-        self.latest = self._find(dict.fromkeys(program.feeds, CPU))
+        self._decided: dict[tuple[object, ...], Plan] = {}
+        self.latest = self._build(dict.fromkeys(program.feeds, CPU))
 
     def select(self, feeds: Mapping[str, Any]) -> Plan:
         # On the host there is no shadow_feed to remove, so one plan serves every call.
@@ -41,12 +41,14 @@ class PlanCache:
         return Reason(template, (objection,), why=objection, **facts)
 
     def _find(self, places: Mapping[str, Place]) -> Plan:
-        key = tuple(places.values())
-        plan = self._by_places.get(key)
+        """Stay with the latest plan while its guards hold, and else try the others in turn."""
+        key = (self.latest, *places.values())
+        plan = self._decided.get(key)
         if plan is None or plan.scope.parent is None:  # a user may have dropped its scope
             self.plans = [each for each in self.plans if each.scope.parent is not None]
-            fitting = (each for each in self.plans if each.objection(places) is None)
-            plan = self._by_places[key] = next(fitting, None) or self._build(places)
+            candidates = sorted(self.plans, key=lambda each: each is not self.latest)
+            fitting = (each for each in candidates if each.objection(places) is None)
+            plan = self._decided[key] = next(fitting, None) or self._build(places)
         return plan
 
     def _build(self, places: Mapping[str, Place]) -> Plan:

@@ -104,13 +104,13 @@ class RecordingWatch(Watch):
         for event in events:
             event.inputs, event.outputs = event.inputs or inputs, outputs
             if event is events[-1]:
-                event.changes = self._changes(instruction)
+                event.changes = self._changes(instruction, copied=len(events) > 1)
             self.recorder.record(event, instruction.op)
 
-    def _changes(self, instruction: Instruction) -> tuple[Change, ...]:
+    def _changes(self, instruction: Instruction, copied: bool) -> tuple[Change, ...]:
         written = [binding.variable for binding in (*instruction.outputs, *instruction.emptied)]
         if isinstance(instruction, FeedInstruction):
-            return self.recorder.changed(written, lent=True)
+            return self.recorder.changed(written, lent=not copied)
         # The cached copy of a weight stays after the run, as the weight does.
         cached = len(written) == 1 and written[0].owner is not None
         source = self.recorder.memory.held.get(instruction.inputs[0].variable) if cached else None
@@ -128,6 +128,8 @@ class RecordingWatch(Watch):
             outcome = f"Its buffer lives on in {name_text(home[1]) if home else 'a tensor array'}."
         elif buffer is not None and buffer.resident:
             outcome = "Its buffer lives on in the cache."
+        elif buffer is not None and buffer.lent:
+            outcome = f"The run no longer needs the caller's {count(nbytes, 'byte')}."
         else:
             outcome = f"That releases {count(nbytes, 'byte')}."
         reason = Reason(

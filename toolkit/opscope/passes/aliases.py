@@ -56,7 +56,7 @@ class Aliases:
         if value in self.lasting:
             return "may be the caller's, or be kept in a cache"
         if op.blocks:
-            return f"comes out of {op.name}, so it may be another value under a new name"
+            return f"is a result of the {op.name}, so it may be another value under a new name"
         return "" if self._allocates(op) else f"may be a view of what {op.name} was given"
 
     def sharing(self, value: Value) -> Iterator[Value]:

@@ -24,6 +24,9 @@ class Buffer:
     resident: bool = False
     """It is there before and after the run, as a weight is, so it is not counted."""
 
+    lent: bool = False
+    """It is the caller's. It counts while the run needs it, though the run cannot release it."""
+
     holders: dict[Any, None] = field(default_factory=dict)
     parts: list["Buffer"] = field(default_factory=list)
     """For the list inside a tensor array: the buffers of its elements."""
@@ -68,7 +71,7 @@ class Memory:
             return buffer
         size = min(nbytes, buffer.nbytes + array.nbytes) if lent else nbytes
         self._count(buffer, size - buffer.nbytes)
-        buffer.nbytes = size
+        buffer.nbytes, buffer.lent = size, lent
         return buffer
 
     def _list(self, array: TensorArray) -> Buffer:

@@ -1,0 +1,42 @@
+# Needs only Python 3.11 or newer, and make. Choose another Python with `make PYTHON=python3.12`.
+PYTHON ?= python3
+VENV ?= .venv
+WORKSPACE ?= workspace
+BIN := $(VENV)/bin
+
+.PHONY: lab test lint notebooks docs benchmark
+
+# Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
+lab: $(VENV)/.lab
+	$(BIN)/opscope lab "$(WORKSPACE)" $(ARGS)
+
+# The notebooks' stored pictures were laid out by the pinned engine, which is the same everywhere.
+test: $(VENV)/.dev
+	$(BIN)/pytest tests -n 2 --dist loadfile $(ARGS)
+	OPSCOPE_LAYOUT=wasi $(BIN)/pytest notebooks -n 2 --dist loadfile \
+		--nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Run the notebooks again and store their outputs.
+notebooks: $(VENV)/.dev
+	$(BIN)/python tests/notebooks/refresh.py
+
+docs: $(VENV)/.dev
+	$(BIN)/python tests/docs/op_table.py
+
+benchmark: $(VENV)/.dev
+	$(BIN)/python tests/benchmarks/run_loop.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# .lab and .dev each record that the extra of that name is installed.
+$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,100 @@
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import opscope as ox
+from opscope.cli import main
+from tests.corpus import CORPUS
+
+MODEL = ox.example("while_with_if")
+
+
+def command(capsys, *arguments):
+    try:
+        status = main([str(each) for each in arguments])
+    except SystemExit as stop:
+        status = stop.code
+    return status, *capsys.readouterr()
+
+
+@pytest.mark.parametrize("place", ["cpu", "sim:0"])
+def test_run_saves_paddle_s_results(capsys, tmp_path, place):
+    feed, saved = MODEL / "run_1.npz", tmp_path / "out.NPZ"
+    status, out, _ = command(capsys, "run", MODEL, "--feed", feed, "--place", place, "-o", saved)
+    assert status == 0 and "output 0: float32" in out
+    with np.load(saved) as ours, np.load(feed) as theirs:
+        np.testing.assert_allclose(ours["out:0"], theirs["out:0"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("folder", CORPUS, ids=lambda folder: folder.name)
+def test_run_makes_up_the_same_inputs_each_time(capsys, folder):
+    first = command(capsys, "run", folder / "model.json")
+    assert first[0] == 0 and first == command(capsys, "run", folder / "model")
+
+
+def test_show_prints_text_and_writes_pictures(capsys, tmp_path):
+    assert command(capsys, "show", MODEL)[1].strip() == str(ox.load(MODEL))
+    assert "shadow_feed" in command(capsys, "show", MODEL, "--place", "sim")[1]
+    for suffix, sign in [("svg", "<svg"), ("dot", "digraph"), ("opir", "opscope 1")]:
+        assert command(capsys, "show", MODEL, "-o", tmp_path / f"a.{suffix}")[0] == 0
+        assert sign in (tmp_path / f"a.{suffix}").read_text(encoding="utf-8")
+
+
+def test_init_never_overwrites(capsys, tmp_path):
+    assert command(capsys, "init", tmp_path / "my course")[0] == 0
+    edited, deleted, *_ = sorted((tmp_path / "my course/lessons").glob("*.ipynb"))
+    edited.write_text("my work")
+    deleted.unlink()
+    assert "Copied 1 file" in command(capsys, "init", tmp_path / "my course")[1]
+    assert edited.read_text() == "my work" and deleted.exists()
+    assert ox.load(tmp_path / "my course/models/while_with_if").parameters
+
+
+def test_lab_listens_on_loopback_and_leaves_the_token_on(capsys, tmp_path, monkeypatch):
+    flags = []
+    application = types.SimpleNamespace(launch_instance=lambda argv: flags.extend(argv))
+    monkeypatch.setitem(sys.modules, "jupyterlab.labapp", types.SimpleNamespace(LabApp=application))
+    assert command(capsys, "lab", tmp_path, "--no-browser", "--debug")[0] == 0
+    assert {"--ip=127.0.0.1", "--allow-root", "--no-browser", "--debug"} <= set(flags)
+    assert "token" not in " ".join(flags).replace(str(tmp_path), "")
+    monkeypatch.setitem(sys.modules, "jupyterlab.labapp", None)
+    status, _, error = command(capsys, "lab", tmp_path)
+    assert status == 1 and "pip install jupyterlab" in error
+
+
+def test_doctor_fails_only_for_what_is_always_needed(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    status, out, _ = command(capsys, "doctor")
+    assert status == 0 and "CuPy is not installed" in out
+    monkeypatch.setenv("OPSCOPE_LAYOUT", "crayon")
+    status, out, _ = command(capsys, "doctor")
+    assert status == 1 and "BROKEN  pictures" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "COMMAND"),
+        (["run", "nowhere.json"], "no file nowhere.json"),
+        (["run", MODEL, "--place", "tpu"], "not a place"),
+        (["run", MODEL, "--feed", "nowhere.npz"], "no file nowhere.npz"),
+        (["run", MODEL, "--feed", "wrong.npz"], "The program takes x"),
+        (["run", MODEL, "--feed", "pickled.npz"], "does not hold plain arrays"),
+        (["run", MODEL, "--feed", "text"], "not an .npz file"),
+        (["run", MODEL, "--feed", "wrong.npz", "-o", "wrong.npz"], "overwrite an input"),
+        (["run", MODEL, "--max-trips", "1"], "max_trips"),
+        (["run", MODEL, "--colour"], "unrecognized"),
+        (["show", MODEL, "-o", "a.png"], "must end in .svg"),
+        (["show", MODEL, "-o", "nowhere/a.svg"], "no folder nowhere"),
+        (["init", "text"], "text"),
+    ],
+)
+def test_a_mistake_gives_a_message_and_a_status(capsys, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    np.savez("wrong.npz", y=1)
+    np.savez("pickled.npz", x=np.array([{}]))
+    (tmp_path / "text").write_text("x = 1")
+    status, _, error = command(capsys, *arguments)
+    assert status in (1, 2) and message in error

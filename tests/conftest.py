@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from opscope.core.cuda import require_gpu
+from opscope.core.errors import DeviceError
+
+# The same examples on every run, and no limit on time: speed belongs in the benchmarks.
+settings.register_profile(
+    "opscope",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("opscope")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            require_gpu(0)
+        except DeviceError as error:
+            pytest.skip(str(error).split(".")[0])

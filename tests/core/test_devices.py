@@ -1,0 +1,95 @@
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opscope as ox
+from opscope.core.cuda import require_gpu
+from opscope.core.devices import device_at
+from opscope.core.errors import DeviceError
+from opscope.core.place import Place
+from tests.helpers import everywhere
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("CPU", "cpu"), ("cpu:0", "cpu"), (" sim ", "sim:0"), ("CUDA:01", "cuda:1")],
+)
+def test_places_as_people_type_them(typed, meant):
+    assert Place(typed) == meant
+
+
+@pytest.mark.parametrize("typed", ["gpu:0", "sim:-1", "cpu:1", "", None, 0])
+def test_what_is_not_a_place(typed):
+    with pytest.raises(ox.OpscopeError, match="not a place"):
+        Place(typed)
+
+
+@pytest.mark.parametrize(
+    "peek", [np.asarray, np.exp, np.sum, bool, float, lambda x: x[0], lambda x: x == 1,
+             lambda x: np.ones(1) + x]
+)  # fmt: skip
+def test_the_host_cannot_read_a_sim_array(peek):
+    with pytest.raises(DeviceError, match="simulated"):
+        peek(device_at(Place("sim:0")).from_host(np.ones(1)))
+
+
+@pytest.mark.parametrize("place", ["cpu", "sim:1"])
+def test_a_sim_kernel_reads_only_its_own_device(place):
+    launch = device_at(Place("sim:0")).launcher(lambda xp, x: xp.exp(x))
+    with pytest.raises(DeviceError, match=f"cannot read an array on {place}"):
+        launch(device_at(Place(place)).from_host(np.ones(1)))
+
+
+def cupy_that_counts(count):
+    def get_device_count():
+        if isinstance(count, Exception):
+            raise count
+        return count
+
+    runtime = types.SimpleNamespace(getDeviceCount=get_device_count)
+    return types.SimpleNamespace(cuda=types.SimpleNamespace(runtime=runtime))
+
+
+@pytest.mark.parametrize(
+    ("cupy", "message"),
+    [
+        (None, "CuPy is not installed"),
+        (cupy_that_counts(RuntimeError("cudaErrorInsufficientDriver")), "driver is missing"),
+        (cupy_that_counts(0), "no device cuda:1: the NVIDIA driver sees no GPU"),
+        (cupy_that_counts(1), "no device cuda:1: the NVIDIA driver sees cuda:0"),
+    ],
+)
+def test_asking_for_cuda_says_which_part_is_missing(monkeypatch, cupy, message):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    with pytest.raises(DeviceError, match=message):
+        require_gpu(1)
+
+
+@everywhere
+def test_a_tensor_copies_its_data_and_hands_out_no_way_to_change_it(place):
+    source = np.arange(3, dtype="int16")
+    tensor = ox.tensor(source, place=place)
+    source[0] = tensor.numpy()[1] = 9
+    assert (tensor.dtype, tensor.shape, tensor.place) == (np.int16, (3,), place)
+    assert np.asarray(tensor).tolist() == [0, 1, 2] and not np.asarray(tensor).flags.writeable
+    assert ox.tensor(tensor, "float32").numpy().dtype == np.float32
+
+
+@pytest.mark.parametrize("arguments", [(["a"],), ([[1], [2, 3]],), (1, "bfloat16"), (None,)])
+def test_what_cannot_be_a_tensor(arguments):
+    with pytest.raises(ox.OpscopeError):
+        ox.tensor(*arguments)
+
+
+def test_the_core_imports_with_numpy_alone():
+    script = (
+        "import sys, opscope as ox; ox.Executor(ox.parse('%k = constant(1) fetch(%k)')).trace();"
+        "print(sorted({'graphviz', 'anywidget', 'ipywidgets', 'cupy', 'onnx'} & set(sys.modules)))"
+    )
+    toolkit = Path(ox.__file__).parents[1]
+    result = subprocess.run([sys.executable, "-c", script], cwd=toolkit, capture_output=True)
+    assert result.stdout.strip() == b"[]", result.stderr

@@ -1,0 +1,54 @@
+"""Commands that set up the course."""
+
+import importlib
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from opscope.core.errors import PreconditionError
+from opscope.core.summary import count
+from opscope.formats.examples import notebooks_folder
+
+
+def init(arguments: Namespace) -> None:
+    """Copy the notebooks and their models to a folder.
+
+    A file that is already there is never overwritten. Delete it to get a fresh copy.
+    """
+    source, target = notebooks_folder(), arguments.folder
+    files = [file.relative_to(source) for file in sorted(source.rglob("*")) if file.is_file()]
+    files = [file for file in files if not any(part[0] in "._" for part in file.parts)]
+    missing = [file for file in files if not (target / file).exists()]
+    for file in missing:
+        (target / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / file, target / file)
+    kept = len(files) - len(missing)
+    already = f", and left {kept} that were already there" if kept else ""
+    print(f"Copied {count(len(missing), 'file')} to {target}{already}.", flush=True)
+
+
+def lab(arguments: Namespace) -> None:
+    """Copy the notebooks to a folder and open JupyterLab there.
+
+    It listens on this machine only, and needs the token in the address that it prints. Any other
+    flags are passed on to JupyterLab.
+    """
+    try:
+        application = importlib.import_module("jupyterlab.labapp").LabApp
+    except ImportError:
+        raise PreconditionError(
+            "JupyterLab is not installed. Install it with: python -m pip install jupyterlab"
+        ) from None
+    init(arguments)
+    folder: Path = arguments.folder.resolve()
+    first_lesson = min((notebooks_folder() / "lessons").glob("*.ipynb")).name
+    flags = [
+        f"--ServerApp.root_dir={folder}",
+        f"--LabApp.default_url=/lab/tree/lessons/{first_lesson}",
+        f"--ServerApp.port={arguments.port}",
+        "--allow-root",  # containers run as root, and the token still protects the server
+        *(["--no-browser"] if arguments.no_browser else []),
+    ]
+    if not any(flag.startswith(("--ip", "--ServerApp.ip")) for flag in arguments.extra):
+        flags.append("--ip=127.0.0.1")
+    application.launch_instance(argv=[*flags, *arguments.extra])
