@@ -1,0 +1,49 @@
+"""Write docs/ops.md from the registry. Usage: python tests/docs/op_table.py"""
+
+import inspect
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from opscope.dispatch import kernels
+from opscope.dispatch.registry import OPS
+
+PAGE = Path(__file__).parents[2] / "docs/ops.md"
+
+INTRODUCTION = """# Ops
+
+An op with the name of a NumPy function has that function's meaning. In a signature, `[x...]` is a
+list of tensors and `=...` marks an attribute that must be given. Where a backend has no kernel, the
+op falls back to the CPU. `data`, `constant`, `if` and the other structural ops are in
+[The text form](text-form.md), and `transform` and `shadow_feed` come from [lowering](passes.md).
+
+This page is written by `make docs`.
+"""
+
+
+def row(definition):
+    name = definition.name
+    backends = dict.fromkeys(key.backend for key in kernels(name))
+    is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
+    notes = "" if is_ufunc else (inspect.getdoc(definition.kernel) or "").partition("\n\n")[0]
+    return f"| `{definition.signature}` | {', '.join(backends)} | {' '.join(notes.split())} |"
+
+
+def page():
+    families = defaultdict(list)
+    for definition in OPS.values():
+        package, _, family = definition.kernel.__module__.rpartition(".")
+        if package == "opscope.ops":
+            families[family].append(row(definition))
+    sections = [INTRODUCTION]
+    for family, rows in sorted(families.items()):
+        title = family.replace("_", " ").capitalize()
+        sections.append(
+            "\n".join([f"## {title}\n", "| Op | Kernels | Notes |", "|---|---|---|", *rows, ""])
+        )
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
