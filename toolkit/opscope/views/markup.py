@@ -13,7 +13,7 @@ from opscope.views import theme
 from opscope.views.words import printable
 
 MAX_LINES = 200
-SMALLEST_SCALE = 0.65
+SMALLEST_SCALE = 0.55
 MONO = "font-family:monospace;font-size:12px;line-height:1.5"
 RULE = f"1px solid {theme.tint(theme.GREY, 0.45)}"
 

@@ -56,8 +56,8 @@ OUTLINES = {"invhouse": (1.15, 30), "hexagon": (1.35, 16)}
 EDGES = {
     "read": {"weight": "3"},
     "weight": {},
-    "outside": {"color": GREY + "a8", "penwidth": "0.8"},
-    "joint": {"color": VIOLET, "weight": "8"},
+    "outside": {"color": GREY + "a8", "penwidth": "0.8", "weight": "3"},
+    "joint": {"color": VIOLET, "weight": "24"},
     "control": {"color": VIOLET, "style": "dashed", "penwidth": "1.3"},
     "order": {"color": "transparent", "arrowhead": "none", "weight": "0"},
     "overwrite": {"color": RED, "penwidth": "2"},

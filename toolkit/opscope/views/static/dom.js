@@ -20,7 +20,7 @@ function reveal(pane, target, margin = 36) {
   if (top < margin || top + box.height > pane.clientHeight - margin) {
     pane.scrollTop += top - (pane.clientHeight - box.height) / 2;
   }
-  if (left < 0 || left + box.width > pane.clientWidth) {
+  if (left < 2 * margin || left + box.width > pane.clientWidth - 2 * margin) {
     pane.scrollLeft += left - Math.max(0, pane.clientWidth - box.width) / 2;
   }
 }
