@@ -1,14 +1,18 @@
 """opscope shows how a deep-learning framework runs a program, by being one."""
 
+from opscope import nn
 from opscope.core.errors import OpscopeError
 from opscope.core.events import collect
 from opscope.core.version import VERSION
+from opscope.eager.tape import no_grad
 from opscope.eager.tensors import Tensor, tensor
 from opscope.executor.executor import Executor
 from opscope.formats.examples import example
 from opscope.formats.files import load
 from opscope.formats.text import parse
 from opscope.ir.program import Program
+from opscope.jit.static import to_static
+from opscope.recording.recorder import trace
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
 
@@ -24,6 +28,10 @@ __all__ = [
     "collect",
     "example",
     "load",
+    "nn",
+    "no_grad",
     "parse",
     "tensor",
+    "to_static",
+    "trace",
 ]

@@ -58,8 +58,8 @@ class SimDevice(Device):
     def launcher(self, kernel: Function) -> Function:
         def launch(*inputs: Any, **attributes: Any) -> Any:
             result = kernel(np, *map(self._open, inputs), **attributes)
-            if isinstance(result, list):
-                return [SimArray(item, self.place) for item in result]
+            if isinstance(result, list | TensorArray):
+                return type(result)(SimArray(item, self.place) for item in result)
             return SimArray(result, self.place)
 
         return launch

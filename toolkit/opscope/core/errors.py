@@ -96,6 +96,22 @@ class DeviceError(OpscopeError, RuntimeError):
     """A device is missing, or data is on the wrong one."""
 
 
+class GradientError(OpscopeError, RuntimeError):
+    """A gradient cannot be computed."""
+
+
+class CaptureError(OpscopeError, TypeError):
+    """A function does something that a program cannot express."""
+
+
+class AliasError(OpscopeError, RuntimeError):
+    """An array is read after a write that NumPy might or might not have shown in it."""
+
+
+class IndexingError(OpscopeError, IndexError):
+    """An index of a kind that NumPy would refuse too."""
+
+
 class PolicyError(OpscopeError, RuntimeError):
     """A policy that was passed in gave an answer that cannot work."""
 

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opscope.core.source import SourceLine
 from opscope.core.summary import Summary
 
 
@@ -55,6 +56,9 @@ class Event:
     # A recorder fills in the rest.
     step: int = 0
     op: Any = None
+    source: SourceLine | None = None
+    """The user's line of Python, for a captured op or an eager call."""
+
     trips: tuple[int, ...] = ()
     """The current trip of each enclosing loop, outermost first, counting from 1."""
 

@@ -19,7 +19,7 @@ Array: TypeAlias = Any
 _versions = itertools.count(1)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class DenseTensor:
     """Lasting data that never changes: a parameter, a constant, or what a Tensor holds."""
 
@@ -32,7 +32,7 @@ class DenseTensor:
 
     def __post_init__(self) -> None:
         if isinstance(self.array, np.ndarray):
-            self.array.flags.writeable = False
+            self.array.setflags(write=False)
 
     def updated(self, array: Array) -> "DenseTensor":
         """Return the next version. It inherits the cache, whose keys must tell versions apart."""
@@ -42,8 +42,11 @@ class DenseTensor:
 class TensorHolder:
     """The base of `Tensor`, so that lower layers can accept one without importing it."""
 
-    __slots__ = ("payload",)
-    payload: DenseTensor
+    __slots__ = ()
+
+    @property
+    def payload(self) -> DenseTensor:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +106,22 @@ class TensorArray:
         return index % self.length
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Stack:
+    """What a forward block saved for backward: a linked list of tuples, the newest first.
+
+    Pushing gives a new stack, so two runs or two backward passes can never disturb each other.
+    """
+
+    top: tuple[Any, ...] = ()
+    rest: "Stack | None" = None
+    depth: int = 0
+
+
 def hollowed(payload: Any) -> Hollow:
-    """Return what is left of a payload without its buffers. A tensor array leaves its length."""
+    """Return what is left of a payload without its buffers. Of a list, that is its length."""
+    if isinstance(payload, Stack):
+        return Hollow((payload.depth,))
     if isinstance(payload, TensorArray):
         return Hollow((len(payload),), payload[0].dtype if payload else FLOAT32)
     return Hollow(payload.shape, payload.dtype)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from opscope.core.devices import device_at, place_of
 from opscope.core.dtypes import DType
-from opscope.core.payloads import Hollow, TensorArray, VariableRefArray
+from opscope.core.payloads import Hollow, Stack, TensorArray, VariableRefArray
 from opscope.core.place import Place
 
 PREVIEW_LENGTH = 4
@@ -13,7 +13,7 @@ PREVIEW_LENGTH = 4
 
 class Summary(NamedTuple):
     kind: str
-    """`tensor`, `hollow` (a shape without a buffer), `tensor_array` or `ref_array`."""
+    """`tensor`, `hollow` (a shape without a buffer), `tensor_array`, `ref_array`, `stack`."""
 
     shape: tuple[int, ...]
     dtype: DType | None = None
@@ -24,7 +24,7 @@ class Summary(NamedTuple):
 
     @property
     def type(self) -> str:
-        if self.kind in ("tensor_array", "ref_array"):
+        if self.kind in ("tensor_array", "ref_array", "stack"):
             return f"{self.kind.replace('_', ' ')} of {self.shape[0]}"
         return f"{self.dtype}{list(self.shape)}"
 
@@ -50,6 +50,8 @@ class Summary(NamedTuple):
 def summarize(payload: Any, buffer: int | None = None) -> Summary:
     if isinstance(payload, Hollow):
         return Summary("hollow", payload.shape, payload.dtype)
+    if isinstance(payload, Stack):
+        return Summary("stack", (payload.depth,))
     if isinstance(payload, VariableRefArray):
         return Summary("ref_array", (len(payload),))
     if isinstance(payload, TensorArray):

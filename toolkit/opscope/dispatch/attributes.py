@@ -15,6 +15,8 @@ from opscope.core.dtypes import DType, as_dtype
 from opscope.ir.types import Type
 
 MAX_INT_ARRAY = 10_000
+INDEX_ARRAY = "*"
+"""In the key of `gather` or `scatter`, this stands for the next of the index arrays."""
 
 
 class Undecided(Exception):
@@ -46,7 +48,7 @@ UNKNOWN: Any = _Unknown()
 def _number(setting: Any, kinds: str, description: str) -> Any:
     if isinstance(setting, Pending):
         dtype, size = setting.type.dtype, setting.type.size
-        if dtype.kind in kinds and size in (None, 1) and not setting.type.is_array:
+        if dtype.kind in kinds and size in (None, 1) and setting.type.kind == "tensor":
             return UNKNOWN
         raise TypeError(f"must be {description}, not a tensor of type {setting.type}")
     if is_array(setting):
@@ -87,7 +89,8 @@ def to_key(setting: Any) -> Any:
         if isinstance(item, slice):
             bounds = (item.start, item.stop, item.step)
             return slice(*(None if bound is None else to_int(bound) for bound in bounds))
-        return item if item is None or item is Ellipsis else to_int(item)
+        is_marker = isinstance(item, str) and item == INDEX_ARRAY
+        return item if item is None or item is Ellipsis or is_marker else to_int(item)
 
     return tuple(map(part, setting if isinstance(setting, list | tuple) else [setting]))
 

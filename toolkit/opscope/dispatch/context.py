@@ -20,7 +20,8 @@ class Operand(NamedTuple):
     """The slot or attribute that it fills."""
 
     role: str
-    """`data`; `metadata` if only its shape is read; `host` if it is an attribute; or `out`."""
+    """`data`; `metadata` if only its shape is read; `held` if it is only passed on; `host` if it
+    is an attribute; or `out`."""
 
 
 def is_tensor(item: Any) -> bool:
@@ -97,7 +98,7 @@ class KernelContext:
 
     def _operands_are_the_arguments(self) -> bool:
         no_gaps = all(item is not None for item in self.inputs[: len(self.operands)])
-        plain = not any(slot.is_list or slot.is_metadata for slot in self.signature.slots)
+        plain = not any(slot.is_list or slot.role == "metadata" for slot in self.signature.slots)
         return no_gaps and plain and not self.tensor_attributes
 
     def _fill_slots(self, inputs: Sequence[Any], by_name: dict[str, Any]) -> None:
@@ -111,8 +112,7 @@ class KernelContext:
             items = self._items(slot, given)
             self.ranges[slot.name] = range(len(self.inputs), len(self.inputs) + len(items))
             self.inputs += items
-            role = "metadata" if slot.is_metadata else "out" if slot.name == "out" else "data"
-            self.operands += [Operand(item, slot.name, role) for item in items if item is not None]
+            self.operands += [Operand(x, slot.name, slot.role) for x in items if x is not None]
 
     def _items(self, slot: Slot, given: Any) -> list[Any]:
         if given is None:

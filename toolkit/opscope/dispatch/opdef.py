@@ -53,6 +53,9 @@ class OpDef:
     bare: Mapping[int, Callable[..., Any]] = field(default_factory=dict)
     """NumPy callables that do the kernel's work with no Python in between, by number of inputs."""
 
+    gradients: tuple[Callable[..., Any] | None, ...] | None = None
+    """A rule for each slot, or None for one that gets no gradient. See `ops/gradients.py`."""
+
     @property
     def name(self) -> str:
         return self.signature.name

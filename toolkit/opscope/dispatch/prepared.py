@@ -165,7 +165,7 @@ class PreparedOp:
 
     def _form(self, operand: Operand, given: Type, dtype: Any) -> Form:
         if operand.role != "data":
-            places = {"host": CPU, "out": self.place, "metadata": None}
+            places = {"host": CPU, "out": self.place, "metadata": None, "held": None}
             return Form(given.dtype, place=places[operand.role])
         layout = self.key.layout
         if layout is Layout.CHANNELS_LAST and given.shape is not None and len(given.shape) < 3:

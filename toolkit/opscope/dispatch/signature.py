@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from opscope.core.errors import InvalidTypeError
-from opscope.core.payloads import TensorArray
+from opscope.core.payloads import Stack, TensorArray
 from opscope.dispatch.attributes import CONVERTERS
 from opscope.ir.printer import setting_text
 
@@ -22,6 +22,21 @@ Metadata = Annotated[Any, "metadata"]
 ArrayMetadata = Annotated[Any, "metadata of a tensor array"]
 """A tensor array of which the kernel reads only the length, as `shape[0]`."""
 
+Anything = Annotated[Any, "anything"]
+"""A tensor, tensor array or stack that the kernel only holds on to, wherever it is."""
+
+AnyMetadata = Annotated[Any, "metadata of anything"]
+
+# What each annotation accepts, and the role of the operand. Any other one is a plain tensor.
+_SLOT_KINDS: dict[Any, tuple[str, str]] = {
+    Metadata: ("tensor", "metadata"),
+    TensorArray: ("tensor array", "data"),
+    ArrayMetadata: ("tensor array", "metadata"),
+    Stack: ("stack", "held"),
+    Anything: ("any", "held"),
+    AnyMetadata: ("any", "metadata"),
+}
+
 REQUIRED: Any = inspect.Parameter.empty
 
 
@@ -30,8 +45,8 @@ class Slot:
     name: str
     is_optional: bool = False
     is_list: bool = False
-    is_array: bool = False
-    is_metadata: bool = False
+    kind: str = "tensor"
+    role: str = "data"
 
     def __str__(self) -> str:
         text = f"[{self.name}...]" if self.is_list else self.name
@@ -64,6 +79,10 @@ class Signature:
     attributes: dict[str, Attribute]
     returns: Slot
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: a.default for name, a in self.attributes.items() if a.default is not REQUIRED}
+
     def __str__(self) -> str:
         slots = [slot for slot in self.slots if slot.name != "out"]
         return f"{self.name}({', '.join(map(str, [*slots, *self.attributes.values()]))})"
@@ -83,8 +102,8 @@ def read_signature(name: str, kernel: Callable[..., Any]) -> Signature:
 
 def _slot(name: str, hint: Any, is_optional: bool) -> Slot:
     is_list = typing.get_origin(hint) is list
-    is_array, is_metadata = hint in (TensorArray, ArrayMetadata), hint in (Metadata, ArrayMetadata)
-    return Slot(name, is_optional, is_list, is_array, is_metadata)
+    kind, role = _SLOT_KINDS.get(typing.get_args(hint)[0] if is_list else hint, ("tensor", "data"))
+    return Slot(name, is_optional, is_list, kind, "out" if name == "out" else role)
 
 
 def _attribute(parameter: inspect.Parameter, hint: Any) -> Attribute:

@@ -1,1 +1,1 @@
-"""Tensors: data on a place, outside any program."""
+"""Eager mode: Tensors, whose ops run at once, and the tape that gives them gradients."""

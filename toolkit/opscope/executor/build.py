@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from opscope.core.errors import PolicyError
-from opscope.core.payloads import DenseTensor, TensorArray
+from opscope.core.payloads import DenseTensor, Stack, TensorArray
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import find_op
@@ -21,16 +21,26 @@ from opscope.executor.instructions import (
 from opscope.executor.interpreter import Interpreter
 from opscope.executor.options import Options
 from opscope.executor.value_info import Binding, ValueExecutionInfo
+from opscope.ir.analysis import public_names
 from opscope.ir.names import Namer
 from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value
 from opscope.ir.verifier import fail
 from opscope.passes.aliases import Aliases, lasting_values
+from opscope.scope.scope import Scope
 from opscope.scope.variable import Variable
+
+_PAYLOADS = {"tensor": DenseTensor, "tensor array": TensorArray, "stack": Stack}
 
 
 class ScopeBuilder:
-    def __init__(self, program: Program, options: Options, call: Call) -> None:
-        self.program, self.options, self.call = program, options, call
+    """With a `meeting` scope, inputs and exported values live there, for another program to see."""
+
+    def __init__(
+        self, program: Program, options: Options, call: Call, meeting: Scope | None = None
+    ) -> None:
+        self.program, self.options, self.call, self.meeting = program, options, call, meeting
+        self.public_names = public_names(program)
+        self.shared: set[Variable] = set()
         self.temporaries: list[Variable] = []
         """Every variable that a run writes."""
 
@@ -59,11 +69,15 @@ class ScopeBuilder:
             binding
             for binding in table.bindings.values()
             if not binding.variable.persistable
-            and binding.value.name not in self.program.skip_gc_vars
+            and not self._is_kept(binding.value)
             and binding.value not in self._loop_conditions
         ]
-        releases = plan_releases(instructions, collectable, order, self.options.policies.last_users)
+        policy = self.options.policies.last_users
+        releases = plan_releases(instructions, collectable, order, policy, self.shared)
         return Interpreter(table, instructions, releases)
+
+    def _is_kept(self, value: Value) -> bool:
+        return not self.program.skip_gc_vars.isdisjoint([value.name, self.public_names.get(value)])
 
     def _instruction(
         self, op: Operation, table: ValueExecutionInfo, targets: Sequence[Binding]
@@ -76,7 +90,9 @@ class ScopeBuilder:
             table.add(op.results[0])
             return None
         results = self._declare(op.results, table)
-        if op.name in (*FEEDS, *MOVES):
+        if op.name == "shadow_output" or (op.name == "kwarg" and self.meeting is not None):
+            return None  # a name is all that these give
+        if op.name in (*FEEDS, *MOVES) and results[0].variable not in self.shared:
             self.borrowers.append(results[0].variable)
         if op.name in FEEDS:
             return FeedInstruction(op, results[0], self.call, self.options)
@@ -141,11 +157,15 @@ class ScopeBuilder:
     def _declare(self, values: Iterable[Value], table: ValueExecutionInfo) -> list[Binding]:
         bindings = []
         for value in values:
-            variable = table.scope.var(value.name)
-            variable.kind = TensorArray if value.type.is_array else DenseTensor
-            bindings.append(table.add(value))
+            name = self.public_names.get(value, value.name)
+            home = self.meeting if value in self.public_names else None
+            variable = (home or table.scope).var(name)
+            variable.kind = _PAYLOADS[value.type.kind]
+            bindings.append(table.add(value, name))
             self.temporaries.append(variable)
-            if value.name in self.program.skip_gc_vars:
+            if home is not None:
+                self.shared.add(variable)
+            elif self._is_kept(value):
                 self.kept.append(variable)
         return bindings
 
@@ -168,7 +188,7 @@ class ScopeBuilder:
         for value in op.inputs:
             if value in seen:
                 objections.append("is an earlier output too")
-            elif any(x.name in self.program.skip_gc_vars for x in self.aliases.sharing(value)):
+            elif any(map(self._is_kept, self.aliases.sharing(value))):
                 objections.append("stays in the scope")
             else:
                 objections.append(self.aliases.why_not_fresh(value))

@@ -5,7 +5,7 @@ variable is freed when all of them have finished.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from opscope.core.errors import PolicyError
 from opscope.core.payloads import hollowed
 from opscope.executor.instructions import Instruction
 from opscope.executor.value_info import Binding
+from opscope.scope.variable import Variable
 
 Order: TypeAlias = Callable[[int, int], bool]
 UserPolicy: TypeAlias = Callable[[Sequence[int], Order], Iterable[int]]
@@ -42,6 +43,7 @@ class Release(NamedTuple):
     def apply(self) -> None:
         variable = self.binding.variable
         variable.value = hollowed(variable.value) if self.keeps_shape else None
+        variable.owner = None
 
 
 def plan_releases(
@@ -49,8 +51,12 @@ def plan_releases(
     collectable: Iterable[Binding],
     happens_before: Order,
     policy: UserPolicy = last_users,
+    shared: Container[Variable] = (),
 ) -> list[list[Release]]:
-    """Return, for each instruction, the variables of which it is a last user."""
+    """Return, for each instruction, the variables of which it is a last user.
+
+    Another program may ask for the shape of a `shared` variable, so that always stays.
+    """
     users: dict[int, dict[int, None]] = defaultdict(dict)
     peekers = defaultdict(list)
     for position, instruction in enumerate(instructions):
@@ -62,7 +68,7 @@ def plan_releases(
     for binding in collectable:
         answer = policy(list(users[binding.id]), happens_before)
         last = _checked(answer, binding, len(instructions))
-        peeked_late = any(
+        peeked_late = binding.variable in shared or any(
             not any(peeker == user or happens_before(peeker, user) for user in last[-LOOKAHEAD:])
             for peeker in peekers[binding.id]
         )

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.errors import InvalidTypeError, OpscopeError, PolicyError
-from opscope.core.events import Event, Reason, collect
-from opscope.core.place import CPU, Place
+from opscope.core.errors import InvalidTypeError
+from opscope.core.events import collect
+from opscope.core.place import Place
 from opscope.executor.dependencies import DependencyGraph
 from opscope.executor.feeds import check_feeds, check_parameters
 from opscope.executor.interpreter import Interpreter
-from opscope.executor.options import check_options, whole_number
-from opscope.executor.plan_cache import PlanCache
-from opscope.executor.recording_watch import RecordingWatch
+from opscope.executor.options import check_options, explained, whole_number
+from opscope.executor.plan import Plan
+from opscope.executor.plan_cache import Lowerings, PlanCache
 from opscope.ir.names import bare_name
 from opscope.ir.program import Program
 from opscope.ir.verifier import verify
 from opscope.ops.inference import infer_types
 from opscope.passes.pipeline import Pass
 from opscope.passes.stages import Stages
-from opscope.recording.recorder import Recorder
+from opscope.recording.recorder import record
 from opscope.recording.timeline import Limits
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
@@ -55,7 +55,7 @@ class Executor:
         **policies: Any,
     ) -> None:
         self._options = check_options(place, mode, passes, max_trips, schedule_seed, policies)
-        self.program = _own_copy(program, skip_gc_vars)
+        self.program = own_copy(program, skip_gc_vars)
         self.scope = Scope()
         """The root holds the parameters. Each plan, and each block of it, has a scope below."""
 
@@ -66,11 +66,10 @@ class Executor:
                 self.scope.var(name).persistable = True
         self._feed_types = self.program.feeds
         self._lock = threading.Lock()
-        try:
-            self._plans = PlanCache(self.program, self._options, self.scope)
-        except PolicyError as error:
-            _attach_trace(error, Recorder(_DEFAULT), self.program, [])
-            raise
+        self._plans = PlanCache(Lowerings(self.program, self._options), self.scope)
+        # The first plan is built now, for feeds from the host, so that a mistake shows at once.
+        on_host = dict.fromkeys(self._feed_types, np.zeros(()))
+        explained(self._options, lambda: self._plans.select(on_host))
 
     @property
     def place(self) -> Place:
@@ -79,27 +78,24 @@ class Executor:
     @property
     def stages(self) -> Stages:
         """The program after each pass, for the latest plan."""
-        return self._plans.latest.stages
+        return self._plan.stages
 
     @property
     def interpreter(self) -> Interpreter:
         """The latest plan's instructions, value tables and free lists."""
-        return self._plans.latest.interpreter
+        return self._plan.interpreter
 
     @property
     def dependencies(self) -> DependencyGraph:
         """Which instructions of the top block must wait for which."""
-        return self._plans.latest.dependencies
+        return self._plan.dependencies
 
     def run(self, feeds: Mapping[str, Any] | None = None) -> list[np.ndarray[Any, Any]]:
         """Return the fetched values, as NumPy arrays that the caller owns."""
-        if self._options.replaced:  # only a trace can explain what a wrong policy did
-            return list(self.trace(feeds).outputs)
         checked = check_feeds(self._feed_types, {} if feeds is None else feeds)
         with self._lock:
-            plan = self._plans.select(checked)
-            plan.clear_kept()
-            return plan.run(checked)
+            outputs: list[Any] = explained(self._options, lambda: self._plans.run(checked))
+        return outputs
 
     def trace(
         self,
@@ -110,33 +106,20 @@ class Executor:
         max_events: int = _DEFAULT.max_events,
     ) -> Trace:
         """Run, and record what happens. Of each loop, only the first and last trips are kept."""
-        recorder = Recorder(
-            Limits(*map(whole_number, Limits._fields, (first_trips, last_trips, max_events)))
-        )
-        with self._lock:
-            try:
-                outputs = self._record(recorder, {} if feeds is None else feeds)
-            except OpscopeError as error:
-                _attach_trace(error, recorder, self.stages[-1].program, self.stages.notes)
-                raise
-            return recorder.finish(self.stages[-1].program, self.stages.notes, outputs)
+        limits = map(whole_number, Limits._fields, (first_trips, last_trips, max_events))
+        return record(lambda: self.run(feeds), Limits(*limits))
 
-    def _record(self, recorder: Recorder, feeds: Mapping[str, Any]) -> list[Any]:
-        checked, previous = check_feeds(self._feed_types, feeds), self._plans.latest
-        plan = self._plans.select(checked)
-        plan.clear_kept()
-        recorder.follow(self.scope, plan.scope)
-        if self.place != CPU:
-            recorder.record(Event("plan", self._plans.explain(previous, checked)), None)
-        with collect() as emitted:
-            return plan.run(checked, RecordingWatch(recorder, emitted, self._options.replaced))
+    @property
+    def _plan(self) -> Plan:
+        assert self._plans.latest is not None
+        return self._plans.latest
 
     def __repr__(self) -> str:
         feeds = ", ".join(f"{name}: {each}" for name, each in self._feed_types.items())
         return f"<Executor on {self.place.label}, {self._options.mode}; feeds {feeds or 'none'}>"
 
 
-def _own_copy(program: Program, skip_gc_vars: Iterable[str]) -> Program:
+def own_copy(program: Program, skip_gc_vars: Iterable[str]) -> Program:
     if not isinstance(program, Program):
         raise InvalidTypeError(
             f"An executor takes a Program, not {type(program).__name__}. Use load or parse first."
@@ -150,9 +133,3 @@ def _own_copy(program: Program, skip_gc_vars: Iterable[str]) -> Program:
     typed = [skip_gc_vars] if isinstance(skip_gc_vars, str) else skip_gc_vars
     copy.skip_gc_vars |= {bare_name(str(name), names) for name in typed}
     return copy
-
-
-def _attach_trace(error: OpscopeError, recorder: Recorder, program: Program, notes: Any) -> None:
-    recorder.timeline.close()
-    recorder.record(Event("error", Reason("{message}", message=str(error))), error.op)
-    error.trace = recorder.finish(program, notes, None)

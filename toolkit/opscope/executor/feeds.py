@@ -17,8 +17,7 @@ def check_feeds(types: Mapping[str, Type], feeds: Any) -> dict[str, Any]:
     if not isinstance(feeds, Mapping):
         given = type(feeds).__name__
         _refuse(FeedTypeError, f"The feeds are a dict from names to arrays, not {given}.", types)
-    if feeds.keys() != types.keys():
-        _refuse_names(types, feeds)
+    check_feed_names(types, feeds)
     try:
         return {name: _checked(feeds[name], wanted, name) for name, wanted in types.items()}
     except FeedError as error:
@@ -83,7 +82,9 @@ def _check_cast(array: Any, wanted: Type, name: str) -> None:
         )
 
 
-def _refuse_names(types: Mapping[str, Type], feeds: Mapping[Any, Any]) -> NoReturn:
+def check_feed_names(types: Mapping[str, Type], feeds: Mapping[Any, Any]) -> None:
+    if feeds.keys() == types.keys():
+        return
     missing = [name for name in types if name not in feeds]
     problems = [
         f"The program has no feed {name!r}.{did_you_mean(name, missing)}"

@@ -15,6 +15,8 @@ from opscope.ir import analysis
 from opscope.ir.program import Block, Value
 from opscope.passes import shadow_feeds
 from opscope.passes.pipeline import Pass, resolve_passes
+from opscope.recording.recorder import active_recorder, record
+from opscope.recording.timeline import Limits
 
 MODES = ("serial", "parallel")
 
@@ -28,6 +30,9 @@ class Policies(NamedTuple):
     removable_feeds: shadow_feeds.FeedPolicy = shadow_feeds.removable_feeds
     outside_inputs: Callable[[Block], Iterable[Value]] = analysis.outside_inputs
     last_users: collection.UserPolicy = collection.last_users
+    # These two matter only where there is a backward program. None is the default in `autodiff`.
+    unify_names: Callable[..., Any] | None = None
+    backward_keeps: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -97,3 +102,10 @@ def _policy(name: str, function: Any) -> Any:
             raise PolicyError(f"Your {name} raised {type(error).__name__}: {error}") from error
 
     return guarded
+
+
+def explained(options: Options, work: Callable[[], Any]) -> Any:
+    """Do the work. With a user's policy it is recorded, so that an error comes with its trace."""
+    if options.replaced and active_recorder() is None:
+        return record(work, Limits()).outputs
+    return work()

@@ -17,26 +17,18 @@ from opscope.executor.schedule import Schedule
 from opscope.executor.value_info import ValueExecutionInfo
 from opscope.executor.watch import Watch
 from opscope.ir.names import name_text
-from opscope.ir.program import Program
-from opscope.passes.lowering import lower
-from opscope.passes.pipeline import run_passes
-from opscope.passes.shadow_feeds import ask_for_guards, find_shadow_feeds, remove_shadow_feed
+from opscope.passes.shadow_feeds import ask_for_guards, find_shadow_feeds
+from opscope.passes.stages import Stages
 from opscope.scope.scope import Scope
 
 
 class Plan:
     def __init__(
-        self, source: Program, options: Options, places: Mapping[str, Place], scope: Scope
+        self, stages: Stages, options: Options, scope: Scope, meeting: Scope | None
     ) -> None:
-        policies = options.policies
-        arguments: dict[Any, tuple[object, ...]] = {
-            lower: (options.place, policies.choose_kernel, policies.transforms_needed),
-            remove_shadow_feed: (places, policies.removable_feeds),
-        }
         self.options, self.scope, self.call = options, scope, Call()
-        self.stages = run_passes(source, options.passes, arguments)
-        self.program = self.stages[-1].program
-        self._builder = ScopeBuilder(self.program, options, self.call)
+        self.stages, self.program = stages, stages[-1].program
+        self._builder = ScopeBuilder(self.program, options, self.call, meeting)
         table = ValueExecutionInfo(scope)
         self._instructions = self._builder.instructions(self.program.block, table)
         self.interpreter: Interpreter

@@ -1,44 +1,78 @@
-"""Find the plan for the places that a call's feeds are on, or build one."""
+"""Run a program with the plan that fits the places of its feeds, building one if none does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opscope.core.devices import place_of
-from opscope.core.events import Reason, collect
-from opscope.core.payloads import DenseTensor
+from opscope.core.devices import is_array, place_of
+from opscope.core.errors import OpscopeError
+from opscope.core.events import Event, Reason, collect
+from opscope.core.payloads import DenseTensor, TensorArray
 from opscope.core.place import CPU, Place
 from opscope.executor.options import Options
 from opscope.executor.plan import Plan
+from opscope.executor.recording_watch import RecordingWatch
 from opscope.ir.names import name_text
-from opscope.ir.program import Program
+from opscope.ir.program import Note, Program
+from opscope.passes.lowering import lower
+from opscope.passes.pipeline import run_passes
+from opscope.passes.shadow_feeds import remove_shadow_feed
+from opscope.passes.stages import Stages
+from opscope.recording.recorder import Recorder, active_recorder
 from opscope.scope.scope import Scope
+
+Notes = Sequence[tuple[str, Note]]
+
+
+class Lowerings:
+    """The passes' work for each set of feed places. It ties up no scope, so scopes can share it."""
+
+    def __init__(self, program: Program, options: Options, earlier: Notes = ()) -> None:
+        self.program, self.options = program, options
+        self.earlier_notes = earlier
+        """What was noted about the program before it came here."""
+
+        self._stages: dict[tuple[Place, ...], Stages] = {}
+
+    def stages(self, places: Mapping[str, Place]) -> Stages:
+        key, policies = tuple(places.values()), self.options.policies
+        if key not in self._stages:
+            arguments: dict[Any, tuple[object, ...]] = {
+                lower: (self.options.place, policies.choose_kernel, policies.transforms_needed),
+                remove_shadow_feed: (places, policies.removable_feeds),
+            }
+            self._stages[key] = run_passes(self.program, self.options.passes, arguments)
+        return self._stages[key]
 
 
 class PlanCache:
-    """Each plan has a scope of its own, as a kid of `root`."""
+    """Each plan has a kid of `root` as its scope. With `meets`, named values live in `root`."""
 
-    def __init__(self, program: Program, options: Options, root: Scope) -> None:
-        self.program, self.options, self.root = program, options, root
+    def __init__(self, lowerings: Lowerings, root: Scope, meets: bool = False) -> None:
+        self.lowerings, self.options = lowerings, lowerings.options
+        self.root, self.meets = root, meets
         self.plans: list[Plan] = []
+        self.latest: Plan | None = None
         self._decided: dict[tuple[object, ...], Plan] = {}
-        self.latest = self._build(dict.fromkeys(program.feeds, CPU))
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        previous, plan, recorder = self.latest, self.select(feeds), active_recorder()
+        plan.clear_kept()
+        if recorder is None:
+            return plan.run(feeds)
+        self._introduce(recorder, plan)
+        if self.options.place != CPU:
+            recorder.record(Event("plan", self._explain(previous, plan, feeds)))
+        try:
+            return plan.run(feeds, RecordingWatch(recorder, self.options.replaced))
+        except OpscopeError as error:
+            recorder.note_failure(error)
+            raise
 
     def select(self, feeds: Mapping[str, Any]) -> Plan:
         # On the host there is no shadow_feed to remove, so one plan serves every call.
-        if self.options.place != CPU or self.latest.scope.parent is None:
-            self.latest = self._find(places_of(feeds))
+        if self.latest is None or self.options.place != CPU or self.latest.scope.parent is None:
+            self.latest = self._find(self._places(feeds))
         return self.latest
-
-    def explain(self, previous: Plan, feeds: Mapping[str, Any]) -> Reason:
-        """Say why `select` went from the previous plan to the latest."""
-        places = places_of(feeds)
-        where = ", ".join(f"{name_text(name)} on {place.label}" for name, place in places.items())
-        facts = {"plan": self.latest.scope.name, "where": where or "none"}
-        objection = None if previous is self.latest else previous.objection(places)
-        if objection is None:
-            return Reason("Using {plan}, whose guards hold. Feeds: {where}.", (), **facts)
-        template = "Changed to {plan}, because {why}. Feeds: {where}."
-        return Reason(template, (objection,), why=objection, **facts)
 
     def _find(self, places: Mapping[str, Place]) -> Plan:
         """Stay with the latest plan while its guards hold, and else try the others in turn."""
@@ -52,18 +86,40 @@ class PlanCache:
         return plan
 
     def _build(self, places: Mapping[str, Place]) -> Plan:
+        label = f"{self.lowerings.program.name} " * self.meets + f"plan {len(self.plans) + 1}"
         with collect():  # building takes locks and looks names up, which is no part of a run
-            scope = self.root.new_scope(f"plan {len(self.plans) + 1}")
+            stages, scope = self.lowerings.stages(places), self.root.new_scope(label)
             try:
-                self.plans.append(Plan(self.program, self.options, places, scope))
+                meeting = self.root if self.meets else None
+                self.plans.append(Plan(stages, self.options, scope, meeting))
             except BaseException:
                 self.root.delete_scope(scope)
                 raise
         return self.plans[-1]
 
+    def _places(self, feeds: Mapping[str, Any]) -> dict[str, Place]:
+        """What has no buffer counts as being where the program runs."""
 
-def places_of(feeds: Mapping[str, Any]) -> dict[str, Place]:
-    return {
-        name: place_of(data.array if isinstance(data, DenseTensor) else data)
-        for name, data in feeds.items()
-    }
+        def place(data: Any) -> Place:
+            data = data.array if isinstance(data, DenseTensor) else data
+            data = data[0] if isinstance(data, TensorArray) and data else data
+            return place_of(data) if is_array(data) else self.options.place
+
+        return {name: place(data) for name, data in feeds.items()}
+
+    def _introduce(self, recorder: Recorder, plan: Plan) -> None:
+        recorder.record_eager()
+        if not recorder.is_following(plan.scope):
+            recorder.follow(self.root, with_kids=False)
+            recorder.follow(plan.scope)
+            recorder.add_program(plan.program, [*self.lowerings.earlier_notes, *plan.stages.notes])
+
+    def _explain(self, previous: Plan | None, plan: Plan, feeds: Mapping[str, Any]) -> Reason:
+        places = self._places(feeds)
+        where = ", ".join(f"{name_text(name)} on {place.label}" for name, place in places.items())
+        facts = {"plan": plan.scope.name, "where": where or "none"}
+        objection = None if previous is None or previous is plan else previous.objection(places)
+        if objection is None:
+            return Reason("Using {plan}, whose guards hold. Feeds: {where}.", (), **facts)
+        template = "Changed to {plan}, because {why}. Feeds: {where}."
+        return Reason(template, (objection,), why=objection, **facts)

@@ -18,19 +18,14 @@ from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.ir.names import name_text
 from opscope.recording.recorder import Recorder
-from opscope.scope.variable import Variable
 
 
 class RecordingWatch(Watch):
-    def __init__(self, recorder: Recorder, emitted: list[Event], suspects: Sequence[str]) -> None:
+    def __init__(self, recorder: Recorder, suspects: Sequence[str]) -> None:
         self.recorder = recorder
-        self.emitted = emitted
-        """Where transforms and condition reads put their events."""
-
         self.suspects = suspects
         """The policies that the user replaced. Only they can make an input wrong."""
 
-        self.freed: dict[Variable, Event] = {}
         self.failed = False
         # A trace is one sequence, so the workers of a parallel run take turns.
         self.turn = threading.RLock()
@@ -88,19 +83,14 @@ class RecordingWatch(Watch):
 
         return trip
 
-    def _take_emitted(self) -> list[Event]:
-        taken = self.emitted[:]
-        self.emitted.clear()
-        return taken
-
     def _record_decision(self, instruction: Instruction, decision: Event) -> None:
-        for event in (*self._take_emitted(), decision):  # a wait may have come first
+        for event in (*self.recorder.take_emitted(), decision):  # a wait may have come first
             self.recorder.record(event, instruction.op)
 
     def _record_step(
         self, instruction: Instruction, inputs: tuple[str, ...], outputs: tuple[str, ...]
     ) -> None:
-        events = instruction.events(self._take_emitted())
+        events = instruction.events(self.recorder.take_emitted())
         for event in events:
             event.inputs, event.outputs = event.inputs or inputs, outputs
             if event is events[-1]:
@@ -125,7 +115,8 @@ class RecordingWatch(Watch):
         nbytes = live - sum(recorder.memory.live.values())
         if buffer is not None and buffer.holders:
             home = recorder.homes.get(next(iter(buffer.holders)))
-            outcome = f"Its buffer lives on in {name_text(home[1]) if home else 'a tensor array'}."
+            other = name_text(home[1]) if home else "a tensor array, a stack or a Tensor"
+            outcome = f"Its buffer lives on in {other}."
         elif buffer is not None and buffer.resident:
             outcome = "Its buffer lives on in the cache."
         elif buffer is not None and buffer.lent:
@@ -138,8 +129,10 @@ class RecordingWatch(Watch):
             why=_why_now(instruction, release),
             outcome=outcome,
         )
-        self.freed[variable] = Event("free", reason, (value.name,), (), nbytes, changes=changes)
-        recorder.record(self.freed[variable], instruction.op)
+        self.recorder.freed[variable] = Event(
+            "free", reason, (value.name,), (), nbytes, changes=changes
+        )
+        recorder.record(self.recorder.freed[variable], instruction.op)
 
     def _check(self, instruction: Instruction) -> None:
         fault = find_fault(instruction)
@@ -147,10 +140,12 @@ class RecordingWatch(Watch):
             return
         binding, want = fault
         events = self.recorder.timeline.close()
-        freed, now = self.freed.get(binding.variable), len(events)
+        freed, now = self.recorder.freed.get(binding.variable), len(events)
         if want is not None:
             have = summarize(binding.variable.value)
             story = f"{binding.value} is {have} at step {now}, where {want} is needed"
+        elif freed is None and binding.variable.value is not None:
+            story = f"{binding.value} was freed before this program began, read at step {now}"
         elif freed is None:
             story = f"{binding.value} was read at step {now}, before anything had written it"
         else:

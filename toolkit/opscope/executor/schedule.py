@@ -16,6 +16,7 @@ from opscope.executor.interpreter import Interpreter
 from opscope.executor.watch import Watch
 
 WORKERS = 4
+_POOL = ThreadPoolExecutor(WORKERS, "opscope")  # its threads start on first use
 
 
 class Schedule:
@@ -26,7 +27,6 @@ class Schedule:
     ) -> None:
         self.interpreter, self.graph, self.call = interpreter, graph, call
         self.order = None if seed is None else graph.order(seed)
-        self.pool = ThreadPoolExecutor(WORKERS, "opscope")  # its threads start on first use
 
     def bind(self, watch: Watch) -> Step:
         steps = [watch.step(instruction, ()) for instruction in self.interpreter.instructions]
@@ -63,9 +63,7 @@ class _Run:
             return ready[0]
         for position in ready:
             # The context carries NumPy's error state, and the list that collects events.
-            future = self.schedule.pool.submit(
-                contextvars.copy_context().run, self.execute, position
-            )
+            future = _POOL.submit(contextvars.copy_context().run, self.execute, position)
             self.running[future] = position
             future.add_done_callback(self.done.put)
         future = self.done.get()

@@ -34,6 +34,6 @@ def _compare_types(op: Operation, declared: dict[Value, Type]) -> None:
     """A type in the text is a claim that is checked. The program keeps the one that is inferred."""
     for result in op.results:
         claimed, actual = declared.get(result, result.type), result.type
-        same_kind = (claimed.dtype, claimed.is_array) == (actual.dtype, actual.is_array)
+        same_kind = (claimed.dtype, claimed.kind) == (actual.dtype, actual.kind)
         if not same_kind or not could_match(claimed.shape, actual.shape):
             fail(op, f"{result} is declared as {claimed}, but {op.name} gives {actual} here.")

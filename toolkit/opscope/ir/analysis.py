@@ -1,6 +1,7 @@
 """Questions about who reads what."""
 
-from opscope.ir.program import Block, Operation, Value
+from opscope.ir.program import FEEDS, Block, Operation, Program, Value
+from opscope.ir.verifier import fail
 
 
 def outside_inputs(block: Block) -> list[Value]:
@@ -22,3 +23,20 @@ def outside_inputs(block: Block) -> list[Value]:
 def reads(op: Operation) -> list[Value]:
     """Return every value that an operation needs from around it, its blocks' needs included."""
     return op.operands + [value for block in op.blocks for value in outside_inputs(block)]
+
+
+def public_names(program: Program) -> dict[Value, str]:
+    """Return the name that each feed and each exported value has in the scope.
+
+    It is checked for each variable: a value cannot have two names, nor a name two values.
+    """
+    ops = program.block.ops
+    names = {op.results[0]: op.results[0].name for op in ops if op.name in FEEDS}
+    owners = {value.name: value for op in ops for value in op.results}
+    for op in (op for op in ops if op.name == "shadow_output"):
+        value, name = op.inputs[0], op.attributes["name"]
+        if names.setdefault(value, name) != name:
+            fail(op, f"{value} is named {names[value]} and {name}, but a variable has one name.")
+        if owners.setdefault(name, value) is not value:
+            fail(op, f"The name {name} is already that of {owners[name]}.")
+    return names

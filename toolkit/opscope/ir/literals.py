@@ -9,7 +9,7 @@ from opscope.core.dtypes import BY_NAME, DType, as_dtype
 from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.place import Place
 from opscope.ir.lexer import Token, Tokens
-from opscope.ir.types import Dims, Type, shape_text
+from opscope.ir.types import STACK, Dims, Type, shape_text
 
 MAX_RANK = 32
 WORDS = {"True": True, "False": False, "None": None, "true": True, "false": False, **BY_NAME}
@@ -17,6 +17,8 @@ WORDS = {"True": True, "False": False, "None": None, "true": True, "false": Fals
 
 def read_type(tokens: Tokens) -> Type:
     """Read `float32[?, 4]`, `int64[]`, `bool[*]` or `array<float32>`, and perhaps `@sim:0`."""
+    if tokens.accept("stack"):
+        return STACK
     if tokens.accept("array"):
         tokens.expect("<", " after array")
         result = Type(_read_dtype(tokens), is_array=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opscope.core.display import Displayed
 from opscope.core.dtypes import FLOAT32
 from opscope.core.events import Reason
+from opscope.core.source import SourceLine
 from opscope.ir.names import name_text
 from opscope.ir.types import Type
 
@@ -29,6 +30,8 @@ class Value:
 
     name: str
     type: Type = UNTYPED
+    variables: tuple[str, ...] = ()
+    """The variables of the user's source that held it."""
 
     def __str__(self) -> str:
         return name_text(self.name)
@@ -60,6 +63,9 @@ class Operation:
 
     kernel: Any = None
     """The kernel that lowering chose."""
+
+    source: SourceLine | None = None
+    """The line of Python that it was captured from."""
 
     @property
     def operands(self) -> list[Value]:
@@ -201,7 +207,7 @@ def _is_value(item: Any) -> bool:
 
 def _copy_block(block: Block, twins: dict[Value, Value]) -> Block:
     def twin(value: Value) -> Value:
-        twins[value] = Value(value.name, value.type)
+        twins[value] = Value(value.name, value.type, value.variables)
         return twins[value]
 
     copy = Block([twin(argument) for argument in block.arguments])
@@ -210,6 +216,6 @@ def _copy_block(block: Block, twins: dict[Value, Value]) -> Block:
         new = Operation(op.name, op.inputs, op.attributes, [], blocks, op.origin, op.reason)
         new.replace_operands(twins)
         new.results = [twin(result) for result in op.results]
-        new.kernel = op.kernel
+        new.kernel, new.source = op.kernel, op.source
         copy.ops.append(new)
     return copy

@@ -64,6 +64,8 @@ class _Verifier:
             fail(op, f"{op.name} has no inputs and one result.")
         if op.name in TERMINATORS and op.results:
             fail(op, f"{op.name} has no results.")
+        if op.name == "shadow_output":
+            _verify_shadow_output(op, depth)
         takes_plain_values = op.blocks or op.name in TERMINATORS
         if takes_plain_values and (op.attributes or op.inputs != op.operands):
             fail(op, f"{op.name} takes values only, with no lists or attributes.")
@@ -77,6 +79,12 @@ class _Verifier:
                 fail(op, f"{value} is defined twice.")
             self.defined.add(value)
             self.visible[value.name] = value
+
+
+def _verify_shadow_output(op: Operation, depth: int) -> None:
+    is_named = list(op.attributes) == ["name"] and isinstance(op.attributes["name"], str)
+    if depth or not is_named or len(op.inputs) != 1 or op.inputs != op.operands:
+        fail(op, 'Write shadow_output(%value, name="..."), in the outermost block.')
 
 
 def _verify_if(op: Operation) -> None:

@@ -4,15 +4,22 @@ from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
 from opscope.dispatch.opdef import Dtypes
 from opscope.ops import (  # noqa: F401 (importing a family registers its ops)
+    adaptive_pooling,
     convolution,
     creation,
     elementwise,
+    gathering,
     indexing,
+    joining,
+    like,
     linalg,
     normalization,
     pooling,
+    python_numbers,
     reductions,
+    selection,
     shapes,
+    stacks,
     tensor_arrays,
 )
 from opscope.ops.definition import define

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import as_dtype
+from opscope.core.source import SourceLine
 from opscope.dispatch.registry import OPS, find_op
 from opscope.ir.names import Namer
 from opscope.ir.program import Block, Operation, Program, Value, substitute
@@ -20,14 +21,18 @@ from opscope.ops.numbers import numbers_to_arrays
 class Builder:
     """`builder.add(x, 1)` is short for `builder.op("add", x, 1)`."""
 
-    def __init__(self) -> None:
-        self.program = Program()
-        self.names = Namer()
+    def __init__(self, program: Program | None = None) -> None:
+        """Given a program whose last op has been taken off, it goes on from there."""
+        self.program = program or Program()
+        self.names = Namer(value.name for value in self.program.values())
         self.origin = ""
         """Where the ops that are added now come from."""
 
+        self.source: SourceLine | None = None
         self._blocks = [self.program.block]
         self._inference = Inference()
+        constants = [op for op in self.program.walk() if op.name == "constant"]
+        self._inference.block(Block(ops=constants), certain=False)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in OPS:
@@ -97,7 +102,7 @@ class Builder:
             return self._add(op)[0]
 
     def _add(self, op: Operation) -> list[Value]:
-        op.origin = self.origin
+        op.origin, op.source = self.origin, self.source
         if op.blocks:
             # The blocks may have been built on loose types, so forget where their loops settled.
             self._inference.restart_loops()

@@ -7,10 +7,12 @@ from opscope.core.dtypes import FLOATS
 from opscope.core.layout import Layout
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
+from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.geometry import Axis, lay_out, padded, spatial_shape, taps
-from opscope.ops.rules import agreed, floating, product
+from opscope.ops.geometry import Axis, interior, lay_out, padded, room_for, spatial_shape, taps
+from opscope.ops.normalization import channel_grad
+from opscope.ops.rules import agreed, floating, product, promoted_around_metadata, second_shape
 
 
 def _convolved(x: Dims, weight: Dims, bias: Dims | None, *, groups: int, **settings: Any) -> Dims:
@@ -69,3 +71,58 @@ def conv(
     y = xp.matmul(_patches(xp, x, axes, groups), _filters(xp, weight, groups))
     y = y.transpose(1, 0, 2).reshape(batch, *spatial, channels)
     return xp.moveaxis(y if bias is None else y + bias, -1, 1)
+
+
+def _by_group(xp: Namespace, g: Array, groups: int) -> Array:
+    """Return the result's gradient as [group, window, output channel], as the product gave it."""
+    windows = g.shape[0] * math.prod(g.shape[2:])
+    return xp.moveaxis(g, 1, -1).reshape(windows, groups, g.shape[1] // groups).transpose(1, 0, 2)
+
+
+@define(dtype=promoted_around_metadata, shape=second_shape, dtypes=FLOATS)
+def conv_input_grad(
+    xp: Namespace,
+    g: Array,
+    like: Metadata,
+    weight: Array,
+    *,
+    strides: IntArray,
+    padding: IntArray,
+    dilations: IntArray,
+    groups: int,
+    auto_pad: str,
+) -> Array:
+    axes = lay_out(like.shape[2:], weight.shape[2:], strides, padding, dilations, auto_pad)
+    patches = xp.matmul(_by_group(xp, g, groups), _filters(xp, weight, groups).transpose(0, 2, 1))
+    cells = math.prod(weight.shape[2:])
+    patches = patches.reshape(groups, g.shape[0], *g.shape[2:], cells, weight.shape[1])
+    total = xp.zeros(like.shape[:2] + room_for(axes), g.dtype)
+    for cell, tap in enumerate(taps(axes)):  # each patch is added back where it was read from
+        part = xp.moveaxis(patches[..., cell, :], (0, -1), (1, 2))
+        total[tap] += part.reshape(like.shape[:2] + g.shape[2:])
+    return total[interior(axes)]
+
+
+@define(dtype=promoted_around_metadata, shape=second_shape, dtypes=FLOATS)
+def conv_weight_grad(
+    xp: Namespace,
+    g: Array,
+    like: Metadata,
+    x: Array,
+    *,
+    strides: IntArray,
+    padding: IntArray,
+    dilations: IntArray,
+    groups: int,
+    auto_pad: str,
+) -> Array:
+    axes = lay_out(x.shape[2:], like.shape[2:], strides, padding, dilations, auto_pad)
+    filters = xp.matmul(_by_group(xp, g, groups).transpose(0, 2, 1), _patches(xp, x, axes, groups))
+    return xp.moveaxis(filters.reshape(like.shape[0], *like.shape[2:], like.shape[1]), -1, 1)
+
+
+conv.gradient(
+    lambda g, y, x, weight, bias, **settings: conv_input_grad(g, x, weight, **settings),
+    lambda g, y, x, weight, bias, **settings: conv_weight_grad(g, weight, x, **settings),
+    lambda g, y, x, weight, bias, **settings: channel_grad(g),
+)

@@ -1,6 +1,5 @@
-"""Ops that work on each element alone, broadcasting their inputs."""
+"""NumPy's ufuncs, and casts. In a gradient rule, `g` is the gradient of the result `z`."""
 
-import importlib
 import math
 import operator
 from collections.abc import Callable
@@ -8,25 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, FLOATS, INTEGERS, DType
+from opscope.core.dtypes import DType
 from opscope.core.payloads import Array
-from opscope.dispatch.opdef import Dtypes, OpDef
-from opscope.dispatch.registry import register_kernel
-from opscope.ops.definition import HOST_ONLY, Namespace, define
-from opscope.ops.rules import (
-    broadcast,
-    common_dtype,
-    floating,
-    like_function,
-    like_ufunc,
-    same_shape,
-)
+from opscope.dispatch.opdef import Dtypes
+from opscope.ops.definition import Namespace, Op, define
+from opscope.ops.like import unchanged, zeros_like
+from opscope.ops.rules import broadcast, like_function, like_ufunc, same_shape
 
 
-def ufunc(name: str, operation: Callable[..., Any] | None = None) -> OpDef:
-    """Define the op for one of NumPy's ufuncs.
+def ufunc(name: str, *rules: Callable[..., Any], fast: Callable[..., Any] | None = None) -> Op:
+    """Define the op for one of NumPy's ufuncs, with a gradient rule for each input.
 
-    `operation` is Python's operator for it, which is many times faster on single numbers.
+    `fast` is Python's operator for it, which is many times faster on single numbers.
     """
     function = getattr(np, name)
 
@@ -36,103 +28,120 @@ def ufunc(name: str, operation: Callable[..., Any] | None = None) -> OpDef:
     def binary(xp: Namespace, x: Array, y: Array, out: Array = None) -> Array:
         return getattr(xp, name)(x, y, out=out)
 
-    bare = {function.nin: operation or function}
+    bare = {function.nin: fast or function}
     if name not in ("maximum", "minimum"):  # these two take `out` only by keyword
         bare[function.nin + 1] = function
     slots = ("x", "y")[: function.nin]
     return define(
         name=name, dtype=like_ufunc(function), shape=broadcast, overwrites=slots, bare=bare
-    )(unary if function.nin == 1 else binary)
+    )(unary if function.nin == 1 else binary).gradient(*rules)
 
 
-add = ufunc("add", operator.add)
-subtract = ufunc("subtract", operator.sub)
-multiply = ufunc("multiply", operator.mul)
-divide = ufunc("divide", operator.truediv)
-floor_divide = ufunc("floor_divide")
-remainder = ufunc("remainder")
-fmod = ufunc("fmod")
-power = ufunc("power")
-maximum = ufunc("maximum")
-minimum = ufunc("minimum")
-negative = ufunc("negative")
-abs_ = ufunc("abs")
-sign = ufunc("sign")
-square = ufunc("square")
-sqrt = ufunc("sqrt")
-reciprocal = ufunc("reciprocal")
-conjugate = ufunc("conjugate")
+def _flat(g: Any, *others: Any) -> Any:
+    """The rule of a function that is constant between its jumps."""
+    return zeros_like(g)
 
-exp = ufunc("exp")
-expm1 = ufunc("expm1")
-log = ufunc("log")
-log1p = ufunc("log1p")
-log2 = ufunc("log2")
-log10 = ufunc("log10")
-sin = ufunc("sin")
-cos = ufunc("cos")
-tan = ufunc("tan")
-arcsin = ufunc("arcsin")
-arccos = ufunc("arccos")
-arctan = ufunc("arctan")
-arctan2 = ufunc("arctan2")
-sinh = ufunc("sinh")
-cosh = ufunc("cosh")
-tanh = ufunc("tanh")
 
-for _name in ("floor", "ceil", "rint", "trunc", "isnan", "isinf", "isfinite"):
+def _share(g: Any, wins: Any, ties: Any) -> Any:
+    """The larger input gets the gradient, and equal ones get half each."""
+    return np.where(ties, g / 2, np.where(wins, g, 0))
+
+
+def _power_base(g: Any, z: Any, x: Any, y: Any) -> Any:
+    y = y.astype(z.dtype, copy=False)
+    return g * y * x ** np.where(y == 0, 1, y - 1)  # x ** 0 is flat, even at 0
+
+
+def _power_exponent(g: Any, z: Any, x: Any, y: Any) -> Any:
+    return g * z * log(np.where(x == 0, 1, x.astype(z.dtype, copy=False)))
+
+
+def _abs(g: Any, z: Any, x: Any) -> Any:
+    return g * conjugate(sign(x)) if x.dtype.kind == "c" else g * sign(x)
+
+
+def _sign(g: Any, z: Any, x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return zeros_like(g)
+    return np.where(x == 0, 0, (g - conjugate(g * z * z)) / (2 * abs(x)))
+
+
+def _squares(z: Any, x: Any, y: Any) -> Any:
+    return square(x.astype(z.dtype, copy=False)) + square(y.astype(z.dtype, copy=False))
+
+
+add = ufunc("add", unchanged, unchanged, fast=operator.add)
+subtract = ufunc("subtract", unchanged, lambda g, z, x, y: -g, fast=operator.sub)
+multiply = ufunc("multiply", lambda g, z, x, y: g * y, lambda g, z, x, y: g * x, fast=operator.mul)
+ufunc("divide", lambda g, z, x, y: g / y, lambda g, z, x, y: -g * z / y, fast=operator.truediv)
+ufunc("floor_divide", _flat, _flat)
+ufunc("remainder", unchanged, lambda g, z, x, y: -g * (x // y))
+ufunc("fmod", unchanged, lambda g, z, x, y: -g * np.trunc(x / y))
+ufunc("power", _power_base, _power_exponent)
+ufunc(
+    "maximum",
+    lambda g, z, x, y: _share(g, x > y, x == y),
+    lambda g, z, x, y: _share(g, y > x, x == y),
+)
+ufunc(
+    "minimum",
+    lambda g, z, x, y: _share(g, x < y, x == y),
+    lambda g, z, x, y: _share(g, y < x, x == y),
+)
+ufunc("hypot", lambda g, z, x, y: g * x / z, lambda g, z, x, y: g * y / z)
+ufunc("logaddexp", lambda g, z, x, y: g * exp(x - z), lambda g, z, x, y: g * exp(y - z))
+ufunc(
+    "arctan2",
+    lambda g, z, x, y: g * y / _squares(z, x, y),
+    lambda g, z, x, y: -g * x / _squares(z, x, y),
+)
+
+ufunc("negative", lambda g, z, x: -g)
+ufunc("positive", unchanged)
+ufunc("abs", _abs)
+sign = ufunc("sign", _sign)
+square = ufunc("square", lambda g, z, x: 2 * g * x)
+sqrt = ufunc("sqrt", lambda g, z, x: g / (2 * z))
+ufunc("cbrt", lambda g, z, x: g / (3 * z * z))
+ufunc("reciprocal", lambda g, z, x: -g * z * z)
+conjugate: Op = ufunc("conjugate", lambda g, z, x: conjugate(g))
+
+exp: Op = ufunc("exp", lambda g, z, x: g * z)
+ufunc("exp2", lambda g, z, x: g * z * math.log(2))
+ufunc("expm1", lambda g, z, x: g * (z + 1))
+log = ufunc("log", lambda g, z, x: g / x)
+ufunc("log1p", lambda g, z, x: g / (x + 1))
+ufunc("log2", lambda g, z, x: g / (x * math.log(2)))
+ufunc("log10", lambda g, z, x: g / (x * math.log(10)))
+ufunc("sin", lambda g, z, x: g * np.cos(x))
+ufunc("cos", lambda g, z, x: -g * np.sin(x))
+ufunc("tan", lambda g, z, x: g * (1 + z * z))
+ufunc("arcsin", lambda g, z, x: g / sqrt(1 - x * x))
+ufunc("arccos", lambda g, z, x: -g / sqrt(1 - x * x))
+ufunc("arctan", lambda g, z, x: g / (1 + x * x))
+ufunc("sinh", lambda g, z, x: g * np.cosh(x))
+ufunc("cosh", lambda g, z, x: g * np.sinh(x))
+ufunc("tanh", lambda g, z, x: g * (1 - z * z))
+ufunc("arcsinh", lambda g, z, x: g / np.cosh(z))
+ufunc("arccosh", lambda g, z, x: g / np.sinh(z))
+ufunc("arctanh", lambda g, z, x: g / (1 - x * x))
+
+for _name in ("floor", "ceil", "rint", "trunc"):
+    ufunc(_name, _flat)
+
+# These give bools or integers, which carry no gradient.
+for _name in ("isnan", "isinf", "isfinite"):
     ufunc(_name)
 for _name in ("logical_and", "logical_or", "logical_xor", "logical_not"):
     ufunc(_name)
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"):
     ufunc(_name)
-
-ufunc("equal", operator.eq)
-ufunc("not_equal", operator.ne)
-ufunc("less", operator.lt)
-ufunc("less_equal", operator.le)
-ufunc("greater", operator.gt)
-ufunc("greater_equal", operator.ge)
-
-
-def _where_dtypes(condition: Any, x: Any, y: Any) -> Dtypes:
-    if np.dtype(condition) != BOOL:
-        raise TypeError("its condition must be bool")
-    common = common_dtype(x, y)
-    return Dtypes([None, common, common], common)
-
-
-@define(dtype=_where_dtypes, shape=broadcast)
-def where(xp: Namespace, condition: Array, x: Array, y: Array) -> Array:
-    return xp.where(condition, x, y)
-
-
-@define(shape=broadcast, overwrites=("x",))
-def clip(xp: Namespace, x: Array, low: Array, high: Array, out: Array = None) -> Array:
-    return xp.clip(x, low, high, out=out)
-
-
-@define(shape=same_shape, dtypes=(*INTEGERS, *FLOATS), overwrites=("x",))
-def relu(xp: Namespace, x: Array, out: Array = None) -> Array:
-    return xp.maximum(x, 0, out=out)
-
-
-@define(dtype=floating, shape=same_shape)
-def sigmoid(xp: Namespace, x: Array) -> Array:
-    # Where exp overflows to infinity the quotient is 0, which is right.
-    return 1 / (1 + xp.exp(-x))
-
-
-@define(dtype=floating, shape=same_shape, dtypes=FLOATS, backends=HOST_ONLY)
-def erf(xp: Namespace, x: Array) -> Array:
-    """NumPy has no error function, so each element goes through Python's."""
-    values = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
-    return values.astype(x.dtype).reshape(x.shape)
-
-
-@register_kernel("erf", "cuda", FLOATS)
-def _erf_on_cuda(xp: Namespace, x: Array) -> Array:
-    return importlib.import_module("cupyx.scipy.special").erf(x).astype(x.dtype, copy=False)
+ufunc("equal", fast=operator.eq)
+ufunc("not_equal", fast=operator.ne)
+ufunc("less", fast=operator.lt)
+ufunc("less_equal", fast=operator.le)
+ufunc("greater", fast=operator.gt)
+ufunc("greater_equal", fast=operator.ge)
 
 
 @define(dtype=like_function(np.real), shape=same_shape, view=True)
@@ -158,3 +167,9 @@ def _cast_dtypes(x: Any, *, dtype: DType) -> Dtypes:
 def cast(xp: Namespace, x: Array, *, dtype: DType) -> Array:
     """The kernel wants its input in the new dtype, so a transform does the work, in plain view."""
     return x
+
+
+real.gradient(unchanged)
+imag.gradient(lambda g, z, x: g * -1j)
+copy.gradient(unchanged)
+cast.gradient(unchanged)

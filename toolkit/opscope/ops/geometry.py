@@ -43,7 +43,6 @@ def _per_axis(name: str, numbers: Sequence[int], rank: int, least: int) -> tuple
 def lay_out(
     sizes: Sequence[int],
     window: Sequence[int],
-    *,
     strides: Sequence[int],
     padding: Sequence[int],
     dilations: Sequence[int],
@@ -86,9 +85,14 @@ def spatial_shape(sizes: Dims, window: Dims, **settings: Any) -> Dims:
     return tuple(None if unsure or axis.size == roomy else axis.steps for axis in axes)
 
 
+def room_for(axes: list[Axis]) -> tuple[int, ...]:
+    """The spatial sizes that hold the input and every window."""
+    return tuple(max(axis.before + axis.size, axis.reach) for axis in axes)
+
+
 def padded(xp: Namespace, x: Array, axes: list[Axis], fill: Any) -> Array:
     """Return the input with room for every window, in the same order in memory."""
-    sizes = tuple(max(axis.before + axis.size, axis.reach) for axis in axes)
+    sizes = room_for(axes)
     if sizes == x.shape[2:]:
         return x
     result = xp.full_like(x, fill, shape=x.shape[:2] + sizes)

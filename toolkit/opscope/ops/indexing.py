@@ -1,15 +1,20 @@
 """Ops that pick elements out, or put them in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array
-from opscope.dispatch.attributes import UNKNOWN, Key
+from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
 from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import register_kernel
+from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims, shape_text
-from opscope.ops.definition import Namespace, define
-from opscope.ops.rules import agreed, axis_index, broadcast, like_first
+from opscope.ops.definition import Namespace, Op, define
+from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.rules import agreed, axis_index, broadcast, like_first, second_shape
 
 
 def _sliced(size: int | None, part: slice) -> int | None:
@@ -19,6 +24,8 @@ def _sliced(size: int | None, part: slice) -> int | None:
 
 
 def _indexed(x: Dims, *, key: Key) -> Dims:
+    if any(part is not UNKNOWN and part == INDEX_ARRAY for part in key):
+        raise ValueError("index arrays are for gather and scatter")
     spare = len(x) - sum(part is not None and part is not Ellipsis for part in key)
     if spare < 0 or sum(part is Ellipsis for part in key) > 1:
         raise ValueError(f"the key has too many parts for a tensor of shape {shape_text(x)}")
@@ -67,7 +74,7 @@ def _take_dtypes(x: Any, indices: Any, **attributes: Any) -> Dtypes:
     return like_first(x, indices)
 
 
-def _checked(xp: Namespace, indices: Array, size: int) -> Array:
+def checked_indices(xp: Namespace, indices: Array, size: int) -> Array:
     """NumPy refuses an index that is out of range, but CuPy would wrap it around."""
     if xp is not np and indices.size:
         for extreme in (int(indices.min()), int(indices.max())):
@@ -83,7 +90,7 @@ def _taken(x: Dims, indices: Dims, *, axis: int) -> Dims:
 
 @define(dtype=_take_dtypes, shape=_taken)
 def take(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return xp.take(x, _checked(xp, indices, x.shape[axis]), axis=axis)
+    return xp.take(x, checked_indices(xp, indices, x.shape[axis]), axis=axis)
 
 
 def _taken_along(x: Dims, indices: Dims, *, axis: int) -> Dims:
@@ -94,7 +101,7 @@ def _taken_along(x: Dims, indices: Dims, *, axis: int) -> Dims:
 
 @define(dtype=_take_dtypes, shape=_taken_along)
 def take_along_axis(xp: Namespace, x: Array, indices: Array, *, axis: int = -1) -> Array:
-    return xp.take_along_axis(x, _checked(xp, indices, x.shape[axis]), axis)
+    return xp.take_along_axis(x, checked_indices(xp, indices, x.shape[axis]), axis)
 
 
 def _triangle(x: Dims, *, k: int) -> Dims:
@@ -111,3 +118,43 @@ def tril(xp: Namespace, x: Array, *, k: int = 0) -> Array:
 @define(shape=_triangle)
 def triu(xp: Namespace, x: Array, *, k: int = 0) -> Array:
     return xp.triu(x, k)
+
+
+def adds_at(**rules: Any) -> Callable[[Callable[..., Any]], Op]:
+    """`define` for a kernel that uses `add.at`, which CuPy has only for real numbers."""
+
+    def register(kernel: Callable[..., Any]) -> Op:
+        op = define(backends=("cpu", "sim"), **rules)(kernel)
+        register_kernel(op.name, "cuda", FLOATS)(kernel)
+        return op
+
+    return register
+
+
+@adds_at(dtype=like_first, shape=second_shape)
+def take_grad(xp: Namespace, g: Array, like: Metadata, indices: Array, *, axis: int) -> Array:
+    total = xp.zeros(like.shape, g.dtype)
+    xp.add.at(total, (slice(None),) * (axis % total.ndim) + (indices,), g)
+    return total
+
+
+@adds_at(dtype=like_first, shape=second_shape)
+def take_along_axis_grad(
+    xp: Namespace, g: Array, like: Metadata, indices: Array, *, axis: int
+) -> Array:
+    total = xp.zeros(like.shape, g.dtype)
+    key = list(xp.ix_(*(xp.arange(size) for size in like.shape)))
+    key[axis] = indices
+    xp.add.at(total, tuple(key), g)
+    return total
+
+
+getitem.gradient(lambda g, y, x, key: setitem(zeros_like(x), g, key=key))
+setitem.gradient(
+    lambda g, y, x, value, key: setitem(g, 0, key=key),
+    lambda g, y, x, value, key: sum_like(getitem(g, key=key), value),
+)
+take.gradient(lambda g, y, x, indices, axis: take_grad(g, x, indices, axis=axis), None)
+take_along_axis.gradient(lambda g, y, x, at, axis: take_along_axis_grad(g, x, at, axis=axis), None)
+tril.gradient(lambda g, y, x, k: sum_like(tril(g, k=k), x))
+triu.gradient(lambda g, y, x, k: sum_like(triu(g, k=k), x))

@@ -12,7 +12,7 @@ from opscope.dispatch.opdef import OpDef
 from opscope.dispatch.prepared import resolve_dtypes, rule_arguments
 from opscope.dispatch.registry import find_op
 from opscope.ir.program import MOVES, SOURCES, UNTYPED, Block, Operation, Program, Value
-from opscope.ir.types import Dims, Type, either, shape_text
+from opscope.ir.types import STACK, Dims, Type, either, shape_text
 from opscope.ir.verifier import locate
 from opscope.ops.moves import read_move
 
@@ -66,9 +66,9 @@ class Inference:
             return self._if(op, certain)
         if op.name == "while":
             return self._while(op, certain)
-        if op.name == "fetch" and any(value.type.is_array for value in op.inputs):
-            raise ProgramError("A tensor array cannot be fetched. Use array_stack first.")
-        if op.name in ("yield", "fetch"):
+        if op.name == "fetch" and any(value.type.kind != "tensor" for value in op.inputs):
+            raise ProgramError("Only tensors can be fetched. For a tensor array, use array_stack.")
+        if op.name in ("yield", "fetch", "shadow_output"):
             return []
         return self._kernel(find_op(op.name), op, certain)
 
@@ -80,7 +80,7 @@ class Inference:
                 raise ProgramError("A constant has one attribute, its value.")
             self.constants[result] = array
             return Type(as_dtype(array.dtype), array.shape)
-        if result.type is UNTYPED or result.type.is_array:
+        if result.type is UNTYPED or (result.type.kind != "tensor" and op.name != "kwarg"):
             raise ProgramError(f"{op.name} needs a tensor type, as in {op!r} : float32[?, 4].")
         for name, setting in op.attributes.items():
             if (op.name, name, type(setting)) != ("parameter", "trainable", bool):
@@ -123,6 +123,8 @@ class Inference:
         context = KernelContext(definition.signature, op.inputs, op.attributes)
         values = [operand.item for operand in context.operands]
         _check_kinds(context)
+        if op.name == "tuple_pop":
+            return _popped(op)
         dtype = resolve_dtypes(definition, context, [value.type for value in values]).result
         settings = context.settings([self.constants.get(v, Pending(v.type)) for v in values])
         shapes = [UNKNOWN if v.type.shape is None else v.type.shape for v in values]
@@ -136,9 +138,19 @@ class Inference:
                 raise ShapeError(f"{op.name} cannot work here: {error}.{inputs}") from None
             result = None
         returns = definition.signature.returns
+        if returns.kind == "stack":
+            return [STACK]
         if not returns.is_list:
-            return [Type(dtype, _dims(result), is_array=returns.is_array)]
+            return [Type(dtype, _dims(result), is_array=returns.kind == "tensor array")]
         return [Type(dtype, _dims(shape)) for shape in result or [None] * len(op.results)]
+
+
+def _popped(op: Operation) -> list[Type]:
+    """A stack's type does not say what is in it, so the op that takes it out must."""
+    types = [result.type for result in op.results]
+    if not types or not types[0].is_stack or any(each is UNTYPED for each in types):
+        raise ProgramError("tuple_pop needs its types: stack, and then one for each value.")
+    return types
 
 
 def _dims(shape: Any) -> Dims | None:
@@ -146,14 +158,14 @@ def _dims(shape: Any) -> Dims | None:
 
 
 def _joined(first: Type, second: Value, story: str) -> Type:
-    if (first.dtype, first.is_array) != (second.type.dtype, second.type.is_array):
+    if (first.dtype, first.kind) != (second.type.dtype, second.type.kind):
         raise ProgramError(f"{story} {second!r}. Only their shapes may differ: add a cast.")
-    return Type(first.dtype, either(first.shape, second.type.shape), None, first.is_array)
+    return first._replace(shape=either(first.shape, second.type.shape), place=None)
 
 
 def _check_condition(condition: Value, certain: bool) -> None:
     given = condition.type
-    if given.dtype != BOOL or given.is_array:
+    if given.dtype != BOOL or given.kind != "tensor":
         raise ProgramError(
             f"The condition {condition} is {given}, but must be bool. Compare it, as with greater."
         )
@@ -165,11 +177,10 @@ def _check_condition(condition: Value, certain: bool) -> None:
 
 
 def _check_kinds(context: KernelContext) -> None:
-    wants_array = {slot.name for slot in context.signature.slots if slot.is_array}
+    kinds = {slot.name: slot.kind for slot in context.signature.slots}
     for value, name, _ in context.operands:
-        if value.type.is_array != (name in wants_array):
-            wanted = "a tensor array" if name in wants_array else "a tensor"
-            raise ProgramError(f"{name} must be {wanted}, but {value} is {value.type}.")
+        if (wanted := kinds.get(name, "tensor")) not in ("any", value.type.kind):
+            raise ProgramError(f"{name} must be a {wanted}, but {value} is {value.type}.")
 
 
 def _located(error: OpscopeError, op: Operation) -> OpscopeError:

@@ -6,10 +6,11 @@ from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.rules import agreed, axis_index, broadcast, floating
+from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.rules import agreed, axis_index, broadcast, floating, second_shape
 
 
-def _along(x: Dims, *, axis: int) -> Dims:
+def _along(x: Dims, *others: Dims, axis: int) -> Dims:
     axis_index(axis, len(x) or 1)
     return x
 
@@ -81,3 +82,73 @@ def batch_norm(
     factor = (1 if scale is None else scale) / xp.sqrt(variance + epsilon)
     y = (x - mean.reshape(spread)) * factor.reshape(spread)
     return y if bias is None else y + bias.reshape(spread)
+
+
+@define(shape=_along, dtypes=FLOATS)
+def softmax_grad(xp: Namespace, g: Array, y: Array, *, axis: int) -> Array:
+    return y * (g - (g * y).sum(axis=axis if y.ndim else None, keepdims=True))
+
+
+@define(shape=_along, dtypes=FLOATS)
+def log_softmax_grad(xp: Namespace, g: Array, y: Array, *, axis: int) -> Array:
+    return g - xp.exp(y) * g.sum(axis=axis if y.ndim else None, keepdims=True)
+
+
+softmax.gradient(lambda g, y, x, axis: softmax_grad(g, y, axis=axis))
+log_softmax.gradient(lambda g, y, x, axis: log_softmax_grad(g, y, axis=axis))
+
+
+@define(shape=second_shape, dtypes=FLOATS)
+def layer_norm_grad(xp: Namespace, g: Array, x: Array, *, axis: int, epsilon: float) -> Array:
+    if not x.size:
+        return xp.zeros_like(x)
+    over = {"axis": tuple(range(axis % x.ndim, x.ndim)), "keepdims": True}
+    wide = x.astype(xp.promote_types(x.dtype, "float32"), copy=False)
+    deviation = xp.sqrt(wide.var(**over) + epsilon)
+    normal = (wide - wide.mean(**over)) / deviation
+    return ((g - g.mean(**over) - normal * (g * normal).mean(**over)) / deviation).astype(x.dtype)
+
+
+def _layer_norm_input(g: Any, y: Any, x: Any, scale: Any, bias: Any, **settings: Any) -> Any:
+    return layer_norm_grad(sum_like(g if scale is None else g * scale, x), x, **settings)
+
+
+layer_norm.gradient(
+    _layer_norm_input,
+    lambda g, y, x, scale, bias, **settings: sum_like(g * layer_norm(x, **settings), scale),
+    lambda g, y, x, scale, bias, **settings: sum_like(g, bias),
+)
+
+
+@define(shape=lambda x, axis: (x[axis_index(axis, len(x))],))
+def channel_grad(xp: Namespace, x: Array, *, axis: int = 1) -> Array:
+    """The gradient of something that is added to each channel: the sum over all other axes."""
+    return x.sum(axis=tuple(i for i in range(x.ndim) if i != axis % x.ndim), dtype=x.dtype)
+
+
+def _batch_norm_input(g: Any, y: Any, x: Any, mean: Any, *others: Any, **settings: Any) -> Any:
+    variance, scale, _ = others
+    return batch_norm(g, zeros_like(mean), variance, scale, **settings)
+
+
+def _batch_norm_mean(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
+    return -channel_grad(_batch_norm_input(g, y, *inputs, axis=axis, epsilon=epsilon), axis=axis)
+
+
+def _batch_norm_variance(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
+    x, mean, variance, scale, _ = inputs
+    scaled = batch_norm(x, mean, variance, scale, axis=axis, epsilon=epsilon)
+    return channel_grad(g * scaled, axis=axis) / (-2 * (variance + epsilon))
+
+
+def _batch_norm_scale(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
+    return channel_grad(g * batch_norm(*inputs[:3], axis=axis, epsilon=epsilon), axis=axis)
+
+
+batch_norm.gradient(
+    _batch_norm_input,
+    _batch_norm_mean,
+    _batch_norm_variance,
+    _batch_norm_scale,
+    lambda g, *others, axis, epsilon: channel_grad(g, axis=axis),
+)

@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL
+from opscope.core.dtypes import BOOL, INT64
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.dispatch.opdef import OpDef
-from opscope.dispatch.signature import REQUIRED
 from opscope.ir.program import find, substitute
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def is_number(item: Any) -> bool:
     return type(item) in (bool, int, float, complex)
 
 
-def numbers_to_arrays(
+def wanted_dtypes(
     definition: OpDef,
     inputs: Sequence[Any],
     attributes: Mapping[str, Any],
     dtype_of: Callable[[Any], Any],
-) -> list[Any]:
-    """Replace each Python number by a 0-d array of the dtype that the kernel wants there."""
-    if not list(find(inputs, is_number)):
-        return list(inputs)
+) -> Sequence[Any]:
+    """Return the dtype that the kernel wants in each slot, given that some inputs are numbers."""
 
     def rule_dtype(item: Any) -> Any:
         if is_number(item):
@@ -35,18 +34,32 @@ def numbers_to_arrays(
     signature = definition.signature
     given = substitute(inputs, lambda item: item is not None, rule_dtype)
     given += [None] * (sum(slot.name != "out" for slot in signature.slots) - len(given))
-    defaults = {n: a.default for n, a in signature.attributes.items() if a.default is not REQUIRED}
+    if definition.name in COMPARISONS and all(np.dtype(each).kind in "iu" for each in given):
+        # NumPy compares an int8 with 1000 rightly, so the number must not be narrowed.
+        given = [INT64 if each is int else each for each in given]
     try:
-        wanted = definition.dtype_rule(*given, **(defaults | dict(attributes))).inputs
+        return definition.dtype_rule(*given, **(signature.defaults | dict(attributes))).inputs
     except TypeError as error:
         raise InvalidTypeError(f"{definition.name} does not take these inputs: {error}") from None
-    pairs = zip(inputs, wanted, strict=False)
-    return [substitute(slot, is_number, partial(_array, dtype=dtype)) for slot, dtype in pairs]
 
 
-def _array(number: Any, dtype: Any) -> Any:
-    try:
-        with np.errstate(over="ignore"):
-            return np.array(number, dtype)
-    except (OverflowError, TypeError, ValueError):
-        raise InvalidArgumentError(f"The Python number {number} does not fit {dtype}.") from None
+def numbers_to_arrays(
+    definition: OpDef,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
+    dtype_of: Callable[[Any], Any] = lambda item: item.dtype,
+    finish: Callable[[Any], Any] = lambda array: array,
+) -> list[Any]:
+    """Replace each Python number by a 0-d array of the dtype that the kernel wants there."""
+    if not list(find(inputs, is_number)):
+        return list(inputs)
+
+    def convert(number: Any, dtype: Any) -> Any:
+        try:
+            with np.errstate(over="ignore"):
+                return finish(np.array(number, dtype))
+        except (OverflowError, TypeError, ValueError):
+            raise InvalidArgumentError(f"The number {number} does not fit {dtype}.") from None
+
+    pairs = zip(inputs, wanted_dtypes(definition, inputs, attributes, dtype_of), strict=False)
+    return [substitute(slot, is_number, partial(convert, dtype=dtype)) for slot, dtype in pairs]

@@ -1,7 +1,6 @@
 """Pooling over any number of spatial axes. Tensors are [N, C, *spatial]."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from opscope.core.dtypes import FLOATS, INTEGERS
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
+from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.geometry import Axis, lay_out, padded, spatial_shape, taps
-from opscope.ops.rules import agreed, floating, given_shape
+from opscope.ops.geometry import Axis, interior, lay_out, padded, room_for, spatial_shape, taps
+from opscope.ops.rules import floating, like_first, second_shape
 
 
 def _pooled(x: Dims, *, window: IntArray, **settings: Any) -> Dims:
@@ -41,26 +41,19 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Array:
     """With `ceil_mode`, a last window that does not quite fit is kept."""
-    axes = lay_out(
-        x.shape[2:],
-        window,
-        strides=strides,
-        padding=padding,
-        dilations=dilations,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
+    axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     return _combined(xp, xp.maximum, x, axes, lowest)
 
 
-def _cell_counts(xp: Namespace, axes: list[Axis], count_padding: bool) -> Array:
+def _cell_counts(xp: Namespace, axes: list[Axis], count_padding: bool, count_evenly: bool) -> Array:
     """Return how many cells each window averages over."""
     counts = []
     for axis in axes:
         starts = np.arange(axis.steps)[:, None] * axis.stride - axis.before
         cells = starts + np.arange(axis.window) * axis.dilation
-        low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
+        after = axis.before if count_evenly else axis.after
+        low, high = (-axis.before, axis.size + after) if count_padding else (0, axis.size)
         counts.append(((low <= cells) & (cells < high)).sum(axis=1))
     return xp.asarray(functools.reduce(np.multiply.outer, counts))
 
@@ -83,45 +76,57 @@ def avg_pool(
 
     With `count_evenly` too, as many count after the input as there are before it, as in Paddle.
     """
-    axes = lay_out(
-        x.shape[2:],
-        window,
-        strides=strides,
-        padding=padding,
-        dilations=dilations,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
-    counted = [axis._replace(after=axis.before) for axis in axes] if count_evenly else axes
-    counts = _cell_counts(xp, counted, count_padding).astype(x.dtype)
+    axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
+    counts = _cell_counts(xp, axes, count_padding, count_evenly).astype(x.dtype)
     return _combined(xp, xp.add, x, axes, 0) / counts
 
 
-def _adapted(x: Dims, *, size: IntArray) -> Dims:
-    agreed([len(x), len(size) + 2], "the input's rank and the result's")
-    sizes = given_shape(shape=size)
-    if not sizes or 0 in sizes or 0 in x[2:]:
-        raise ValueError("adaptive pooling needs at least one cell on each spatial axis")
-    return (*x[:2], *sizes)
+@define(shape=second_shape, dtypes=FLOATS)
+def max_pool_grad(
+    xp: Namespace,
+    g: Array,
+    x: Array,
+    *,
+    window: IntArray,
+    strides: IntArray,
+    padding: IntArray,
+    dilations: IntArray,
+    auto_pad: str,
+    ceil_mode: bool,
+) -> Array:
+    """Each window's gradient goes to the first of its largest cells."""
+    axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
+    source, largest = padded(xp, x, axes, -np.inf), _combined(xp, xp.maximum, x, axes, -np.inf)
+    total, unclaimed = xp.zeros_like(source), xp.ones(g.shape, bool)
+    for tap in taps(axes):
+        wins = unclaimed & (source[tap] == largest)
+        total[tap] += xp.where(wins, g, xp.zeros_like(g))
+        unclaimed &= ~wins
+    return total[interior(axes)]
 
 
-def _adaptive(xp: Namespace, reduce: Callable[..., Any], x: Array, size: IntArray) -> Array:
-    """The windows are boxes, so the axes can be pooled one after another."""
-    _adapted(x.shape, size=size)
-    for axis, steps in enumerate(size, start=2):
-        length = x.shape[axis]
-        spans = [slice(i * length // steps, -(-(i + 1) * length // steps)) for i in range(steps)]
-        parts = [x[(slice(None),) * axis + (span,)] for span in spans]
-        x = xp.concatenate([reduce(part, axis=axis, keepdims=True) for part in parts], axis=axis)
-    return x
+@define(dtype=like_first, shape=second_shape, dtypes=FLOATS)
+def avg_pool_grad(
+    xp: Namespace,
+    g: Array,
+    like: Metadata,
+    *,
+    window: IntArray,
+    strides: IntArray,
+    padding: IntArray,
+    dilations: IntArray,
+    auto_pad: str,
+    ceil_mode: bool,
+    count_padding: bool,
+    count_evenly: bool,
+) -> Array:
+    axes = lay_out(like.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
+    share = g / _cell_counts(xp, axes, count_padding, count_evenly).astype(g.dtype)
+    total = xp.zeros(like.shape[:2] + room_for(axes), g.dtype)
+    for tap in taps(axes):
+        total[tap] += share
+    return total[interior(axes)]
 
 
-@define(dtype=floating, shape=_adapted, dtypes=FLOATS)
-def adaptive_avg_pool(xp: Namespace, x: Array, *, size: IntArray) -> Array:
-    """`size` is the result's. The windows are as even as they can be, and may overlap."""
-    return _adaptive(xp, xp.mean, x, size)
-
-
-@define(shape=_adapted, dtypes=(*INTEGERS, *FLOATS))
-def adaptive_max_pool(xp: Namespace, x: Array, *, size: IntArray) -> Array:
-    return _adaptive(xp, xp.max, x, size)
+max_pool.gradient(lambda g, y, x, **settings: max_pool_grad(g, x, **settings))
+avg_pool.gradient(lambda g, y, x, **settings: avg_pool_grad(g, x, **settings))

@@ -1,5 +1,6 @@
 """Ops that combine or order the elements along axes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,18 @@ from opscope.core.dtypes import FLOAT64, REALS
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims
 from opscope.ops.definition import NOT_ON_SIM, Namespace, define
-from opscope.ops.rules import axis_index, axis_indices, like_function
+from opscope.ops.rules import (
+    axis_index,
+    axis_indices,
+    like_first,
+    like_function,
+    second_shape,
+)
+from opscope.ops.selection import where
+from opscope.ops.shapes import flip
 
 
 def _reduced(x: Dims, *, axis: Any, keepdims: bool) -> Dims:
@@ -90,3 +100,62 @@ def argsort(xp: Namespace, x: Array, *, axis: int = -1, descending: bool = False
         return xp.argsort(x, axis=axis, kind="stable")
     backwards = xp.argsort(xp.flip(x, axis), axis=axis, kind="stable")
     return x.shape[axis] - 1 - xp.flip(backwards, axis)
+
+
+def _norm_dtypes(x: Any, **attributes: Any) -> Dtypes:
+    dtype = _mean_dtypes(x).result
+    return Dtypes([dtype], np.finfo(dtype).dtype)
+
+
+@define(dtype=_norm_dtypes, shape=_reduced)
+def norm(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
+    """The Euclidean length. It is an op of its own so that its gradient at 0 is 0, and not NaN."""
+    return xp.sqrt(xp.square(xp.abs(x)).sum(axis=axis, keepdims=keepdims))
+
+
+def _with_axes_kept(g: Array, shape: tuple[int, ...], axis: IntArray | None) -> Array:
+    return g.reshape(_reduced(shape, axis=axis, keepdims=True))
+
+
+@define(dtype=like_first, shape=second_shape, view=True)
+def sum_grad(xp: Namespace, g: Array, like: Metadata, *, axis: IntArray | None) -> Array:
+    return xp.broadcast_to(_with_axes_kept(g, like.shape, axis), like.shape)
+
+
+@define(dtype=like_first, shape=second_shape, view=True)
+def mean_grad(xp: Namespace, g: Array, like: Metadata, *, axis: IntArray | None) -> Array:
+    count = math.prod(like.shape) // max(g.size, 1)
+    share = (g.astype(xp.promote_types(g.dtype, "float32")) / count).astype(g.dtype)
+    return xp.broadcast_to(_with_axes_kept(share, like.shape, axis), like.shape)
+
+
+@define(shape=second_shape)
+def prod_grad(xp: Namespace, g: Array, x: Array, *, axis: IntArray | None) -> Array:
+    # The product of the others. Dividing the whole product by x would give NaN at a zero.
+    is_zero = x == 0
+    nonzero = xp.where(is_zero, xp.ones_like(x), x)
+    other_zeros = is_zero.sum(axis=axis, keepdims=True) - is_zero
+    others = nonzero.prod(axis=axis, keepdims=True) / nonzero
+    return _with_axes_kept(g, x.shape, axis) * xp.where(other_zeros > 0, xp.zeros_like(x), others)
+
+
+def _extreme_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool) -> Any:
+    """The elements that equal the extreme share its gradient."""
+    winners = x == sum_grad(y, x, axis=axis)
+    share = g / sum_(winners, axis=axis, keepdims=keepdims).astype(g.dtype)
+    return where(winners, sum_grad(share, x, axis=axis), 0)
+
+
+def _norm_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool) -> Any:
+    return sum_grad(where(y == 0, 0, g / y), x, axis=axis) * (
+        x.conj() if x.dtype.kind == "c" else x
+    )
+
+
+norm.gradient(_norm_gradient)
+sum_.gradient(lambda g, y, x, axis, keepdims: sum_grad(g, x, axis=axis))
+mean.gradient(lambda g, y, x, axis, keepdims: mean_grad(g, x, axis=axis))
+prod.gradient(lambda g, y, x, axis, keepdims: prod_grad(g, x, axis=axis))
+max_.gradient(_extreme_gradient)
+min_.gradient(_extreme_gradient)
+cumsum.gradient(lambda g, y, x, axis: flip(cumsum(flip(g, axis=axis), axis=axis), axis=axis))

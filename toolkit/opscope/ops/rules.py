@@ -49,6 +49,11 @@ def like_first(first: Any, *others: Any, **attributes: Any) -> Dtypes:
     return Dtypes([first, *(None for _ in others)], first)
 
 
+def promoted_around_metadata(g: Any, like: Any, other: Any, **attributes: Any) -> Dtypes:
+    common = common_dtype(g, other)
+    return Dtypes([common, None, common], common)
+
+
 def like_ufunc(ufunc: np.ufunc) -> DtypeRule:
     """Ask NumPy which of the ufunc's loops it would use."""
 
@@ -82,6 +87,10 @@ def unknown_shape(*shapes: Any, **attributes: Any) -> None:
 
 def same_shape(x: Dims, *others: Any, **attributes: Any) -> Dims:
     return x
+
+
+def second_shape(x: Dims, like: Dims, *others: Any, **attributes: Any) -> Dims:
+    return like
 
 
 def broadcast(*shapes: Dims | None, **attributes: Any) -> Dims:

@@ -10,8 +10,8 @@ from opscope.dispatch.attributes import UNKNOWN, IntArray
 from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims, shape_text
 from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.like import reshaped_back, summed_back
 from opscope.ops.rules import (
-    agreed,
     axis_index,
     axis_indices,
     broadcast,
@@ -20,6 +20,8 @@ from opscope.ops.rules import (
     known,
     like_first,
     product,
+    same_shape,
+    second_shape,
 )
 
 
@@ -69,11 +71,6 @@ def reshape(xp: Namespace, x: Array, *, shape: IntArray, copy_zeros: bool = Fals
     if copy_zeros:
         shape = (_with_zeros_copied if x.size else _of_empty)(x.shape, shape)
     return x.reshape(shape)
-
-
-@define(dtype=like_first, shape=lambda x, like: like, layout=Layout.ROW_MAJOR, view=True)
-def reshape_like(xp: Namespace, x: Array, like: Metadata) -> Array:
-    return x.reshape(like.shape)
 
 
 def _flattened(x: Dims, *, start: int, stop: int) -> Dims:
@@ -169,54 +166,34 @@ def tile(xp: Namespace, x: Array, *, reps: IntArray) -> Array:
     return xp.tile(x, reps)
 
 
-def _concatenated(tensors: list[Dims], *, axis: int) -> Dims:
-    rank = agreed(map(len, tensors), "the ranks of the inputs") or 0
-    axis = axis_index(axis, rank)
-    result = []
-    for i, sizes in enumerate(zip(*tensors, strict=True)):
-        if i != axis:
-            result.append(agreed(sizes, f"the sizes on axis {i}"))
-        else:
-            result.append(None if None in sizes else sum(sizes))
-    return tuple(result)
+@define(shape=same_shape, view=True)
+def flip(xp: Namespace, x: Array, *, axis: IntArray | None = None) -> Array:
+    return xp.flip(x, axis) if x.ndim else x
 
 
-@define(shape=_concatenated)
-def concatenate(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
-    return xp.concatenate(tensors, axis=axis)
+def _inverse(axes: IntArray | None) -> IntArray | None:
+    if axes is None:
+        return None
+    order = axis_indices(axes, len(axes))
+    return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def _stacked(tensors: list[Dims], *, axis: int) -> Dims:
-    return _concatenated([_expanded(x, axis=(axis,)) for x in tensors], axis=axis)
+@define(shape=lambda g, axes: _transposed(g, axes=_inverse(axes)), view=True)
+def transpose_grad(xp: Namespace, g: Array, *, axes: IntArray | None) -> Array:
+    return xp.transpose(g, _inverse(axes))
 
 
-@define(shape=_stacked)
-def stack(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
-    return xp.stack(tensors, axis=axis)
+@define(dtype=like_first, shape=second_shape)
+def tile_grad(xp: Namespace, g: Array, like: Metadata, *, reps: IntArray) -> Array:
+    pairs = list(itertools.zip_longest(reps[::-1], like.shape[::-1], fillvalue=1))[::-1]
+    tiles = g.reshape([size for pair in pairs for size in pair])
+    return tiles.sum(axis=tuple(range(0, tiles.ndim, 2))).reshape(like.shape)
 
 
-def _part_sizes(total: int | None, sizes: Dims) -> Dims:
-    fixed = [size for size in sizes if size != -1]
-    if total is None or None in fixed:
-        return tuple(None if size == -1 else size for size in sizes)
-    rest, open_parts = total - sum(size or 0 for size in fixed), sizes.count(-1)
-    left_over = rest % open_parts if open_parts else rest
-    if left_over or any((size or 0) < 0 for size in [rest, *fixed]):
-        raise ValueError(f"an axis of size {total} cannot be split into {shape_text(sizes)}")
-    return tuple(rest // open_parts if size == -1 else size for size in sizes)
-
-
-def _split(x: Dims, *, sizes: IntArray, axis: int) -> list[Dims | None]:
-    if x is UNKNOWN or axis is UNKNOWN:
-        return [None for _ in sizes]
-    axis = axis_index(axis, len(x))
-    return [(*x[:axis], size, *x[axis + 1 :]) for size in _part_sizes(x[axis], known(sizes))]
-
-
-@define(shape=_split, view=True)
-def split(xp: Namespace, x: Array, *, sizes: IntArray, axis: int = 0) -> list[Array]:
-    """One result for each size. The sizes that are -1 share what the others leave, equally."""
-    axis = axis_index(axis, x.ndim)
-    parts = _part_sizes(x.shape[axis], sizes)
-    ends = itertools.accumulate((size or 0 for size in parts), initial=0)
-    return [x[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
+for _op in (reshape, flatten, squeeze, expand_dims):
+    _op.gradient(reshaped_back)
+transpose.gradient(lambda g, y, x, axes: transpose_grad(g, axes=axes))
+swapaxes.gradient(lambda g, y, x, first, second: swapaxes(g, first=first, second=second))
+flip.gradient(lambda g, y, x, axis: flip(g, axis=axis))
+broadcast_to.gradient(summed_back)
+tile.gradient(lambda g, y, x, reps: tile_grad(g, x, reps=reps))

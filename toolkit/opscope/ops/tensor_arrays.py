@@ -1,13 +1,15 @@
 """Ops on tensor arrays: the lists that a loop fills. A write gives a new array."""
 
+import itertools
 from typing import Any
 
 from opscope.core.dtypes import FLOAT32, DType
 from opscope.core.payloads import Array, TensorArray
 from opscope.dispatch.opdef import Dtypes
-from opscope.dispatch.signature import ArrayMetadata
+from opscope.dispatch.signature import ArrayMetadata, Metadata
 from opscope.ops.definition import HOST_ONLY, Namespace, define
-from opscope.ops.rules import from_attribute, gives_int64, like_first
+from opscope.ops.joining import split_like
+from opscope.ops.rules import from_attribute, gives_int64, like_first, second_shape
 
 # These ops hand references on. Their results hold their inputs' buffers, so they count as views.
 _HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
@@ -48,3 +50,64 @@ def array_stack(xp: Namespace, array: TensorArray, *, axis: int = 0) -> Array:
 @define(dtype=like_first)
 def array_concatenate(xp: Namespace, array: TensorArray, *, axis: int = 0) -> Array:
     return xp.concatenate(list(array), axis=axis)
+
+
+# The gradient of a tensor array is a tensor array. So that a zero gradient costs nothing, it may
+# be shorter than its array, and a single 0 may stand for an item of any shape.
+
+
+def _position(array: Any, index: int | None) -> int:
+    length: int = array.shape[0]
+    return length if index is None else index + length * (index < 0)
+
+
+@define(dtype=like_first, view=True)
+def array_read_grad(xp: Namespace, g: Array, array: ArrayMetadata, *, index: int) -> TensorArray:
+    return TensorArray([*[xp.zeros((), g.dtype)] * _position(array, index), g])
+
+
+@define(dtype=like_first, view=True)
+def array_write_grad(
+    xp: Namespace, g: TensorArray, array: ArrayMetadata, *, index: int | None
+) -> TensorArray:
+    items, position = g.storage[: min(len(g), array.shape[0])], _position(array, index)
+    if position < len(items):
+        items[position] = xp.zeros((), items[position].dtype)
+    return TensorArray(items)
+
+
+@define(dtype=like_first, shape=second_shape, view=True)
+def array_item_grad(
+    xp: Namespace, g: TensorArray, like: Metadata, array: ArrayMetadata, *, index: int | None
+) -> Array:
+    position = _position(array, index)
+    item = g[position] if position < len(g) else xp.zeros((), like.dtype)
+    return xp.broadcast_to(item, like.shape)
+
+
+@define(view=True)
+def array_stack_grad(xp: Namespace, g: Array, *, axis: int) -> TensorArray:
+    return TensorArray(xp.moveaxis(g, axis, 0))
+
+
+@define(view=True)
+def array_concatenate_grad(
+    xp: Namespace, g: Array, array: TensorArray, *, axis: int
+) -> TensorArray:
+    return TensorArray(split_like.kernel(xp, g, list(array), axis=axis))
+
+
+@define(view=True)
+def array_sum_grad(xp: Namespace, first: TensorArray, second: TensorArray) -> TensorArray:
+    """Adds two gradients of one tensor array."""
+    pairs = itertools.zip_longest(first, second)
+    return TensorArray(b if a is None else a if b is None else a + b for a, b in pairs)
+
+
+array_read.gradient(lambda g, y, array, index: array_read_grad(g, array, index=index))
+array_write.gradient(
+    lambda g, y, array, item, index: array_write_grad(g, array, index=index),
+    lambda g, y, array, item, index: array_item_grad(g, item, array, index=index),
+)
+array_stack.gradient(lambda g, y, array, axis: array_stack_grad(g, axis=axis))
+array_concatenate.gradient(lambda g, y, array, axis: array_concatenate_grad(g, array, axis=axis))

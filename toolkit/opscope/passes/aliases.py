@@ -71,7 +71,7 @@ class Aliases:
     def _allocates(self, op: Operation) -> bool:
         if op.name in MOVES:
             before, now = op.inputs[0].type, op.results[0].type
-            copies = (before.dtype, before.place) != (now.dtype, now.place)
+            copies = before.dtype != now.dtype or before.place not in (None, now.place)
             return copies and not now.is_array and op.results[0] not in self.lasting
         if op.name not in OPS or OPS[op.name].view:
             return False

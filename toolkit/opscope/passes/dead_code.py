@@ -19,7 +19,8 @@ def dce(program: Program) -> Program:
     needs: dict[Node, list[Node]] = defaultdict(list)
     _link(program.block, [], needs)
     kept_by_name = [value for value in program.values() if value.name in program.skip_gc_vars]
-    live = _reach([*program.fetches, *kept_by_name], needs, set())
+    exports = [op for op in program.block.ops if op.name == "shadow_output"]
+    live = _reach([*program.fetches, *kept_by_name, *exports], needs, set())
     unwanted = [op for op in program.walk() if op not in live and _matters_anyway(op)]
     for op in unwanted:
         template = "Kept {op}, though no output needs it: {why}."

@@ -63,7 +63,9 @@ class _Folder:
         self.changed = True
         self.inference.constants.update(zip(op.results, arrays, strict=True))
         return [
-            Operation("constant", [], {"value": array}, [result], [], op.origin, reason)
+            Operation(
+                "constant", [], {"value": array}, [result], [], op.origin, reason, None, op.source
+            )
             for result, array in zip(op.results, arrays, strict=True)
         ]
 

@@ -32,7 +32,7 @@ def lower(
 ) -> Program:
     program = program.copy()
     program.guards.clear()
-    _Lowering(program, Place(place), choose_kernel, transforms_needed).run()
+    _Lowering(program, Place(place), choose_kernel, transforms_needed).block(program.block, None)
     return program
 
 
@@ -41,6 +41,8 @@ class _Lowering:
         self, program: Program, place: Place, choose: KernelPolicy, needed: TransformPolicy
     ) -> None:
         self.program, self.place, self.choose, self.needed = program, place, choose, needed
+        # On an accelerator, what was made outside this program can arrive from any place.
+        self.anywhere = CPU if place == CPU else None
         self.names = Namer(value.name for value in program.values())
         self.forms: dict[Value, Form] = {}
         self.copies: ChainMap[tuple[Value, Form], Value] = ChainMap()  # one map for each open block
@@ -49,28 +51,29 @@ class _Lowering:
         self.from_shapes: set[Value] = set()
         self.ops: list[Operation] = []  # the lowered ops of the block that is open
 
-    def run(self) -> None:
-        top = self.program.block
-        self.block(top, None)
-        ops, top.ops = top.ops, []
-        for op in ops:
-            top.ops += [op, *(self.shadow_feeds[x] for x in op.results if x in self.shadow_feeds)]
-
     def block(self, block: Block, owner: Operation | None) -> None:
         outer_ops, self.ops, self.copies = self.ops, [], self.copies.new_child()
         for argument in block.arguments:
             self.define(argument, stored(argument.type, Layout.ANY, self.place))
         for op in block.ops:
+            start = len(self.ops)
             self.operation(op, owner)
+            for inserted in self.ops[start:]:
+                inserted.origin, inserted.source = op.origin, op.source
             self.ops.append(op)
-        block.ops, self.ops, self.copies = self.ops, outer_ops, self.copies.parents
+        block.ops = []
+        for op in self.ops:
+            block.ops += [op, *(self.shadow_feeds[x] for x in op.results if x in self.shadow_feeds)]
+        self.ops, self.copies = outer_ops, self.copies.parents
 
     def operation(self, op: Operation, owner: Operation | None) -> None:
         if op.name in SOURCES:
-            # On an accelerator, a feed can arrive from anywhere. It is always made row-major.
-            place = None if op.name in FEEDS and self.place != CPU else CPU
-            self.define(op.results[0], stored(op.results[0].type, Layout.ROW_MAJOR, place))
+            place = self.anywhere if op.name in FEEDS else CPU
+            layout = Layout.ANY if op.name == "kwarg" else Layout.ROW_MAJOR
+            self.define(op.results[0], stored(op.results[0].type, layout, place))
             self.constants.update(op.results if op.name == "constant" else [])
+        elif op.name == "shadow_output":
+            self.export(op)
         elif op.name in MOVES:
             self.move(op)
         elif op.blocks:
@@ -106,9 +109,10 @@ class _Lowering:
         op.inputs, op.attributes = context.respelled(op.inputs, op.attributes, supplied)
         pairs = zip(supplied, context.operands, strict=True)
         data = [(value, self.forms[value]) for value, operand in pairs if operand.role == "data"]
+        made_on = self.anywhere if op.name == "tuple_pop" else prepared.place
         for result in op.results:
             layout = result_layout(definition, result, data)
-            self.define(result, stored(result.type, layout, prepared.place))
+            self.define(result, stored(result.type, layout, made_on))
 
     def stays_on_host(self, op: Operation, context: KernelContext) -> bool:
         """Integer work on shapes is done on the host, where shapes are known and needed."""
@@ -117,7 +121,7 @@ class _Lowering:
         stays = (
             (reads_shapes or not self.from_shapes.isdisjoint(data))
             and all(value in self.from_shapes or value in self.constants for value in data)
-            and all(x.type.dtype.kind in "biu" and not x.type.is_array for x in op.results)
+            and all(x.type.dtype.kind in "biu" and x.type.kind == "tensor" for x in op.results)
         )
         if stays and self.place != CPU:
             self.from_shapes.update(op.results)
@@ -134,6 +138,12 @@ class _Lowering:
         op.reason = Reason("The program asks for a cast.")
         self.define(op.results[0], self.forms[source]._replace(dtype=want.dtype, place=place))
 
+    def export(self, op: Operation) -> None:
+        """An exported variable is emptied after each call, so it cannot be one that lasts."""
+        if (value := op.inputs[0]) in self.constants or value.name in self.program.parameters:
+            why = Reason("It is exported through a variable that a run may empty.")
+            op.inputs = [self.copy_of(value, {}, self.forms[value], why)]
+
     def move(self, op: Operation) -> None:
         if "place" not in op.attributes:
             op.inputs = [self.placed(op.inputs[0], self.place)]
@@ -146,7 +156,7 @@ class _Lowering:
 
     def need(self, value: Value, want: Form, why: Reason) -> Value:
         """Return the value in the wanted form, through a new transform if none gives it yet."""
-        if want.place is None:
+        if want.place is None or value.type.is_stack:
             return value
         value = self.placed(value, want.place)
         have = self.forms[value]
@@ -154,8 +164,11 @@ class _Lowering:
         if not steps:
             return value
         form = after(have, Transform(steps, want, str(value)))
+        return self.copy_of(value, move_attributes(steps, want), form, why)
+
+    def copy_of(self, value: Value, steps: dict[str, object], form: Form, why: Reason) -> Value:
         if (value, form) not in self.copies:
-            op = self.new_move("transform", value, move_attributes(steps, want), form, why)
+            op = self.new_move("transform", value, steps, form, why)
             self.ops.append(op)
             self.copies[value, form] = op.results[0]
         return self.copies[value, form]
@@ -165,7 +178,7 @@ class _Lowering:
         if self.forms[value].place is not None:
             return value
         if value not in self.shadow_feeds:
-            why = Reason("A feed can come from any place, and is needed on {to.label}.", to=place)
+            why = Reason("It can come from any place, and is needed on {to.label}.", to=place)
             form = self.forms[value]._replace(place=place)
             self.shadow_feeds[value] = self.new_move(
                 "shadow_feed", value, {"place": place}, form, why
@@ -186,4 +199,5 @@ class _Lowering:
 
     def define(self, value: Value, form: Form) -> None:
         self.forms[value] = form
-        value.type = value.type._replace(dtype=form.dtype, place=form.place)
+        if not value.type.is_stack:
+            value.type = value.type._replace(dtype=form.dtype, place=form.place)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opscope.core.events import Reason
 from opscope.dispatch.registry import OPS, kernels
 from opscope.ir.program import Block, Operation, Program, Value
-from opscope.ir.types import Dims
+from opscope.ir.types import covers
 from opscope.ops.rules import broadcast
 from opscope.passes.aliases import Aliases, lasting_values
 
@@ -68,8 +68,11 @@ def _last_reads(program: Program, block: Block, aliases: Aliases) -> dict[Value,
     """Find the last op that reads each value's buffer, under that name or any other."""
     last: dict[Value, _LastRead] = {}
     for position, values in enumerate(aliases.reads):
-        last.update((value, _LastRead(position, value)) for value in values)
+        if block.ops[position].name != "shadow_output":  # a name alone keeps no buffer
+            last.update((value, _LastRead(position, value)) for value in values)
     for op, values in zip(block.ops, aliases.reads, strict=True):
+        if op.name == "shadow_output" and op.attributes["name"] in program.skip_gc_vars:
+            last[values[0]] = _LastRead(math.inf, values[0])
         # A value that is kept inside an `if` or `while` may be a view of anything that it reads.
         inner = (value for nested in op.blocks for value in nested.values())
         if kept := next((value for value in inner if value.name in program.skip_gc_vars), None):
@@ -103,14 +106,6 @@ def _why_no_fit(op: Operation, value: Value) -> str:
     if not shape:
         return "is a single number" if shape == () else "has a rank that is not known"
     others = [other.type.shape for other in op.inputs if other is not value]
-    if OPS[op.name].shape_rule is broadcast and not all(_covers(shape, x) for x in others):
+    if OPS[op.name].shape_rule is broadcast and not all(covers(shape, x) for x in others):
         return "may be smaller than the result"
     return ""
-
-
-def _covers(shape: Dims, other: Dims | None) -> bool:
-    """Is it certain that broadcasting with the other shape leaves this one as it is?"""
-    if other is None or len(other) > len(shape):
-        return False
-    pairs = zip(reversed(shape), reversed(other), strict=False)
-    return all(theirs == 1 or ours not in (1, None) for ours, theirs in pairs)

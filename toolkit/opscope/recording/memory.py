@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.devices import device_at, is_array, place_of
-from opscope.core.payloads import TensorArray
+from opscope.core.payloads import Stack, TensorArray
 from opscope.core.place import CPU, Place
 
 
@@ -29,7 +29,7 @@ class Buffer:
 
     holders: dict[Any, None] = field(default_factory=dict)
     parts: list["Buffer"] = field(default_factory=list)
-    """For the list inside a tensor array: the buffers of its elements."""
+    """For a tensor array's list or a stack's link: the buffers that it holds."""
 
 
 class Memory:
@@ -48,15 +48,32 @@ class Memory:
 
         Data that is `lent` by the caller counts by its own size, even as a view of something huge.
         """
-        old, new = self.held.pop(holder, None), None
-        if isinstance(payload, TensorArray):
-            new = self._list(payload)
-        elif is_array(payload):
-            new = self._dense(payload, resident, lent)
+        old, new = self.held.pop(holder, None), self._buffer(payload, resident, lent)
         if new is not None:
             new.holders[holder] = None
             self.held[holder] = new
         return 0 if old is None or old is new else self._let_go(old, holder)
+
+    def _buffer(self, payload: Any, resident: bool = False, lent: bool = False) -> Buffer | None:
+        if isinstance(payload, TensorArray):
+            return self._list(payload)
+        if isinstance(payload, Stack):
+            return self._stack(payload)
+        return self._dense(payload, resident, lent) if is_array(payload) else None
+
+    def _stack(self, stack: Stack) -> Buffer:
+        """Each link holds its tuple and the link below. Usually only the newest one is unknown."""
+        unknown: list[Stack] = []
+        link: Stack | None = stack
+        while link is not None and id(link) not in self._buffers:
+            unknown.append(link)
+            link = link.rest
+        for link in reversed(unknown):
+            buffer = self._buffers[id(link)] = Buffer(id(link), link, 0)
+            buffer.parts = list(filter(None, map(self._buffer, (*link.top, link.rest))))
+            for part in buffer.parts:
+                part.holders[buffer] = None
+        return self._buffers[id(stack)]
 
     def _dense(self, array: Any, resident: bool = False, lent: bool = False) -> Buffer:
         place = place_of(array)
@@ -85,13 +102,16 @@ class Memory:
         return buffer
 
     def _let_go(self, buffer: Buffer, holder: Any) -> int:
-        del buffer.holders[holder]
-        if buffer.holders:
-            return 0
-        del self._buffers[buffer.identity]
-        self._count(buffer, -buffer.nbytes)
-        parts = sum(self._let_go(part, buffer) for part in dict.fromkeys(buffer.parts))
-        return parts + (0 if buffer.resident else buffer.nbytes)
+        released, todo = 0, [(buffer, holder)]
+        while todo:
+            buffer, holder = todo.pop()
+            del buffer.holders[holder]
+            if not buffer.holders:
+                del self._buffers[buffer.identity]
+                self._count(buffer, -buffer.nbytes)
+                released += 0 if buffer.resident else buffer.nbytes
+                todo += [(part, buffer) for part in dict.fromkeys(buffer.parts)]
+        return released
 
     def _count(self, buffer: Buffer, change: int) -> None:
         if buffer.resident or not change:

@@ -36,20 +36,23 @@ def explain_value(
     definitions = [each for program in programs for each in _definitions(program.block)]
     known = {value.name for value, _, _ in definitions}
     known.update(name for _, note in notes for name in note.names)
+    known.update(variable for value, _, _ in definitions for variable in value.variables)
     name = bare_name(typed, known)
     if name not in known:
         hint = did_you_mean(name, sorted(known), "%")
         raise NotFoundError(f"The program has no value {name_text(name)}.{hint}")
     why, kept = Why([], []), any(name in program.skip_gc_vars for program in programs)
-    # Sibling blocks may each have a value of this name.
+    # Sibling blocks may each have a value of this name, and a source variable may name many.
+    names = {name}
     for value, op, block in definitions:
-        if value.name == name:
+        if name in (value.name, *value.variables):
+            names.add(value.name)
             ops = {op, *block.walk()}
-            own = [e for e in events if e.op in ops and name in (*e.inputs, *e.outputs)]
+            own = [e for e in events if e.op in ops and value.name in (*e.inputs, *e.outputs)]
             why.lines += _story(value, op, own, kept)
             why.events += own
     why.lines = why.lines or [f"{name_text(name)} is not in the program that ran."]
-    why.lines += [f"  {stage} pass: {note}" for stage, note in notes if name in note.names]
+    why.lines += [f"  {stage} pass: {note}" for stage, note in notes if names & set(note.names)]
     return why
 
 

@@ -11,7 +11,14 @@ from opscope.core.errors import (
     NotFoundError,
     PreconditionError,
 )
-from opscope.core.payloads import DenseTensor, Hollow, TensorArray, TensorHolder, VariableRefArray
+from opscope.core.payloads import (
+    DenseTensor,
+    Hollow,
+    Stack,
+    TensorArray,
+    TensorHolder,
+    VariableRefArray,
+)
 from opscope.core.place import Place
 from opscope.core.summary import summarize
 
@@ -20,6 +27,7 @@ DEFAULTS: dict[type, type] = {
     DenseTensor: Hollow,
     TensorArray: TensorArray,
     VariableRefArray: VariableRefArray,
+    Stack: Stack,
 }
 
 
@@ -69,7 +77,7 @@ class Variable:
         """Hold this payload without copying it, unless the variable is persistable."""
         if isinstance(payload, TensorHolder):
             payload = payload.payload
-        if isinstance(payload, TensorArray | VariableRefArray):
+        if isinstance(payload, TensorArray | VariableRefArray | Stack):
             self._claim(type(payload))
             self.value = payload
             return
@@ -92,7 +100,7 @@ class Variable:
         self.owner = None
         if is_array(self.value):
             self.value = Hollow(self.value.shape, self.value.dtype)
-        elif isinstance(self.value, TensorArray):
+        elif isinstance(self.value, TensorArray | Stack):
             self.value = None
 
     def clear(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from opscope.core.errors import InvalidTypeError
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
+from opscope.jit.pool import ScopePool
 from opscope.passes.stages import Stage, Stages
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
@@ -33,7 +34,7 @@ def _(state: ScopeState) -> Any:
 
 
 @mimebundle.register
-def _(scope: Scope) -> Any:
+def _(scope: Scope | ScopePool) -> Any:
     return mimebundle(scope.snapshot())
 
 

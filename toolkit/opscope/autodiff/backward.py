@@ -1,0 +1,209 @@
+"""Append to a program the ops that compute its gradients, walking its own ops backwards.
+
+The gradient of an `if` is an `if` on the same condition. The gradient of a `while` is a `while`
+that runs for as long as the forward loop's stack has a tuple left, so no trips are counted.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from opscope.autodiff.activity import active_values
+from opscope.autodiff.saving import clone_constants, push_and_pop
+from opscope.dispatch.context import KernelContext
+from opscope.dispatch.prepared import rule_arguments
+from opscope.dispatch.registry import OPS
+from opscope.ir.analysis import outside_inputs
+from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value, substitute
+from opscope.ir.types import STACK
+from opscope.ops.builder import Builder
+from opscope.ops.gradients import in_dtype_of, input_gradients
+from opscope.protocol.symbols import Symbol
+
+Gradients = dict[Value, Value]
+
+
+class Joint(NamedTuple):
+    """One program that holds both halves, and has no `fetch` yet."""
+
+    program: Program
+    forward: list[Operation]
+    backward: list[Operation]
+    outputs: list[Value]
+    output_grads: list[Value | None]
+    """None for an output that no wanted input affects."""
+
+    input_grads: dict[str, Value | None]
+    """By the input's name. None for one that no output depends on."""
+
+
+def differentiate(source: Program, wanted: Collection[str]) -> Joint:
+    """`wanted` names the feeds and parameters whose gradients are to be computed."""
+    program = source.copy()
+    top, outputs = program.block, program.fetches
+    sources = [op.results[0] for op in top.ops if op.name in (*FEEDS, "parameter")]
+    inputs = [value for value in sources if value.name in wanted]
+    active = active_values(program, inputs)
+    top.ops.pop()
+    writer, backward = _Writer(Builder(program), active), Block()
+    writer.make_names_unique()
+    seeds, grads = writer.seeds(outputs), Gradients()
+    with writer.builder.inside(backward):
+        for output, seed in zip(outputs, seeds, strict=True):
+            writer.accumulate(grads, output, seed)
+        writer.block(top, grads)
+    results = {value.name: grads.get(value) for value in inputs}
+    return Joint(program, top.ops, backward.ops, outputs, seeds, results)
+
+
+class _Writer:
+    def __init__(self, builder: Builder, active: set[Value]) -> None:
+        self.builder, self.active = builder, active
+        self.named: set[Value] = set(builder.program.values())
+
+    def make_names_unique(self) -> None:
+        """Sibling blocks may repeat a name, but their values can meet in one backward block."""
+        program, seen = self.builder.program, set()
+        outermost = [value for op in program.block.ops for value in op.results]
+        for value in dict.fromkeys([*outermost, *program.values()]):
+            if value.name in seen:
+                value.name = self.builder.names.fresh(value.name)
+            seen.add(value.name)
+
+    def seeds(self, outputs: Sequence[Value]) -> list[Value | None]:
+        """Return a stand-in for the gradient of each output. It becomes a kwarg in the split."""
+        seeds: list[Value | None] = []
+        for position, output in enumerate(outputs):
+            name = self.builder.names.fresh(f"output_grad_{position}")
+            seeds.append(Value(name, output.type) if output in self.active else None)
+        self.named.update(seed for seed in seeds if seed is not None)
+        return seeds
+
+    def block(self, block: Block, grads: Gradients) -> None:
+        for op in reversed(block.ops[:]):
+            if not any(result in grads for result in op.results):
+                continue
+            self.builder.origin = "gradient of " + (op.origin or op.name)
+            self.builder.source = op.source
+            for result in op.results:
+                self.name_gradient(result, grads.get(result))
+            if op.name == "if":
+                self.branch(op, block, grads)
+            elif op.name == "while":
+                self.loop(op, block, grads)
+            elif op.name in MOVES:
+                gradient = in_dtype_of(self.symbol(op.inputs[0]), self.symbol(grads[op.results[0]]))
+                self.accumulate(grads, op.inputs[0], gradient.content)
+            elif op.name in OPS:
+                self.kernel(op, grads)
+
+    def kernel(self, op: Operation, grads: Gradients) -> None:
+        definition = OPS[op.name]
+        context = KernelContext(definition.signature, op.inputs, op.attributes)
+        inputs = rule_arguments(context, [self.symbol(each.item) for each in context.operands])
+        attributes = {
+            name: self.symbols(setting)
+            for name, setting in op.attributes.items()
+            if name in definition.signature.attributes
+        }
+        results = self.symbols(op.results)
+        incoming = self.symbols([self.or_zeros(grads, result) for result in op.results])
+        if not definition.signature.returns.is_list:
+            [results], [incoming] = results, incoming
+        for item, gradient in input_gradients(
+            definition, incoming, results, inputs, attributes, lambda x: x.content in self.active
+        ):
+            self.accumulate(grads, item.content, gradient.content)
+
+    def branch(self, op: Operation, owner: Block, grads: Gradients) -> None:
+        builder, targets = self.builder, self.outside(op)
+        blocks = []
+        for forward in op.blocks:
+            local = Gradients()
+            with builder.block() as backward:
+                for result, yielded in zip(op.results, forward.ops[-1].inputs, strict=True):
+                    self.accumulate(local, yielded, grads.get(result))
+                self.block(forward, local)
+                builder.yield_([self.or_zeros(local, target) for target in targets])
+            clone_constants(forward, backward)
+            blocks.append(backward)
+        own = {value for forward in op.blocks for value in forward.values()}
+        if any(not own.isdisjoint(outside_inputs(backward)) for backward in blocks):
+            op.results.append(self.new_stack())
+            for forward, backward in zip(op.blocks, blocks, strict=True):
+                empty = self.empty_stack(forward, 0)
+                push_and_pop(forward, empty, backward, op.results[-1], builder.names)
+        for target, gradient in zip(targets, builder.if_(op.inputs[0], *blocks), strict=True):
+            self.accumulate(grads, target, gradient)
+
+    def loop(self, op: Operation, owner: Block, grads: Gradients) -> None:
+        """Backward carries the loop values' gradients, and a running sum for each outside input."""
+        builder, forward, outside = self.builder, op.blocks[0], self.outside(op)
+        rows = zip(
+            op.inputs[1:], forward.arguments, forward.ops[-1].inputs[1:], op.results, strict=True
+        )
+        carried = [_LoopValue(*row) for row in rows if not self.active.isdisjoint(row[1::2])]
+        tracked = [each.result for each in carried] + outside
+        initial = [self.or_zeros(grads, value) for value in tracked]
+        with builder.block([STACK, *(value.type for value in tracked)]) as backward:
+            arriving, *arguments = backward.arguments
+            local = dict(zip(outside, arguments[len(carried) :], strict=True))
+            for each, argument in zip(carried, arguments, strict=False):
+                self.accumulate(local, each.yielded, argument)
+            self.block(forward, local)
+            onward = [each.argument for each in carried] + outside
+            builder.yield_([self.or_zeros(local, value) for value in onward])
+        op.inputs.append(self.empty_stack(owner, owner.ops.index(op)))
+        forward.arguments.append(self.new_stack())
+        op.results.append(self.new_stack())
+        rest = push_and_pop(forward, forward.arguments[-1], backward, arriving, builder.names)
+        end = backward.ops.pop()
+        with builder.inside(backward):
+            builder.yield_([builder.has_elements(rest), rest, *end.inputs])
+        stack = op.results[-1]
+        _, *results = builder.while_(builder.has_elements(stack), [stack, *initial], backward)
+        grads.update(zip(outside, results[len(carried) :], strict=True))
+        for each, gradient in zip(carried, results, strict=False):
+            self.accumulate(grads, each.initial, gradient)
+
+    def outside(self, op: Operation) -> list[Value]:
+        values = (value for block in op.blocks for value in outside_inputs(block))
+        return list(dict.fromkeys(value for value in values if value in self.active))
+
+    def accumulate(self, grads: Gradients, value: Value, gradient: Value | None) -> None:
+        if gradient is not None and value in self.active:
+            add = "array_sum_grad" if value.type.is_array else "add"
+            grads[value] = (
+                self.builder.op(add, grads[value], gradient) if value in grads else gradient
+            )
+
+    def or_zeros(self, grads: Gradients, value: Value) -> Any:
+        if value in grads:
+            return grads[value]
+        if value.type.is_array:
+            return self.builder.array_new(dtype=value.type.dtype)
+        return self.builder.zeros_like(value)
+
+    def name_gradient(self, value: Value, gradient: Value | None) -> None:
+        if gradient is not None and gradient not in self.named:
+            gradient.name = self.builder.names.fresh(f"{value.name}.grad")
+            self.named.add(gradient)
+
+    def new_stack(self) -> Value:
+        return Value(self.builder.names.fresh("stack"), STACK)
+
+    def empty_stack(self, block: Block, position: int) -> Value:
+        block.ops.insert(position, Operation("stack_create", results=[self.new_stack()]))
+        return block.ops[position].results[0]
+
+    def symbol(self, value: Value) -> Symbol:
+        return Symbol(self.builder, value)
+
+    def symbols(self, nest: Any) -> Any:
+        return substitute(nest, lambda item: isinstance(item, Value), self.symbol)
+
+
+class _LoopValue(NamedTuple):
+    initial: Value
+    argument: Value
+    yielded: Value
+    result: Value

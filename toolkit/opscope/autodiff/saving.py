@@ -1,0 +1,62 @@
+"""Carry values from a block of `if` or `while` to the block that computes its gradient.
+
+A block's values are gone when it ends, and a loop makes new ones on every trip. So the forward
+block pushes what backward reads onto a stack, which leaves the op as one more result.
+"""
+
+from opscope.ir.analysis import outside_inputs
+from opscope.ir.names import Namer
+from opscope.ir.program import Block, Operation, Value
+from opscope.ir.types import STACK
+from opscope.passes.aliases import data_reads
+
+
+def buffers_read(block: Block) -> set[Value]:
+    """Return the values whose data some op reads. Of any other, the shape is enough."""
+    ops = (op for op in block.walk() if op.name != "shadow_output")
+    return {value for op in ops for value in (op.operands if op.blocks else data_reads(op))}
+
+
+def clone_constants(forward: Block, backward: Block) -> None:
+    """A constant is not worth saving: backward gets one of its own."""
+    needed = set(outside_inputs(backward))
+    originals = [op for op in forward.ops if op.name == "constant" and op.results[0] in needed]
+    twins = {op.results[0]: _twin(op.results[0]) for op in originals}
+    replace_everywhere(backward, twins)
+    backward.ops[:0] = [
+        Operation("constant", [], op.attributes, [twins[op.results[0]]], origin=op.origin)
+        for op in originals
+    ]
+
+
+def push_and_pop(
+    forward: Block, stack: Value, backward: Block, arriving: Value, names: Namer
+) -> Value:
+    """Push onto `stack` in forward, and pop `arriving` in backward. Return what is left there.
+
+    The forward block yields its new stack last.
+    """
+    clone_constants(forward, backward)
+    own = {*forward.arguments, *(value for op in forward.ops for value in op.results)}
+    needed = [value for value in outside_inputs(backward) if value in own]
+    with_data = buffers_read(backward)
+    values = [value for value in needed if value in with_data]
+    shapes = [value for value in needed if value not in with_data]
+
+    pushed, rest = (Value(names.fresh("stack"), STACK) for _ in range(2))
+    forward.ops.insert(-1, Operation("tuple_push", [stack, values, shapes], results=[pushed]))
+    forward.ops[-1].inputs.append(pushed)
+
+    twins = {value: _twin(value) for value in values + shapes}
+    replace_everywhere(backward, twins)
+    backward.ops.insert(0, Operation("tuple_pop", [arriving], results=[rest, *twins.values()]))
+    return rest
+
+
+def replace_everywhere(block: Block, replacements: dict[Value, Value]) -> None:
+    for op in block.walk() if replacements else ():
+        op.replace_operands(replacements)
+
+
+def _twin(value: Value) -> Value:
+    return Value(value.name, value.type, value.variables)

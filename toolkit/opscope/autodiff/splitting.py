@@ -1,0 +1,99 @@
+"""Split a joint program into a forward and a backward program.
+
+They run at different times in one scope, and meet only by name: forward exports a value with
+`shadow_output`, and backward takes it with `kwarg`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from opscope.autodiff.backward import Joint
+from opscope.autodiff.saving import buffers_read, clone_constants, replace_everywhere
+from opscope.core.events import Reason
+from opscope.ir.analysis import outside_inputs
+from opscope.ir.names import Namer
+from opscope.ir.program import FEEDS, Block, Operation, Program, Value
+from opscope.scope.sharing import FAKE_NAME
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Each list of names lines up with what it stands for. An absent entry is `Fake_var`."""
+
+    forward: Program
+    backward: Program
+    inputs: list[str]
+    outputs: list[str]
+    output_grads: list[str]
+    input_grads: list[str]
+
+    def renamed(self, forward: Program, backward: Program, renames: dict[str, str]) -> "Halves":
+        def translated(names: list[str]) -> list[str]:
+            return [renames.get(name, name) for name in names]
+
+        outputs, input_grads = translated(self.outputs), translated(self.input_grads)
+        return replace(
+            self, forward=forward, backward=backward, outputs=outputs, input_grads=input_grads
+        )
+
+
+def split(joint: Joint) -> Halves:
+    forward = Program(Block(ops=joint.forward), name="forward")
+    backward = Program(Block(ops=joint.backward), name="backward")
+    namer = Namer(value.name for half in (forward, backward) for value in half.values())
+    namer.taken.update([FAKE_NAME, *(seed.name for seed in joint.output_grads if seed)])
+    for op in forward.block.ops:
+        if op.name in (*FEEDS, "parameter"):  # the caller shares all of these into the scope
+            op.name, op.attributes = "data", {}
+    inputs = [op.results[0] for op in forward.block.ops if op.name == "data"]
+
+    input_grads = []
+    for position, value in enumerate(inputs):
+        gradient = joint.input_grads.get(value.name)
+        name = FAKE_NAME if gradient is None else namer.fresh(f"input_grad_{position}")
+        _export(backward, gradient, name)
+        input_grads.append(name)
+    clone_constants(forward.block, backward.block)
+
+    # A value that has a name keeps it. The others are named by their position in their own list.
+    names = {value: value.name for value in [*inputs, *filter(None, joint.output_grads)]}
+    needed = outside_inputs(backward.block)
+    for position, output in enumerate(joint.outputs):
+        names.setdefault(output, namer.fresh(f"output_{position}"))
+    unnamed = set(needed) - set(names)
+    middles = [value for op in joint.forward for value in op.results if value in unnamed]
+    names.update((value, namer.fresh(f"middle_{i}")) for i, value in enumerate(middles))
+    for value in dict.fromkeys([*middles, *joint.outputs]):
+        _export(forward, value, names[value])
+
+    kwargs = {value: Value(names[value], value.type, value.variables) for value in needed}
+    replace_everywhere(backward.block, kwargs)
+    backward.block.ops[:0] = [Operation("kwarg", results=[kwarg]) for kwarg in kwargs.values()]
+    for half in (forward, backward):
+        half.block.ops.append(Operation("fetch"))
+    return Halves(
+        forward,
+        backward,
+        [value.name for value in inputs],
+        [names[output] for output in joint.outputs],
+        [seed.name if seed in kwargs and seed else FAKE_NAME for seed in joint.output_grads],
+        input_grads,
+    )
+
+
+def _export(program: Program, value: Value | None, name: str) -> None:
+    if value is not None:
+        program.block.ops.append(Operation("shadow_output", [value], {"name": name}))
+        reason = Reason("{value} is exported as {name}.", value=value, name=name)
+        program.note(reason, value, Value(name))
+
+
+def backward_keeps(backward: Program) -> Iterable[str]:
+    """The default policy: the names of the kwargs whose data backward reads.
+
+    Forward frees the buffers of the rest, which Paddle calls `no_need_buffers`. Their shapes stay.
+    """
+    exported = {op.inputs[0] for op in backward.block.ops if op.name == "shadow_output"}
+    needed = buffers_read(backward.block) | exported
+    kwargs = (op.results[0] for op in backward.block.ops if op.name == "kwarg")
+    return [value.name for value in kwargs if value in needed]

@@ -1,0 +1,62 @@
+"""A NumPy function with no op runs in NumPy itself, unless that would lose a gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opscope.core.errors import GradientError, InvalidArgumentError
+from opscope.core.payloads import TensorHolder
+from opscope.core.source import calling_line
+from opscope.eager.tape import grad_enabled
+
+_WRITERS = {"copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "at"}
+
+
+def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    """`first` is one of the Tensors among the arguments. Results go to its place."""
+    name = getattr(function, "__name__", "this function")
+    seen: list[tuple[Any, np.ndarray[Any, Any]]] = []
+
+    def unwrap(item: Any) -> Any:
+        if isinstance(item, TensorHolder):
+            seen.append((item, np.asarray(item)))
+            return seen[-1][1]
+        return _rebuilt(item, unwrap)
+
+    def wrap(item: Any) -> Any:
+        if not isinstance(item, np.ndarray | np.generic) or item.dtype.kind not in "biufc":
+            return _rebuilt(item, wrap)
+        if item.dtype.kind in "fc":
+            check_gradient()
+        result = first.lift(item)
+        base = next((tensor for tensor, array in seen if np.may_share_memory(item, array)), None)
+        return result if base is None else base.as_possible_view(result)
+
+    def check_gradient() -> None:
+        if grad_enabled() and any(tensor.requires_grad for tensor, _ in seen):
+            raise GradientError(
+                f"opscope has no op for NumPy's {name} with these arguments, and running it in "
+                "NumPy would lose a gradient. Write it with other functions, or call .detach() "
+                f"if no gradient is needed.\n  from {calling_line()}"
+            )
+
+    plain, named = unwrap(list(arguments)), {key: unwrap(each) for key, each in keywords.items()}
+    if name not in _WRITERS:
+        return wrap(function(*plain, **named))
+    check_gradient()
+    if not arguments:
+        raise InvalidArgumentError(f"Give {name} the array to change as its first argument.")
+    if not isinstance(arguments[0], TensorHolder):
+        return function(*plain, **named)
+    target: Any = arguments[0]
+    changed = target.numpy()
+    function(changed, *plain[1:], **named)
+    return target.write(target.lift(changed))
+
+
+def _rebuilt(item: Any, convert: Callable[[Any], Any]) -> Any:
+    """Convert the items of a list or a tuple, keeping its kind."""
+    if not isinstance(item, list | tuple):
+        return item
+    return getattr(type(item), "_make", type(item))(map(convert, item))

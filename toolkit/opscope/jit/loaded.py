@@ -1,0 +1,64 @@
+"""A loaded program as a trainable function."""
+
+from typing import Any
+
+from opscope.core.errors import FeedError, PreconditionError
+from opscope.eager.tensors import tensor
+from opscope.executor.feeds import check_feed_names, check_parameters
+from opscope.ir.program import Program
+from opscope.jit.pool import ScopePool
+from opscope.jit.preparing import ProgramPair
+from opscope.jit.runner import Runner, Settings
+
+
+class StaticProgram:
+    """Call it with the feeds, by keyword or in order. It returns a list of results.
+
+    `parameters` maps each weight's name to a Tensor. Update those in place under `no_grad`, or put
+    other Tensors in the dict.
+    """
+
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.feeds, weights = program.feeds, check_parameters(program)
+        self.parameters = {}
+        self.body = program.copy()
+        """The program with each parameter as one more feed."""
+
+        self.body.parameters = {}
+        for op in self.body.block.ops:
+            if op.name == "parameter":
+                [value] = op.results
+                trainable = op.attributes.get("trainable", True) and value.type.dtype.kind in "fc"
+                data = weights[value.name].array
+                self.parameters[value.name] = tensor(data, None, settings.place or "cpu", trainable)
+                op.name, op.attributes = "data", {}
+        self._runner = Runner(self.body, settings)
+
+    def __call__(self, /, *ordered: Any, **named: Any) -> list[Any]:
+        return self._runner(self.bind(ordered, named) | self.parameters)
+
+    def halves(self, /, *ordered: Any, **named: Any) -> ProgramPair:
+        """Return the forward and backward programs that a call with these feeds would run."""
+        pair: ProgramPair = self._runner.variant(self.bind(ordered, named) | self.parameters).pair
+        return pair
+
+    @property
+    def pool(self) -> ScopePool:
+        """The scopes of the latest kind of call on Tensors."""
+        return latest_pool(self._runner)
+
+    def bind(self, ordered: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        feeds = dict(zip(self.feeds, ordered, strict=False))
+        if len(ordered) > len(feeds) or feeds.keys() & named.keys():
+            raise FeedError(f"Give each of these feeds once: {', '.join(self.feeds)}.")
+        check_feed_names(self.feeds, feeds | named)
+        return feeds | named
+
+    def __repr__(self) -> str:
+        return f"<static program of {', '.join(self.feeds)}; {len(self.parameters)} parameters>"
+
+
+def latest_pool(runner: Runner | None) -> ScopePool:
+    if runner is None or runner.latest is None:
+        raise PreconditionError("There is no scope pool yet. Call the function on a Tensor first.")
+    return runner.latest.pool

@@ -1,0 +1,79 @@
+"""The scope pool. A call holds one scope from its forward until its backward, or until it is lost.
+
+Two calls that both wait for their backward have different scopes, so neither can read what the
+other saved. Calls that follow each other reuse one scope, and the plans that were built for it.
+"""
+
+import threading
+import weakref
+from collections.abc import Iterator
+
+from opscope.core.display import Displayed
+from opscope.core.events import collect
+from opscope.core.summary import count
+from opscope.executor.plan_cache import Lowerings, PlanCache
+from opscope.scope.scope import Scope
+from opscope.scope.snapshot import ScopeState
+from opscope.scope.variable import Variable
+
+
+class CallScope:
+    """One scope of the pool, with the plans of both halves."""
+
+    def __init__(self, scope: Scope, forward: Lowerings, backward: Lowerings) -> None:
+        self.scope = scope
+        self.forward = PlanCache(forward, scope, meets=True)
+        self.backward = PlanCache(backward, scope, meets=True)
+
+    def variables(self) -> dict[str, Variable]:
+        with collect():
+            return self.scope.local_vars()
+
+    def sweep(self) -> None:
+        """Drop every buffer and stack. The variables stay, since instructions hold them."""
+        for variable in self.variables().values():
+            variable.value = variable.owner = None
+        self.scope.can_reuse = True
+
+
+class Lease:
+    """Gives its scope back when it is ended, or when the tape node that holds it is dropped."""
+
+    def __init__(self, held: CallScope) -> None:
+        self.held = held
+        self.end = weakref.finalize(self, held.sweep)
+
+
+class ScopePool(Displayed):
+    def __init__(self, name: str, forward: Lowerings, backward: Lowerings) -> None:
+        self.root = Scope(f"pool of {name}")
+        self._halves = forward, backward
+        self._calls: list[CallScope] = []
+        self._lock = threading.Lock()
+
+    def lease(self) -> Lease:
+        with self._lock, collect():
+            call = next((each for each in self._calls if each.scope.can_reuse), None)
+            if call is None:
+                call = CallScope(self.root.new_scope(f"call {len(self) + 1}"), *self._halves)
+                self._calls.append(call)
+            call.scope.can_reuse = False
+            return Lease(call)
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def __iter__(self) -> Iterator[Scope]:
+        return (call.scope for call in self._calls)
+
+    def snapshot(self) -> ScopeState:
+        """Describe what each scope holds between the halves, leaving out the plans' own scopes."""
+        state = self.root.snapshot()
+        for kid, scope in zip(state.kids, self, strict=True):
+            kid.name += " (free)" if scope.can_reuse else " (waiting for backward)"
+            kid.kids = []
+        return state
+
+    def __repr__(self) -> str:
+        busy = sum(not scope.can_reuse for scope in self)
+        return f"{count(len(self), 'scope')}, {busy} in use\n{self.snapshot()}"

@@ -1,0 +1,147 @@
+"""`run_program`: a whole program as one op on Tensors, and one node on the tape.
+
+A call takes a scope from the pool and shares its inputs into it. Forward leaves there what backward
+will need. Backward later finds it by name, and the scope then goes back to the pool.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opscope.core.errors import GradientError
+from opscope.core.payloads import DenseTensor, Hollow, hollowed
+from opscope.dispatch.transforms import Form
+from opscope.eager.running import conform, report
+from opscope.eager.tape import Edge, Node
+from opscope.eager.tensors import Tensor, tensor
+from opscope.executor.options import Options, explained
+from opscope.executor.plan_cache import PlanCache
+from opscope.ir.program import Program
+from opscope.jit.narration import Narrator
+from opscope.jit.pool import Lease, ScopePool
+from opscope.jit.preparing import prepare_halves
+from opscope.scope.sharing import FAKE_NAME, share_from, share_into
+
+
+class RunProgram:
+    """`wanted` names the inputs that need gradients. If it is empty, no scope is ever held."""
+
+    def __init__(self, program: Program, wanted: Collection[str], options: Options) -> None:
+        self.name, self.options, self.wanted = program.name, options, wanted
+        self.pair, *halves = explained(options, lambda: prepare_halves(program, wanted, options))
+        self.pool = ScopePool(program.name, *halves)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """`inputs` are in the order of `pair.inputs`."""
+        lease = self.pool.lease()
+        try:
+            payloads = explained(self.options, lambda: self._forward(lease, inputs))
+        except BaseException:
+            lease.end()
+            raise
+        node = self._node(lease, inputs, payloads) if self.wanted else None
+        return [
+            Tensor(each, Edge(node, i) if node and each.array.dtype.kind in "fc" else None)
+            for i, each in enumerate(payloads)
+        ]
+
+    def _forward(self, lease: Lease, inputs: Sequence[Tensor]) -> list[DenseTensor]:
+        call, pair, narrator = lease.held, self.pair, Narrator(lease.held)
+        narrator.took_scope(len(self.pool), pair.renames)
+        narrator.shared_in(share_into(call.scope, pair.inputs, [each.payload for each in inputs]))
+        _run(call.forward)
+        outputs = [each for each in share_from(call.scope, pair.outputs) if each is not None]
+        narrator.shared_out(pair.outputs, call.forward)
+        report(outputs)
+        if self.wanted:
+            for name in set(pair.outputs) - set(pair.kept):  # the caller has these now
+                variable = call.scope.var_lock_free(name)
+                variable.value, variable.owner = hollowed(variable.value), None
+            narrator.kept(pair)
+        else:
+            lease.end()
+            narrator.swept("nothing needs a gradient")
+        why = "The results of a program are on the place where it runs."
+        place = self.options.place
+        outputs = [conform(x, Form(x.array.dtype, place=place), "a result", why) for x in outputs]
+        report(outputs)
+        return outputs
+
+    def _node(self, lease: Lease, inputs: Sequence[Tensor], outputs: list[DenseTensor]) -> Node:
+        """The node holds the lease, and of the tensors only their shapes."""
+        pairs = zip(self.pair.inputs, self.pair.input_grads, inputs, strict=True)
+        targets = [(grad, each) for name, grad, each in pairs if name in self.wanted]
+        edges = [each.edge for _, each in targets if each.edge is not None]
+        names = [name for name, _ in targets]
+        homes = [(hollowed(each.payload.array), each.place) for _, each in targets]
+        shapes = [hollowed(each.array) for each in outputs]
+
+        def backward(grads: list[Any], retain: bool) -> list[Tensor]:
+            run = partial(self._backward, lease, grads, shapes, names, retain)
+            found = explained(self.options, run)
+            return [_delivered(each, *home) for each, home in zip(found, homes, strict=True)]
+
+        return Node(f"call of {self.name}", edges, backward, len(outputs))
+
+    def _backward(
+        self, lease: Lease, grads: list[Any], shapes: list[Hollow], names: list[str], retain: bool
+    ) -> list[DenseTensor | None]:
+        if not lease.end.alive:
+            raise GradientError(f"An earlier backward of {self.name} failed. Call it again first.")
+        call, narrator, place = lease.held, Narrator(lease.held), self.options.place
+        seeds = [
+            None if name == FAKE_NAME else _seed(grad, like, place)
+            for name, grad, like in zip(self.pair.output_grads, grads, shapes, strict=True)
+        ]
+        with _afterwards(lease, retain):
+            narrator.shared_in(share_into(call.scope, self.pair.output_grads, seeds))
+            _run(call.backward)
+            found = share_from(call.scope, names)
+            narrator.shared_out(names, call.backward)
+            report([each for each in found if each is not None])
+        narrator.swept("backward is done", retained=retain)
+        return found
+
+
+def _run(plans: PlanCache) -> None:
+    """The plan is chosen by where the tensors in the scope really are."""
+    variables = {name: plans.root.var_lock_free(name) for name in plans.lowerings.program.feeds}
+    plans.run({name: each.owner or each.value for name, each in variables.items()})
+
+
+@contextmanager
+def _afterwards(lease: Lease, retain: bool) -> Iterator[None]:
+    """Backward frees what it has read. To run it twice, the scope is put back as it was."""
+    before = [(each, each.value, each.owner) for each in lease.held.variables().values() if retain]
+    try:
+        yield
+    finally:
+        if not retain:
+            lease.end()
+        for variable in lease.held.variables().values() if retain else ():
+            variable.value = variable.owner = None
+        for variable, value, owner in before:
+            variable.value, variable.owner = value, owner
+
+
+def _zeros(like: Hollow, place: str) -> Tensor:
+    return tensor(np.zeros(like.shape, like.dtype), place=place)
+
+
+def _seed(grad: Tensor | None, like: Hollow, place: Any) -> DenseTensor:
+    """An output that the loss does not depend on has a gradient of zeros."""
+    payload = (_zeros(like, place) if grad is None else grad).payload
+    return conform(payload, Form(like.dtype, place=place), "a gradient", "Backward runs there.")
+
+
+def _delivered(gradient: DenseTensor | None, like: Hollow, place: Any) -> Tensor:
+    """An input that the outputs do not depend on gets zeros."""
+    if gradient is None:
+        return _zeros(like, place)
+    why = "A gradient has the dtype and the place of its tensor."
+    result = Tensor(conform(gradient, Form(like.dtype, place=place), "a gradient", why))
+    report([result.payload])
+    return result

@@ -1,0 +1,94 @@
+"""Run one program on NumPy arrays or on Tensors, keeping what was built for each kind of call."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opscope.core.place import Place
+from opscope.eager.running import place_for
+from opscope.eager.tape import grad_enabled
+from opscope.eager.tensors import Tensor, tensor
+from opscope.executor.executor import Executor, own_copy
+from opscope.executor.feeds import check_feeds
+from opscope.executor.options import Options, check_options
+from opscope.ir.program import Program
+from opscope.jit.run_program import RunProgram
+
+MAX_VARIANTS = 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of `to_static`, which are an executor's. Without a place, Tensors decide."""
+
+    place: str | None = None
+    mode: str = "serial"
+    passes: Any = None
+    max_trips: int = 1_000_000
+    skip_gc_vars: Any = ()
+    schedule_seed: int | None = None
+    policies: dict[str, Any] = field(default_factory=dict)
+
+    def checked(self) -> Options:
+        return check_options(
+            "cpu" if self.place is None else self.place,
+            self.mode,
+            self.passes,
+            self.max_trips,
+            self.schedule_seed,
+            self.policies,
+        )
+
+
+class Runner:
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.program = own_copy(program, settings.skip_gc_vars)
+        self.settings, self.options = settings, settings.checked()
+        self.latest: RunProgram | None = None
+        self._types = self.program.feeds
+        self._variants: OrderedDict[Any, Any] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
+        """With no Tensor among the feeds this is a plain executor, and gives NumPy arrays."""
+        if not any(isinstance(each, Tensor) for each in feeds.values()):
+            outputs: list[Any] = self.executor().run(feeds)
+            return outputs
+        checked = check_feeds(self._types, feeds)
+        tensors = {
+            x: feeds[x] if isinstance(feeds[x], Tensor) else tensor(checked[x]) for x in checked
+        }
+        self.latest = variant = self.variant(tensors)
+        return variant([tensors[name] for name in variant.pair.inputs])
+
+    def executor(self) -> Executor:
+        def build() -> Executor:
+            keywords: dict[str, Any] = vars(self.settings) | {"place": self.options.place}
+            return Executor(self.program, **keywords.pop("policies"), **keywords)
+
+        executor: Executor = self._cached("executor", build)
+        return executor
+
+    def variant(self, feeds: Mapping[str, Any]) -> RunProgram:
+        """There is one for each place, and each set of inputs that need gradients."""
+        tensors = {name: each for name, each in feeds.items() if isinstance(each, Tensor)}
+        wanted = frozenset(
+            name for name, x in tensors.items() if x.requires_grad and grad_enabled()
+        )
+        place = Place(self.settings.place or place_for(each.payload for each in tensors.values()))
+        variant: RunProgram = self._cached(
+            (place, wanted),
+            lambda: RunProgram(self.program, wanted, replace(self.options, place=place)),
+        )
+        return variant
+
+    def _cached(self, key: Any, build: Callable[[], Any]) -> Any:
+        with self._lock:
+            if key not in self._variants:
+                self._variants[key] = build()
+                if len(self._variants) > MAX_VARIANTS:
+                    self._variants.popitem(last=False)
+            self._variants.move_to_end(key)
+            return self._variants[key]

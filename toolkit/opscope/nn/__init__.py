@@ -1,0 +1,123 @@
+"""The neural-network functions that NumPy lacks.
+
+Each works on Tensors, inside `to_static`, and on plain NumPy arrays. Images are [N, C, H, W].
+"""
+
+from typing import Any
+
+import numpy as np
+
+from opscope.core.errors import InvalidArgumentError
+from opscope.ops import adaptive_pooling, convolution, normalization, pooling, selection
+from opscope.ops.indexing import take_along_axis
+from opscope.protocol.handle import as_array
+
+__all__ = [
+    "adaptive_avg_pool2d",
+    "avg_pool2d",
+    "conv2d",
+    "cross_entropy",
+    "erf",
+    "layer_norm",
+    "log_softmax",
+    "max_pool2d",
+    "relu",
+    "sigmoid",
+    "softmax",
+]
+
+
+def relu(x: Any) -> Any:
+    return selection.relu(as_array(x))
+
+
+def sigmoid(x: Any) -> Any:
+    return selection.sigmoid(as_array(x))
+
+
+def erf(x: Any) -> Any:
+    return selection.erf(as_array(x))
+
+
+def softmax(x: Any, axis: int = -1) -> Any:
+    return normalization.softmax(as_array(x), axis=axis)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    return normalization.log_softmax(as_array(x), axis=axis)
+
+
+def layer_norm(
+    x: Any, weight: Any = None, bias: Any = None, axis: int = -1, epsilon: float = 1e-5
+) -> Any:
+    """Normalise over the axes from `axis` to the last."""
+    return normalization.layer_norm(*_arrays(x, weight, bias), axis=axis, epsilon=epsilon)
+
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    """`weight` is [out, in / groups, height, width]. `padding` may also be "same" or "valid"."""
+    inputs = _arrays(_image(x), weight, bias)
+    return convolution.conv(*inputs, dilations=dilation, groups=groups, **_windows(stride, padding))
+
+
+def max_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
+    """Without a stride, the windows lie side by side."""
+    settings = _windows(kernel_size if stride is None else stride, padding)
+    return pooling.max_pool(_image(x), window=kernel_size, **settings)
+
+
+def avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
+    """Padding does not count towards a mean."""
+    settings = _windows(kernel_size if stride is None else stride, padding)
+    return pooling.avg_pool(_image(x), window=kernel_size, **settings)
+
+
+def adaptive_avg_pool2d(x: Any, output_size: Any) -> Any:
+    size = np.broadcast_to(output_size, 2).tolist()
+    return adaptive_pooling.adaptive_avg_pool(_image(x), size=size)
+
+
+def cross_entropy(logits: Any, labels: Any) -> Any:
+    """The mean loss. The classes lie along the last axis of `logits`.
+
+    `labels` holds a class number for each row, or else a row of probabilities for each.
+    """
+    logs, labels = log_softmax(logits), as_array(labels)
+    if labels.dtype.kind == "f" and labels.ndim == logs.ndim:
+        return -np.mean(np.sum(labels * logs, axis=-1))
+    if labels.dtype.kind not in "iu" or labels.ndim != logs.ndim - 1:
+        raise InvalidArgumentError(
+            f"Logits of rank {logs.ndim} need integer labels of rank {logs.ndim - 1}, or "
+            f"probabilities of their own shape. These are {labels.dtype} of rank {labels.ndim}."
+        )
+    return -np.mean(take_along_axis(logs, np.expand_dims(labels, -1), axis=-1))
+
+
+def _arrays(*inputs: Any) -> list[Any]:
+    present = list(inputs)
+    while present[-1] is None:
+        present.pop()
+    return [None if each is None else as_array(each) for each in present]
+
+
+def _image(x: Any) -> Any:
+    x = as_array(x)
+    if x.ndim != 4:
+        raise InvalidArgumentError(f"An image batch is [N, C, H, W], and this has rank {x.ndim}.")
+    return x
+
+
+def _windows(stride: Any, padding: Any) -> dict[str, Any]:
+    if not isinstance(padding, str):
+        return {"strides": stride, "padding": padding}
+    if padding.lower() not in ("same", "valid"):
+        raise InvalidArgumentError(f'padding is numbers, "same" or "valid", not {padding!r}.')
+    return {"strides": stride} | ({"auto_pad": "same_upper"} if padding.lower() == "same" else {})

@@ -1,0 +1,116 @@
+"""NumPy's advanced indexing, with arrays of integers in the key. A mask goes through `nonzero`.
+
+`x[:, rows, columns]` is `gather(%x, [%rows, %columns], key=[:, "*", "*"])`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opscope.core.payloads import Array
+from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
+from opscope.dispatch.opdef import Dtypes
+from opscope.ir.types import Dims
+from opscope.ops.definition import Namespace, define
+from opscope.ops.indexing import adds_at, checked_indices, getitem
+from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.rules import broadcast, gives_int64, like_first, same_shape
+
+
+def _is_marker(part: Any) -> bool:
+    return isinstance(part, str) and part == INDEX_ARRAY
+
+
+def _spelled_out(key: Key, rank: int) -> list[Any]:
+    """Give each axis its own part. An `...` stays too, since it separates index arrays."""
+    spare = rank - sum(part is not None and part is not Ellipsis for part in key)
+    dots = [position for position, part in enumerate(key) if part is Ellipsis]
+    if spare < 0 or len(dots) > 1:
+        raise ValueError(f"the key has too many parts for a tensor of rank {rank}")
+    at = dots[0] if dots else len(key)
+    return [*key[:at], *[slice(None)] * spare, *key[at:]]
+
+
+def _filled(xp: Namespace, shape: tuple[int, ...], indices: Sequence[Array], key: Key) -> Any:
+    if sum(map(_is_marker, key)) != len(indices):
+        raise ValueError(f'the key needs one "{INDEX_ARRAY}" for each index array')
+    arrays, sizes, filled = iter(indices), iter(shape), []
+    for part in _spelled_out(key, len(shape)):
+        size = 0 if part is None or part is Ellipsis else next(sizes)
+        filled.append(checked_indices(xp, next(arrays), size) if _is_marker(part) else part)
+    return tuple(filled)
+
+
+def _gathered(x: Dims, indices: list[Dims], *, key: Key) -> Dims:
+    """The index arrays' common shape replaces them if they stand together, and else goes first."""
+    parts = _spelled_out(key, len(x))
+    picks = [i for i, p in enumerate(parts) if p is UNKNOWN or isinstance(p, str | int)]
+    if not indices or sum(map(_is_marker, key)) != len(indices):
+        raise ValueError(f'the key needs one "{INDEX_ARRAY}" for each index array')
+    rest: Dims = getitem.shape_rule(x, key=[UNKNOWN if _is_marker(p) else p for p in parts])
+    together = picks[-1] - picks[0] == len(picks) - 1
+    at = sum(part is not Ellipsis for part in parts[: picks[0]]) if together else 0
+    return (*rest[:at], *broadcast(*indices), *rest[at:])
+
+
+def _index_dtypes(x: Any, *others: Any, **attributes: Any) -> Dtypes:
+    *values, indices = others
+    if any(np.dtype(each).kind not in "iu" for each in indices):
+        raise TypeError("its indices must be integers")
+    return Dtypes([x, *(x for _ in values), None], x)
+
+
+@define(dtype=_index_dtypes, shape=_gathered)
+def gather(xp: Namespace, x: Array, indices: list[Array], *, key: Key) -> Array:
+    """`x[key]`, where each `"*"` in the key stands for the next of `indices`."""
+    return x[_filled(xp, x.shape, indices, key)].copy()
+
+
+@define(dtype=_index_dtypes, shape=same_shape)
+def scatter(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
+    """A copy of `x` after `x[key] = value`."""
+    result = xp.array(x)
+    result[_filled(xp, x.shape, indices, key)] = value
+    return result
+
+
+@adds_at(dtype=_index_dtypes, shape=same_shape)
+def scatter_add(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
+    """A copy of `x` after `np.add.at(x, key, value)`, which counts a repeated index each time."""
+    result = xp.array(x)
+    xp.add.at(result, _filled(xp, x.shape, indices, key), value)
+    return result
+
+
+@define(dtype=like_first, shape=_gathered)
+def scatter_grad(xp: Namespace, g: Array, indices: list[Array], *, key: Key) -> Array:
+    """Of several writes to one element, only the one that lasted gets a gradient."""
+    where = _filled(xp, g.shape, indices, key)
+    picked = g[where]
+    writes, lasted = xp.arange(picked.size).reshape(picked.shape), xp.zeros(g.shape, "int64")
+    lasted[where] = writes
+    return xp.where(lasted[where] == writes, picked, xp.zeros_like(picked))
+
+
+def _positions_shape(x: Dims) -> Dims:
+    return (None if x is UNKNOWN else len(x), None)
+
+
+@define(dtype=gives_int64, shape=_positions_shape)
+def nonzero(xp: Namespace, x: Array) -> Array:
+    """One row for each axis, with the positions of the elements that are not zero."""
+    return xp.stack(xp.nonzero(x)).astype("int64", copy=False)
+
+
+gather.gradient(lambda g, y, x, at, key: scatter_add(zeros_like(x), g, at, key=key), None)
+scatter.gradient(
+    lambda g, y, x, value, at, key: scatter(g, 0, at, key=key),
+    lambda g, y, x, value, at, key: sum_like(scatter_grad(g, at, key=key), value),
+    None,
+)
+scatter_add.gradient(
+    lambda g, y, x, value, at, key: g,
+    lambda g, y, x, value, at, key: sum_like(gather(g, at, key=key), value),
+    None,
+)

@@ -1,0 +1,83 @@
+"""Ops that put tensors together, or take one apart."""
+
+import itertools
+from typing import Any
+
+from opscope.core.payloads import Array
+from opscope.dispatch.attributes import UNKNOWN, IntArray
+from opscope.dispatch.signature import Metadata
+from opscope.ir.types import Dims, shape_text
+from opscope.ops.definition import Namespace, define
+from opscope.ops.indexing import take
+from opscope.ops.rules import agreed, axis_index, known, like_first
+from opscope.ops.shapes import expand_dims
+
+
+def _concatenated(tensors: list[Dims], *, axis: int) -> Dims:
+    rank = agreed(map(len, tensors), "the ranks of the inputs") or 0
+    axis = axis_index(axis, rank)
+    result = []
+    for i, sizes in enumerate(zip(*tensors, strict=True)):
+        if i != axis:
+            result.append(agreed(sizes, f"the sizes on axis {i}"))
+        else:
+            result.append(None if None in sizes else sum(sizes))
+    return tuple(result)
+
+
+@define(shape=_concatenated)
+def concatenate(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
+    return xp.concatenate(tensors, axis=axis)
+
+
+def _stacked(tensors: list[Dims], *, axis: int) -> Dims:
+    return _concatenated([expand_dims.shape_rule(x, axis=(axis,)) for x in tensors], axis=axis)
+
+
+@define(shape=_stacked)
+def stack(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
+    return xp.stack(tensors, axis=axis)
+
+
+def _part_sizes(total: int | None, sizes: Dims) -> Dims:
+    fixed = [size for size in sizes if size != -1]
+    if total is None or None in fixed:
+        return tuple(None if size == -1 else size for size in sizes)
+    rest, open_parts = total - sum(size or 0 for size in fixed), sizes.count(-1)
+    left_over = rest % open_parts if open_parts else rest
+    if left_over or any((size or 0) < 0 for size in [rest, *fixed]):
+        raise ValueError(f"an axis of size {total} cannot be split into {shape_text(sizes)}")
+    return tuple(rest // open_parts if size == -1 else size for size in sizes)
+
+
+def _split(x: Dims, *, sizes: IntArray, axis: int) -> list[Dims | None]:
+    if x is UNKNOWN or axis is UNKNOWN:
+        return [None for _ in sizes]
+    axis = axis_index(axis, len(x))
+    return [(*x[:axis], size, *x[axis + 1 :]) for size in _part_sizes(x[axis], known(sizes))]
+
+
+@define(shape=_split, view=True)
+def split(xp: Namespace, x: Array, *, sizes: IntArray, axis: int = 0) -> list[Array]:
+    """One result for each size. The sizes that are -1 share what the others leave, equally."""
+    axis = axis_index(axis, x.ndim)
+    parts = _part_sizes(x.shape[axis], sizes)
+    ends = itertools.accumulate((size or 0 for size in parts), initial=0)
+    return [x[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
+
+
+@define(dtype=like_first, shape=lambda g, likes, axis: likes, view=True)
+def split_like(xp: Namespace, x: Array, likes: list[Metadata], *, axis: int = 0) -> list[Array]:
+    """Split into parts with the shapes of `likes`."""
+    parts: list[Array] = split.kernel(xp, x, sizes=[like.shape[axis] for like in likes], axis=axis)
+    return parts
+
+
+def _joined_back(g: list[Any], *others: Any, axis: int, **attributes: Any) -> Any:
+    return concatenate(g, axis=axis)
+
+
+concatenate.gradient(lambda g, y, tensors, axis: split_like(g, tensors, axis=axis))
+stack.gradient(lambda g, y, tensors, axis: [take(g, i, axis=axis) for i in range(len(tensors))])
+split.gradient(_joined_back)
+split_like.gradient(_joined_back, None)

@@ -1,0 +1,76 @@
+"""Ops that take a shape from another tensor, at run time, without reading that tensor's data.
+
+Gradient rules are built on them. So a rule is right for sizes that only a run can tell, and
+backward keeps no buffer merely to know its shape.
+"""
+
+from typing import Any
+
+from opscope.core.layout import Layout
+from opscope.core.payloads import Array
+from opscope.dispatch.attributes import UNKNOWN, IntArray
+from opscope.dispatch.signature import Metadata
+from opscope.ir.types import Dims, could_match, shape_text
+from opscope.ops.definition import Namespace, define
+from opscope.ops.rules import known, like_first, same_shape, second_shape
+
+
+@define(dtype=like_first, shape=same_shape)
+def zeros_like(xp: Namespace, like: Metadata) -> Array:
+    return xp.zeros(like.shape, like.dtype)
+
+
+@define(dtype=like_first, shape=second_shape, layout=Layout.ROW_MAJOR, view=True)
+def reshape_like(xp: Namespace, x: Array, like: Metadata) -> Array:
+    return x.reshape(like.shape)
+
+
+@define(dtype=like_first, shape=second_shape, view=True)
+def broadcast_like(xp: Namespace, x: Array, like: Metadata) -> Array:
+    return xp.broadcast_to(x, like.shape)
+
+
+@define(dtype=like_first, shape=second_shape, view=True)
+def sum_like(xp: Namespace, x: Array, like: Metadata) -> Array:
+    """Undo broadcasting: sum over the axes along which `like` would have been repeated."""
+    if x.shape == like.shape:
+        return x
+    sizes = ((1,) * x.ndim + like.shape)[len(like.shape) :]
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    return x.sum(axis=axes, dtype=x.dtype).reshape(like.shape)
+
+
+def _ensured(x: Dims, *, shape: IntArray) -> Dims:
+    sizes = tuple(None if size == -1 else size for size in known(shape))
+    if x is not UNKNOWN and not could_match(x, sizes):
+        raise ValueError(f"the shape is {shape_text(x)}, not {shape_text(sizes)}")
+    return sizes
+
+
+@define(shape=_ensured, view=True, computes=False)
+def ensure_shape(xp: Namespace, x: Array, *, shape: IntArray) -> Array:
+    """Check a shape that inference cannot work out, so that later ops can rely on it. -1 is any."""
+    _ensured(x.shape, shape=shape)
+    return x
+
+
+def unchanged(g: Any, *others: Any, **attributes: Any) -> Any:
+    """The rule of an op that hands its input on."""
+    return g
+
+
+def reshaped_back(g: Any, y: Any, x: Any, *others: Any, **attributes: Any) -> Any:
+    """The rule of an op that only gives the same elements another shape."""
+    return reshape_like(g, x)
+
+
+def summed_back(g: Any, y: Any, x: Any, *others: Any, **attributes: Any) -> Any:
+    """The rule of an op that repeats its input by broadcasting."""
+    return sum_like(g, x)
+
+
+zeros_like.gradient(None)
+reshape_like.gradient(reshaped_back, None)
+broadcast_like.gradient(summed_back, None)
+sum_like.gradient(lambda g, y, x, like: broadcast_like(g, x), None)
+ensure_shape.gradient(unchanged)

@@ -1,0 +1,42 @@
+"""Stacks carry values from a forward block to its backward block, one tuple for each trip."""
+
+from typing import Any
+
+from opscope.core.dtypes import BOOL
+from opscope.core.payloads import Array, Stack
+from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.signature import AnyMetadata, Anything
+from opscope.ops.definition import HOST_ONLY, Namespace, define
+
+
+def _any_dtypes(*slots: Any) -> Dtypes:
+    return Dtypes([None] * len(slots), BOOL)
+
+
+_HANDS_ON: dict[str, Any] = {"dtype": _any_dtypes, "view": True, "computes": False}
+
+
+@define(**_HANDS_ON)
+def stack_create(xp: Namespace) -> Stack:
+    return Stack()
+
+
+@define(**_HANDS_ON)
+def tuple_push(
+    xp: Namespace, stack: Stack, values: list[Anything], shapes: list[AnyMetadata]
+) -> Stack:
+    """Nothing is copied. Of `shapes` only shape and dtype are kept."""
+    return Stack((*values, *shapes), stack, stack.depth + 1)
+
+
+@define(**_HANDS_ON)
+def tuple_pop(xp: Namespace, stack: Stack) -> list[Anything]:
+    """Gives the rest of the stack, and then the newest tuple. Its types must be written out."""
+    if stack.rest is None:
+        raise IndexError("the stack is empty")
+    return [stack.rest, *stack.top]
+
+
+@define(dtype=_any_dtypes, shape=lambda stack: (), backends=HOST_ONLY)
+def has_elements(xp: Namespace, stack: AnyMetadata) -> Array:
+    return xp.bool_(stack.shape[0] > 0)

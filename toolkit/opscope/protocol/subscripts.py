@@ -1,0 +1,112 @@
+"""`x[key]` and `x[key] = value`, with NumPy's basic and advanced indexing."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from opscope.core.errors import IndexingError
+from opscope.dispatch.attributes import INDEX_ARRAY
+from opscope.ir.types import could_match, shape_text
+from opscope.ops.gathering import gather, nonzero, scatter, scatter_add
+from opscope.ops.indexing import getitem, setitem
+from opscope.protocol.handle import Handle, as_array, as_operand
+from opscope.protocol.table import implements
+
+
+def read(x: Handle, key: Any) -> Any:
+    parts, arrays = _normalized(x, key)
+    if arrays:
+        return gather(x, arrays, key=parts)
+    if any(isinstance(part, Handle) and part.is_scalar is False for part in parts):
+        return getitem(x, key=parts)  # NumPy copies if the index is a 0-d array, and no scalar
+    return x.as_view(
+        lambda base: getitem(base, key=parts),
+        lambda base, new: setitem(base, new, key=parts),
+        key,
+        gives_scalars=not any(part is Ellipsis for part in parts),
+    )
+
+
+def write(x: Handle, key: Any, value: Any) -> None:
+    step = value.step if isinstance(value, Handle) and value.cell is x.cell else None
+    if step is not None and step.key is key is not None and step.previous is x.step:
+        return  # the second half of `x[key] += 1`: the first half wrote through the view
+    parts, arrays = _normalized(x, key)
+    value = as_operand(value)
+    x.write(scatter(x, value, arrays, key=parts) if arrays else setitem(x, value, key=parts))
+
+
+@implements(np.add.at)
+def _add_at(x: Any, key: Any, value: Any) -> Any:
+    if not isinstance(x, Handle):
+        return NotImplemented
+    parts, arrays = _normalized(x, key)
+    if arrays:
+        x.write(scatter_add(x, as_operand(value), arrays, key=parts))
+    else:
+        write(x, key, read(x, key) + value)
+    return None
+
+
+def _normalized(x: Handle, key: Any) -> tuple[list[Any], list[Any]]:
+    """Return the key for an op, and its index arrays. A mask becomes one array for each axis."""
+    given = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    parts, arrays = [], []
+    for position, part in enumerate(given):
+        if not _is_array(part):
+            parts.append(part)
+            continue
+        indices = [part]
+        if part.dtype.kind == "b":
+            _check_mask(x, given, position)
+            rows = nonzero(part)
+            indices = [getitem(rows, key=[axis]) for axis in range(part.ndim)]
+        parts += [INDEX_ARRAY] * len(indices)
+        arrays += indices
+    return parts, arrays
+
+
+def _is_array(part: Any) -> bool:
+    return isinstance(part, Handle | np.ndarray) and _shape(part) != ()
+
+
+def _shape(part: Any) -> Any:
+    return part.type.shape if isinstance(part, Handle) else part.shape
+
+
+def _part(part: Any) -> Any:
+    if part is None or part is Ellipsis or type(part) is int:
+        return part
+    if isinstance(part, slice):
+        return slice(*map(_bound, (part.start, part.stop, part.step)))
+    array = as_array(part)
+    if not isinstance(array, Handle) and array.size == 0 and not isinstance(part, np.ndarray):
+        array = array.astype(np.intp)
+    if array.dtype.kind not in ("iub" if _shape(array) != () else "iu"):
+        raise IndexingError(
+            "An index is an integer, a slice, None, ..., or an array of integers or bools. "
+            f"This one is {array.dtype}{shape_text(_shape(array))}."
+        )
+    return _bound(array) if _shape(array) == () else array
+
+
+def _bound(bound: Any) -> Any:
+    if isinstance(bound, Handle):
+        return bound.frozen()
+    return None if bound is None else operator.index(bound)
+
+
+def _check_mask(x: Handle, given: list[Any], position: int) -> None:
+    def axes(part: Any) -> int:
+        is_mask = _is_array(part) and part.dtype.kind == "b"
+        return part.ndim if is_mask else int(part is not None and part is not Ellipsis)
+
+    shape, mask = x.type.shape, given[position]
+    if shape is None:
+        return
+    start = sum(map(axes, given[:position]))
+    if any(part is Ellipsis for part in given[:position]):
+        start = len(shape) - sum(map(axes, given[position:]))
+    if not could_match(_shape(mask), shape[start : start + mask.ndim]):
+        raise IndexingError(f"A mask of shape {shape_text(_shape(mask))} does not fit {x.type}.")

@@ -1,0 +1,84 @@
+"""Which of NumPy's functions are built from ops."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opscope.core.errors import InvalidArgumentError
+from opscope.dispatch.registry import OPS
+from opscope.ops.definition import leader, op_named
+from opscope.protocol.handle import Handle, as_operand
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
+_REDUCTIONS = {
+    "add": np.sum,
+    "multiply": np.prod,
+    "maximum": np.max,
+    "minimum": np.min,
+    "logical_and": np.all,
+    "logical_or": np.any,
+}
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    """An implementation takes the arguments that it supports, and may return NotImplemented."""
+
+    def register(implementation: Function) -> Function:
+        entry = (implementation, inspect.signature(implementation))
+        FUNCTIONS.update(dict.fromkeys(functions, entry))
+        return implementation
+
+    return register
+
+
+def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    """Carry out a NumPy function on arguments that hold at least one handle."""
+    keywords = dict(keywords)
+    out = keywords.pop("out", None)
+    result = _by_ops(function, arguments, keywords)
+    if result is NotImplemented:
+        first = leader(arguments, list(keywords.values()), out)
+        result = first.run_in_numpy(function, arguments, keywords)
+    return result if out is None else _into(out, result)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
+    keywords = dict(keywords)
+    [out, *_] = keywords.pop("out", [None])
+    if leader(inputs) is None:  # only `out` is a handle
+        return _into(out, out.lift(np.asarray(getattr(ufunc, method)(*inputs, **keywords))))
+    name = "abs" if ufunc is np.absolute else ufunc.__name__
+    has_op = name in OPS and ufunc is getattr(np, name, None)
+    if method == "__call__" and has_op and not keywords:
+        result = op_named(name)(*map(as_operand, inputs))
+    elif method == "reduce" and name in _REDUCTIONS:
+        result = call_function(_REDUCTIONS[name], inputs, {"axis": 0, **keywords})
+    else:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        result = call_function(function, inputs, keywords)
+    return result if out is None else _into(out, result)
+
+
+def _by_ops(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    if function not in FUNCTIONS:
+        return NotImplemented
+    implementation, signature = FUNCTIONS[function]
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
+        return NotImplemented
+    return implementation(*arguments, **keywords)
+
+
+def _into(out: Any, result: Any) -> Any:
+    if isinstance(out, Handle):
+        return out.assign(result)
+    if result.ndim > out.ndim:
+        raise InvalidArgumentError(f"A result of {result.type} does not fit {list(out.shape)}.")
+    # `array += tensor` comes here. It works as long as nothing is lost by it.
+    result.run_in_numpy(np.copyto, (out, result), {})
+    return out
