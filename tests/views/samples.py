@@ -1,5 +1,6 @@
 """Programs and traces that the tests of the views share, and ways to read a picture."""
 
+import base64
 import dataclasses
 import html
 import json
@@ -127,3 +128,20 @@ def dot_edges(dot):
 
 def visible_text(page):
     return html.unescape(re.sub(r"<[^>]*>", " ", page))
+
+
+def trainable():
+    """Return the loop as a trainable function, and its feeds."""
+    program, feeds = corpus("while_with_if")
+    return ox.to_static(program), {"x": ox.tensor(feeds["x"], requires_grad=True), "n": 3}
+
+
+def shown_text(obj):
+    """Return the words of what a cell stores, those inside its pictures too."""
+    page = obj._repr_mimebundle_()["text/html"]
+    return " ".join(visible_text(" ".join([page, *images(page)])).split())
+
+
+def images(page):
+    found = re.findall(r'<img [^>]*src="data:image/svg\+xml;base64,([^"]+)"', page)
+    return [base64.b64decode(data).decode() for data in found]

@@ -7,12 +7,15 @@ from opscope.core.errors import InvalidTypeError
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
 from opscope.jit.pool import ScopePool
+from opscope.jit.preparing import ProgramPair
 from opscope.passes.stages import Stage, Stages
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
 from opscope.scope.snapshot import ScopeState
+from opscope.views import markup
 from opscope.views.diffs import stages_html
-from opscope.views.scopes import scope_html
+from opscope.views.halves import halves_svg
+from opscope.views.scopes import pool_html, scope_html
 from opscope.views.static_views import graph_forms
 from opscope.views.stepper import Stepper
 
@@ -34,8 +37,19 @@ def _(state: ScopeState) -> Any:
 
 
 @mimebundle.register
-def _(scope: Scope | ScopePool) -> Any:
+def _(scope: Scope) -> Any:
     return mimebundle(scope.snapshot())
+
+
+@mimebundle.register
+def _(pool: ScopePool) -> Any:
+    return {"text/plain": repr(pool), "text/html": pool_html(pool)}
+
+
+@mimebundle.register
+def _(pair: ProgramPair) -> Any:
+    picture = markup.image(halves_svg(pair), "Forward and backward, joined at the names they share")
+    return {"text/plain": repr(pair), "text/html": markup.page(picture)}
 
 
 @mimebundle.register

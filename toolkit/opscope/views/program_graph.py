@@ -141,7 +141,10 @@ class _Painter:
             self._keep_below(op, _starts(body))
             self.drawing.edge(key, self.keys[end], "control", "next trip", dir="back")
             for number, result in enumerate(op.results):
-                label = Label(f"{words.name(result)} = last {later[number + 1]}")
+                label = Label(
+                    f"{words.name(result)} = last {later[number + 1]}",
+                    [f"or {first[number + 1]} if no trips"],
+                )
                 self._joint(f"{key}_result{number}", result, label, [end])
 
     def _keep_below(self, head: Operation, ops: list[Operation]) -> None:

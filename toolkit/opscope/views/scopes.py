@@ -1,6 +1,7 @@
 """Show a tree of scopes: as nested boxes in a cell, or as a graph for export."""
 
-from opscope.core.summary import Summary
+from opscope.core.summary import Summary, count
+from opscope.jit.pool import ScopePool
 from opscope.scope.snapshot import ScopeState
 from opscope.views import markup, theme
 from opscope.views.drawing import Drawing
@@ -9,6 +10,7 @@ from opscope.views.words import Label
 
 MAX_ROWS = 100
 MAX_NAMES = 30
+MAX_CARDS = 12
 
 BOX = f"border:{markup.RULE};border-radius:6px;padding:4px 10px 6px;margin-top:6px"
 CELL = "text-align:left;padding:1px 16px 1px 0"
@@ -16,6 +18,30 @@ CELL = "text-align:left;padding:1px 16px 1px 0"
 
 def scope_html(state: ScopeState) -> str:
     return markup.page(tag("div", _box(state, state.holders()), f"{markup.MONO};display:table"))
+
+
+def pool_html(pool: ScopePool) -> str:
+    """One card for each scope. A call holds its scope from its forward until its backward."""
+    state, busy = pool.snapshot(), [not scope.can_reuse for scope in pool]
+    totals = f": {count(len(busy), 'scope')}, {sum(busy)} in use"
+    cards = [_card(*each) for each in zip(state.kids[:MAX_CARDS], busy, strict=False)]
+    if len(busy) > MAX_CARDS:
+        cards.append(aside(f"... and {len(busy) - MAX_CARDS:,} more: print() shows them all"))
+    title = tag("div", tag("b", text(state.name)) + totals)
+    return markup.page(tag("div", title + "".join(cards), f"{markup.MONO};display:table"))
+
+
+def _card(scope: ScopeState, busy: bool) -> str:
+    parts = [tag("div", aside("scope ", "span") + tag("b", text(scope.name)))]
+    held = {name: each for name, each in scope.variables.items() if each is not None}
+    shapes = [f"{name} {each.type}" for name, each in held.items() if each.kind == "hollow"]
+    data = {name: each for name, each in held.items() if each.kind != "hollow"}
+    rows = _rows(ScopeState(scope.name, dict(data)), scope.holders())
+    parts += [aside("keeps the data of"), _table(rows)] if rows else []
+    parts += [aside("keeps only the shape of"), tag("div", text(_some(shapes)))] if shapes else []
+    parts += [] if held else [aside("holds nothing" + ("" if busy else ": the next call takes it"))]
+    look = f"border:1px solid {theme.AMBER};background-color:{theme.tint(theme.AMBER, 0.08)}"
+    return tag("div", "".join(parts), f"{BOX};{look if busy else 'border-style:dashed'}")
 
 
 def draw_scopes(root: ScopeState) -> Drawing:
@@ -32,11 +58,15 @@ def draw_scopes(root: ScopeState) -> Drawing:
 def _box(scope: ScopeState, holders: dict[int, list[str]]) -> str:
     parts = [tag("div", aside("scope ", "span") + tag("b", text(scope.name)))]
     if rows := _rows(scope, holders):
-        table = "".join(tag("tr", _cells(*row), "background:transparent") for row in rows)
-        parts.append(tag("table", table, "margin:2px 0;font-size:12px;table-layout:auto"))
+        parts.append(_table(rows))
     parts += map(aside, _others(scope))
     parts += (_box(kid, holders) for kid in scope.kids)
     return tag("div", "".join(parts), f"{BOX};background-color:{theme.tint(theme.BLUE, 0.03)}")
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    body = "".join(tag("tr", _cells(*row), "background:transparent") for row in rows)
+    return tag("table", body, "margin:2px 0;font-size:12px;table-layout:auto")
 
 
 def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> str:

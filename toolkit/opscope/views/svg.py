@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opscope.views import theme
+from opscope.views.canvas import blank_svg
 from opscope.views.engine import engine_error, lay_out, layout_engine
 
-NAMESPACE = "http://www.w3.org/2000/svg"
 GEOMETRY = ("d", "points", "x", "y")
 
 
@@ -20,21 +20,15 @@ def render(dot: str) -> str:
         _shorten(element)
     for group in drawn.iter("g"):
         _restyle(group)
-    width, height = (f"{float(size):.0f}" for size in drawn.attrib["viewBox"].split()[2:])
-    svg = Element("svg", xmlns=NAMESPACE, width=width, height=height)
-    svg.set("viewBox", f"0 0 {width} {height}")
-    svg.set("font-family", theme.SHOWN_FONTS)
-    svg.set("font-size", str(theme.FONT_SIZE))
+    svg = blank_svg(*map(float, drawn.attrib["viewBox"].split()[2:]))
     svg.set("text-anchor", "middle")
     svg.set("fill", theme.MUTED)
-    # A picture cannot know the colour of its page, so it brings its own paper.
-    paper = {"class": "paper", "width": width, "height": height, "rx": "8", "fill": theme.PAPER}
-    svg.extend([Element("rect", paper), *drawn])
+    svg.extend(drawn)
     return ElementTree.tostring(svg, encoding="unicode")
 
 
 def _shorten(element: Element) -> None:
-    element.tag, element.tail = element.tag.removeprefix(f"{{{NAMESPACE}}}"), None
+    element.tag, element.tail = element.tag.removeprefix(f"{{{theme.SVG_NAMESPACE}}}"), None
     if element.tag != "text":
         element.text = None
     for key, value in element.items():

@@ -7,6 +7,7 @@ INK, MUTED, PAPER = "#1b2230", "#566070", "#ffffff"
 GREY, BLUE, GREEN, AMBER = "#7d8797", "#3b82d6", "#1f9d63", "#d9820b"
 VIOLET, TEAL, RED = "#8f6ae0", "#149eb0", "#e0504f"
 
+SVG_NAMESPACE = "http://www.w3.org/2000/svg"
 FONT_SIZE = 12
 LAYOUT_FONT = "Courier"
 """Both engines can measure it. The fonts that are shown are no wider."""
