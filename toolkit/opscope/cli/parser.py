@@ -63,6 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_flags(run)
     run.add_argument("-o", "--output", type=_path, metavar="OUT.npz", help="save the outputs")
 
+    trace = command(programs.trace)
+    _add_run_flags(trace)
+    trace.add_argument(
+        "-o", "--output", type=_path, metavar="OUT.html", help="write the stepper as one page"
+    )
+
     show = command(programs.show)
     show.add_argument("file", metavar="FILE", help="a program, or the folder that holds it")
     show.add_argument("-o", "--output", type=_path, metavar="OUT", help=".svg, .dot or .opir")

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from opscope.cli.inputs import random_feeds, read_feeds
-from opscope.core.errors import InvalidArgumentError
+from opscope.core.errors import InvalidArgumentError, OpscopeError
 from opscope.core.summary import summarize
 from opscope.executor.executor import Executor
 from opscope.formats.files import load
+from opscope.recording.trace import Trace
 
 
 def run(arguments: Namespace) -> None:
@@ -27,6 +28,26 @@ def run(arguments: Namespace) -> None:
         with arguments.output.open("wb") as stream:
             np.savez(stream, **arrays)
         print(f"Wrote {arguments.output}.")
+
+
+def trace(arguments: Namespace) -> None:
+    """Run a program and print its events, or write a page that steps through them."""
+    _check_output(arguments, ".html", ".htm")
+    executor, feeds = _set_up(arguments)
+    try:
+        _report(executor.trace(feeds), arguments.output)
+    except OpscopeError as error:
+        if error.trace is not None:  # the steps up to a failure are the ones most worth seeing
+            _report(error.trace, arguments.output)
+        raise
+
+
+def _report(recorded: Trace, output: Path | None) -> None:
+    if output is None:
+        print(recorded)
+    else:
+        recorded.save_html(output)
+        print(f"Wrote {output}: {recorded.totals}.")
 
 
 def show(arguments: Namespace) -> None:

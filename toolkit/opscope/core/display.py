@@ -1,5 +1,6 @@
 """The hook by which a notebook cell shows an object. Views are loaded only then."""
 
+from os import PathLike
 from typing import Any
 
 
@@ -12,3 +13,9 @@ class Displayed:
         from opscope.views import mimebundle
 
         return mimebundle(self)
+
+
+def save_page(trace: Any, path: str | PathLike[str]) -> None:
+    from opscope.views import save_html
+
+    save_html(trace, path)

@@ -53,6 +53,9 @@ class Event:
     nbytes: int = 0
     """The bytes that were copied, or really released."""
 
+    seconds: float = 0.0
+    """How long the host spent in a kernel or a copy. It differs from run to run."""
+
     # A recorder fills in the rest.
     step: int = 0
     op: Any = None

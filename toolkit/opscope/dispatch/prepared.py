@@ -6,11 +6,13 @@ the expected key, select a kernel, prepare the data, and call the kernel through
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from opscope.core.devices import device_at
+from opscope.core.display import Displayed
 from opscope.core.dtypes import FLOAT32
 from opscope.core.errors import InvalidTypeError
 from opscope.core.events import Event, Reason, emit, listening
@@ -52,7 +54,7 @@ def resolve_dtypes(definition: OpDef, context: KernelContext, types: Sequence[Ty
     return dtypes
 
 
-class PreparedOp:
+class PreparedOp(Displayed):
     """`types` has one entry for each of the context's operands, and so has `wanted`."""
 
     def __init__(
@@ -134,6 +136,7 @@ class PreparedOp:
         """Prepare the data and call the kernel. It takes the keywords of `prepare_data`."""
         with np.errstate(all="ignore"):
             data = self.prepare_data(**policies)
+            start = perf_counter()
             try:
                 result = self.function(*data)
             except Exception as error:
@@ -141,7 +144,7 @@ class PreparedOp:
                 inputs = zip(names, data, strict=True)
                 raise kernel_error(self.definition.name, error, inputs) from error
         if listening():
-            emit(Event("kernel", self.reason))
+            emit(Event("kernel", self.reason, seconds=perf_counter() - start))
         return result
 
     @property

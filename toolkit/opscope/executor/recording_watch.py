@@ -5,6 +5,7 @@ It wraps the very steps that an ordinary run uses, so a trace shows what ran.
 
 import threading
 from collections.abc import Sequence
+from time import perf_counter
 
 from opscope.core.errors import PolicyError
 from opscope.core.events import Change, Event, Reason
@@ -43,12 +44,13 @@ class RecordingWatch(Watch):
                 try:
                     if self.suspects:
                         self._check(instruction)
+                    start = perf_counter()
                     run()
                 except BaseException:
                     self.failed = True
                     raise
                 if not nested:
-                    self._record_step(instruction, inputs, outputs)
+                    self._record_step(instruction, inputs, outputs, perf_counter() - start)
                 self.free(instruction, releases)
 
         return step
@@ -88,12 +90,17 @@ class RecordingWatch(Watch):
             self.recorder.record(event, instruction.op)
 
     def _record_step(
-        self, instruction: Instruction, inputs: tuple[str, ...], outputs: tuple[str, ...]
+        self,
+        instruction: Instruction,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        seconds: float,
     ) -> None:
         events = instruction.events(self.recorder.take_emitted())
         for event in events:
             event.inputs, event.outputs = event.inputs or inputs, outputs
             if event is events[-1]:
+                event.seconds = seconds
                 event.changes = self._changes(instruction, copied=len(events) > 1)
             self.recorder.record(event, instruction.op)
 

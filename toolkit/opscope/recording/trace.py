@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
-from opscope.core.display import Displayed
+from opscope.core.display import Displayed, save_page
 from opscope.core.errors import InvalidArgumentError
 from opscope.core.events import Event
 from opscope.core.summary import count
@@ -74,6 +75,10 @@ class Trace(Displayed):
     def why(self, name: str) -> Why:
         """Tell who made a value, who copied it, and why it lived as long as it did."""
         return explain_value(str(name), self.programs, self.events, self.notes)
+
+    def save_html(self, path: str | PathLike[str]) -> None:
+        """Write the stepper as one page, which needs no kernel and no network."""
+        save_page(self, path)
 
     @property
     def totals(self) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from opscope.core.display import Displayed
 from opscope.core.errors import NotFoundError, did_you_mean
 from opscope.core.events import Event
 from opscope.core.summary import count
@@ -18,7 +19,7 @@ _ALWAYS_THERE = {
 
 
 @dataclass(repr=False)
-class Why:
+class Why(Displayed):
     lines: list[str]
     events: list[Event]
     """Every event that made, read, copied or freed the value."""

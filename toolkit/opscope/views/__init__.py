@@ -1,8 +1,22 @@
-"""Pictures and widgets. They draw what programs, scopes and traces hold, and run nothing."""
+"""Pictures and widgets. They draw what programs, scopes and traces hold, and run no program."""
 
+from opscope.views.buffers import lifetimes
 from opscope.views.bundles import mimebundle
 from opscope.views.engine import layout_engine
+from opscope.views.explorer import ScopeExplorer
+from opscope.views.pages import save_html as save_html
 from opscope.views.pictures import to_dot, to_svg
+from opscope.views.reports import compare, profile
 from opscope.views.stepper import Stepper
 
-__all__ = ["Stepper", "layout_engine", "mimebundle", "to_dot", "to_svg"]
+__all__ = [
+    "ScopeExplorer",
+    "Stepper",
+    "compare",
+    "layout_engine",
+    "lifetimes",
+    "mimebundle",
+    "profile",
+    "to_dot",
+    "to_svg",
+]

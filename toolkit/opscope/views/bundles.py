@@ -4,20 +4,25 @@ from functools import singledispatch
 from typing import Any
 
 from opscope.core.errors import InvalidTypeError
+from opscope.dispatch.prepared import PreparedOp
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
 from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
 from opscope.passes.stages import Stage, Stages
 from opscope.recording.trace import Trace
+from opscope.recording.why import Why
 from opscope.scope.scope import Scope
 from opscope.scope.snapshot import ScopeState
 from opscope.views import markup
 from opscope.views.diffs import stages_html
 from opscope.views.halves import halves_svg
+from opscope.views.prepared_op import prepared_html
+from opscope.views.reports import Report
 from opscope.views.scopes import pool_html, scope_html
 from opscope.views.static_views import graph_forms
 from opscope.views.stepper import Stepper
+from opscope.views.stories import why_html
 
 
 @singledispatch
@@ -50,6 +55,21 @@ def _(pool: ScopePool) -> Any:
 def _(pair: ProgramPair) -> Any:
     picture = markup.image(halves_svg(pair), "Forward and backward, joined at the names they share")
     return {"text/plain": repr(pair), "text/html": markup.page(picture)}
+
+
+@mimebundle.register
+def _(prepared: PreparedOp) -> Any:
+    return {"text/plain": repr(prepared), "text/html": prepared_html(prepared)}
+
+
+@mimebundle.register
+def _(why: Why) -> Any:
+    return {"text/plain": repr(why), "text/html": why_html(why)}
+
+
+@mimebundle.register
+def _(report: Report) -> Any:
+    return {"text/plain": repr(report), "text/html": report.html()}
 
 
 @mimebundle.register

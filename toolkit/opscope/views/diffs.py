@@ -64,5 +64,4 @@ def _notes(notes: Sequence[Note]) -> str:
 
 def _note(note: Note) -> str:
     verdict, hue = ("did", theme.BLUE) if note.done else ("declined", theme.AMBER)
-    badge = tag("b", verdict, f"background-color:{theme.tint(hue, 0.22)};padding:0 5px")
-    return tag("div", f"{badge} {text(str(note.reason))}")
+    return tag("div", f"{markup.badge(verdict, hue)} {text(str(note.reason))}")

@@ -15,7 +15,9 @@ from opscope.views.words import printable
 MAX_LINES = 200
 SMALLEST_SCALE = 0.55
 MONO = "font-family:monospace;font-size:12px;line-height:1.5"
+CELL = "text-align:left;padding:1px 16px 1px 0"
 RULE = f"1px solid {theme.tint(theme.GREY, 0.45)}"
+BOX = f"border:{RULE};border-radius:6px;padding:4px 10px 6px;margin-top:6px"
 
 
 def text(words: str) -> str:
@@ -55,3 +57,20 @@ def lines(rows: Sequence[str], rest: str = "print() shows them all") -> str:
 
 def listing(source: str, rest: str = "print() shows them all") -> str:
     return lines([tag("div", text(line)) for line in source.splitlines()], rest)
+
+
+def badge(words: str, hue: str) -> str:
+    style = f"background-color:{theme.tint(hue, 0.22)};padding:0 5px;border-radius:3px"
+    return tag("b", text(words), f"{style};white-space:nowrap")
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The headings are words, and the cells are HTML."""
+
+    def row(name: str, cells: Sequence[str], style: str = "") -> str:
+        inner = "".join(tag(name, cell, CELL + style) for cell in cells)
+        return tag("tr", inner, "background:transparent")
+
+    head = row("th", list(map(text, headings)), f";border-bottom:{RULE}") if headings else ""
+    body = "".join(row("td", cells) for cells in rows)
+    return tag("table", head + body, "margin:2px 0;font-size:12px;table-layout:auto")

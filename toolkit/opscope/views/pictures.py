@@ -5,12 +5,14 @@ from functools import singledispatch
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
+from opscope.jit.preparing import ProgramPair
 from opscope.passes.stages import Stage, Stages
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
 from opscope.scope.snapshot import ScopeState
 from opscope.views.dependency_graph import draw_dependencies
 from opscope.views.drawing import MAX_NODES, MAX_SPAN, Drawing
+from opscope.views.halves import halves_svg
 from opscope.views.program_graph import draw_program
 from opscope.views.scopes import draw_scopes
 from opscope.views.svg import render
@@ -28,13 +30,15 @@ def to_dot(obj: object) -> str:
 
 def to_svg(obj: object) -> str:
     """Return an object's graph as an SVG document."""
-    svg = svg_if_it_fits(obj)
+    svg = halves_svg(obj) if isinstance(obj, ProgramPair) else svg_if_it_fits(obj)
     if svg is None:
         raise InvalidArgumentError(f"{TOO_LARGE} Print it, or give to_dot's text to Graphviz.")
     return svg
 
 
 def svg_if_it_fits(obj: object) -> str | None:
+    if isinstance(obj, Program) and sum(1 for _ in obj.walk()) > MAX_NODES + 1:
+        return None  # without the work of writing its DOT
     drawing = draw(obj)
     return render(drawing.dot) if drawing.fits else None
 

@@ -11,12 +11,18 @@ from opscope.views.words import Label
 
 CONSTANT_LENGTH = 18
 MAX_STACK = 4
+STACK_OPS = ("stack_create", "tuple_push", "tuple_pop", "has_elements")
 
 
 def draw_program(program: Program) -> Drawing:
     painter = _Painter(program)
     painter.block(program.block)
     return painter.drawing
+
+
+def is_drawn(op: Operation) -> bool:
+    """A half of a split program ends in a `fetch` of nothing."""
+    return op.name != "fetch" or bool(op.inputs)
 
 
 def role_of(op: Operation) -> str:
@@ -26,6 +32,10 @@ def role_of(op: Operation) -> str:
         return "move"
     if op.name in ("parameter", "constant", "fetch"):
         return op.name
+    if op.name == "shadow_output":
+        return "fetch"
+    if op.name in STACK_OPS:
+        return "stack"
     if op.name == "yield":
         return "joint"
     if op.blocks:
@@ -40,7 +50,10 @@ def label_of(op: Operation, typed: bool = True) -> Label:
     distinct = dict.fromkeys(tuple(words.type_lines(result)) for result in op.results)
     types = [line for lines in list(distinct)[:3] for line in lines] if typed else []
     if role == "feed":
-        return Label(f"feed {words.names(op.results)}", types)
+        verb = "kwarg" if op.name == "kwarg" else "feed"
+        return Label(f"{verb} {words.names(op.results)}", types)
+    if op.name == "shadow_output":
+        return Label(f"{op.name} {op.attributes['name']}", [f"is {words.names(op.operands)}"])
     if role == "parameter":
         return Label(words.names(op.results), ["parameter", *types])
     if role == "constant":
@@ -81,7 +94,7 @@ class _Painter:
                 self._if(op)
             elif op.name == "while":
                 self._while(op)
-            else:
+            elif is_drawn(op):
                 self._node(op, label_of(op))
                 self.makers.update(dict.fromkeys(op.results, self.keys[op]))
 

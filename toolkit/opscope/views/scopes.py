@@ -5,15 +5,12 @@ from opscope.jit.pool import ScopePool
 from opscope.scope.snapshot import ScopeState
 from opscope.views import markup, theme
 from opscope.views.drawing import Drawing
-from opscope.views.markup import aside, tag, text
+from opscope.views.markup import BOX, aside, tag, text
 from opscope.views.words import Label
 
 MAX_ROWS = 100
 MAX_NAMES = 30
 MAX_CARDS = 12
-
-BOX = f"border:{markup.RULE};border-radius:6px;padding:4px 10px 6px;margin-top:6px"
-CELL = "text-align:left;padding:1px 16px 1px 0"
 
 
 def scope_html(state: ScopeState) -> str:
@@ -38,7 +35,9 @@ def _card(scope: ScopeState, busy: bool) -> str:
     data = {name: each for name, each in held.items() if each.kind != "hollow"}
     rows = _rows(ScopeState(scope.name, dict(data)), scope.holders())
     parts += [aside("keeps the data of"), _table(rows)] if rows else []
-    parts += [aside("keeps only the shape of"), tag("div", text(_some(shapes)))] if shapes else []
+    parts += (
+        [aside("keeps only the shape of"), tag("div", text(some_names(shapes)))] if shapes else []
+    )
     parts += [] if held else [aside("holds nothing" + ("" if busy else ": the next call takes it"))]
     look = f"border:1px solid {theme.AMBER};background-color:{theme.tint(theme.AMBER, 0.08)}"
     return tag("div", "".join(parts), f"{BOX};{look if busy else 'border-style:dashed'}")
@@ -65,15 +64,13 @@ def _box(scope: ScopeState, holders: dict[int, list[str]]) -> str:
 
 
 def _table(rows: list[tuple[str, ...]]) -> str:
-    body = "".join(tag("tr", _cells(*row), "background:transparent") for row in rows)
-    return tag("table", body, "margin:2px 0;font-size:12px;table-layout:auto")
+    return markup.table((), [_cells(*row) for row in rows])
 
 
-def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> str:
+def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> list[str]:
     mark = f"background-color:{theme.tint(theme.AMBER, 0.25)};padding:0 4px;border-radius:3px"
     cells = [tag("b", text(name)), text(kind), text(place), text(preview)]
-    cells += [tag("span", text(shares), mark)] if shares else []
-    return "".join(tag("td", cell, CELL) for cell in cells)
+    return cells + ([tag("span", text(shares), mark)] if shares else [])
 
 
 def _rows(scope: ScopeState, holders: dict[int, list[str]]) -> list[tuple[str, ...]]:
@@ -84,7 +81,7 @@ def _rows(scope: ScopeState, holders: dict[int, list[str]]) -> list[tuple[str, .
 def _row(name: str, content: Summary, holders: dict[int, list[str]]) -> tuple[str, ...]:
     others = [name] if content.buffer is None else list(holders[content.buffer])
     others.remove(name)
-    shares = f"shares a buffer with {_some(others)}" if others else ""
+    shares = f"shares a buffer with {some_names(others)}" if others else ""
     return name, content.type, content.place.label if content.place else "", content.preview, shares
 
 
@@ -94,10 +91,10 @@ def _others(scope: ScopeState) -> list[str]:
     left_out = len(scope.variables) - len(empty) - MAX_ROWS
     lines = [f"... and {left_out:,} more: print() shows them all"] if left_out > 0 else []
     if empty:
-        lines.append(f"empty: {_some(empty)}")
+        lines.append(f"empty: {some_names(empty)}")
     return lines if scope.variables else ["no variables"]
 
 
-def _some(names: list[str]) -> str:
+def some_names(names: list[str]) -> str:
     more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
     return ", ".join(names[:MAX_NAMES]) + more

@@ -1,52 +1,69 @@
 """The widget that steps through a trace. The browser has all of it, so a step needs no kernel."""
 
-from importlib.resources import files
+from collections.abc import Iterable
 from typing import Any
 
-import anywidget
 import traitlets
 
-from opscope.core.errors import InvalidTypeError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError, did_you_mean
 from opscope.recording.trace import Trace
+from opscope.views import assets
+from opscope.views.reports import check_trace
 from opscope.views.static_views import trace_forms
 from opscope.views.trace_data import trace_data
+from opscope.views.widget import Widget
 
-SCRIPTS = ("dom.js", "state.js", "graph.js", "panes.js", "controls.js", "stepper.js")
-"""Joined in this order they are one module that imports nothing."""
+PANES = ("source", "program", "scopes", "memory", "rejected")
+KINDS = (
+    *("feed", "fetch", "kernel", "free", "share", "transform", "reuse", "wait", "plan", "error"),
+    *("branch", "iteration", "exit", "elided", "capture", "scope", "rename", "keep"),
+    *("lookup", "lock"),
+)
 
 
-def _read(*names: str) -> str:
-    folder = files("opscope.views") / "static"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+class Stepper(Widget):
+    """`step` is a position in `trace.events`. Read it, set it, observe it or link it.
 
+    `hide` lists kinds of event that the controls pass over, and panes to leave out.
+    """
 
-class Stepper(anywidget.AnyWidget):
-    """`step` is a position in `trace.events`. Read it, set it, observe it or link it."""
-
-    _esm = _read(*SCRIPTS)
-    _css = _read("stepper.css")
+    _esm = assets.read(*assets.STEPPER_SCRIPTS)
+    _css = assets.read(*assets.STEPPER_STYLES)
     _data = traitlets.Dict().tag(sync=True)
 
     step = traitlets.CInt(0).tag(sync=True)
+    hide = traitlets.Any(()).tag(sync=True)
 
-    def __init__(self, trace: Trace, **traits: Any) -> None:
-        if not isinstance(trace, Trace):
-            raise InvalidTypeError(
-                f"A Stepper needs a trace, not a {type(trace).__name__}. "
-                "Executor(program).trace(feeds) records one."
-            )
-        self.trace = trace
-        super().__init__(_data=trace_data(trace), **traits)
+    def __init__(self, trace: Trace, hide: Iterable[str] = (), **traits: Any) -> None:
+        self.trace = check_trace(trace, "A Stepper")
+        hidden = self._checked(hide)
+        first = next((n for n, event in enumerate(trace.events) if event.kind not in hidden), 0)
+        super().__init__(_data=trace_data(trace), hide=hidden, **({"step": first} | traits))
 
     @traitlets.validate("step")
     def _within_the_trace(self, proposal: Any) -> int:
         """Stop at the ends, as a slider does, so that any control can be linked to it."""
         return max(0, min(int(proposal["value"]), len(self.trace.events) - 1))
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        live, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        forms = live | trace_forms(self.trace)
-        return (forms, metadata) if metadata else forms  # Colab finds its widget manager there
+    @traitlets.validate("hide")
+    def _known_names(self, proposal: Any) -> list[str]:
+        return self._checked(proposal["value"])
+
+    def _checked(self, hide: Any) -> list[str]:
+        if not isinstance(hide, Iterable):
+            raise InvalidTypeError(f"hide is a list such as ['free', 'share'], not {hide!r}.")
+        names = [hide] if isinstance(hide, str) else list(hide)
+        known = [*KINDS, *PANES, *{event.kind for event in self.trace.events}]
+        for name in names:
+            if name not in known:
+                raise InvalidArgumentError(
+                    f"{name!r} is neither a kind of event nor one of the panes "
+                    f"{', '.join(PANES)}.{did_you_mean(str(name), known)}"
+                )
+        return names
+
+    def static_forms(self) -> dict[str, str]:
+        return trace_forms(self.trace)
 
     def __repr__(self) -> str:
         return f"Stepper at step {self.step}: {self.trace.totals}"

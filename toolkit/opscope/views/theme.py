@@ -49,6 +49,8 @@ NODES = {
     "move": _filled(AMBER, "38", shape="box3d", penwidth="1.6", margin="0.14,0.09"),
     "control": _filled(VIOLET, "38", shape="hexagon", penwidth="1.6"),
     "joint": _filled(VIOLET),
+    "stack": _filled(GREY, "30", shape="tab"),
+    "fold": _filled(VIOLET, "18", shape="folder", penwidth="1.6", margin="0.14,0.09"),
     "scope": _filled(GREY, "10", style=ROUNDED),
 }
 OUTLINES = {"invhouse": (1.15, 30), "hexagon": (1.35, 16)}

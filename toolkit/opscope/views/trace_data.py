@@ -1,54 +1,43 @@
 """Turn a trace into the JSON that the stepper's JavaScript reads. `static/state.js` replays it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from opscope.core.events import Event
 from opscope.core.place import Place
 from opscope.core.summary import Summary
-from opscope.ir.printer import annotated_lines
-from opscope.ir.program import Operation, Program
+from opscope.ir.program import Operation
 from opscope.recording.trace import Trace
 from opscope.scope.snapshot import ScopeState
-from opscope.views import words
-from opscope.views.pictures import svg_if_it_fits
+from opscope.views.excerpts import Excerpts
+from opscope.views.program_data import Json, nesting, program_data
+from opscope.views.stories import all_stories
 
-Json = dict[str, Any]
-MAX_LINE = 200
+
+class _Position(NamedTuple):
+    program: int
+    op: int
+    blocks: int
+    loops: int
 
 
 def trace_data(trace: Trace) -> Json:
-    addresses = {
-        op: [index, number]
+    # A program that Python called is one level down, so that it can be stepped over.
+    called = int(trace.counts["scope"] > 0)
+    positions = {
+        op: _Position(index, number, blocks, loops)
         for index, program in enumerate(trace.programs)
-        for number, op in enumerate(program.walk())
+        for number, (op, blocks, loops) in enumerate(nesting(program.block, called))
     }
+    excerpts = Excerpts(event.source for event in trace.events)
     return {
-        "programs": [_program(program) for program in trace.programs],
+        "programs": [program_data(program) for program in trace.programs],
         "scopes": list(_scopes(trace.start, None, [])),
-        "events": [_event(event, addresses) for event in trace.events],
+        "events": [_event(event, positions, excerpts) for event in trace.events],
+        "excerpts": excerpts.shown,
+        "stories": list(all_stories(trace).items()),
+        "peaks": [[Place(place).label, size] for place, size in trace.peak_bytes_by_place.items()],
         "totals": trace.totals,
-    }
-
-
-def _program(program: Program) -> Json:
-    """An op's number is its place in `walk`. Its `parent` is the op and the block that hold it."""
-    numbers = {op: number for number, op in enumerate(program.walk())}
-    parents = {
-        inner: [number, index]
-        for op, number in numbers.items()
-        for index, block in enumerate(op.blocks)
-        for inner in block.ops
-    }
-    return {
-        "name": program.name,
-        "svg": svg_if_it_fits(program),
-        "ops": [{"parent": parents.get(op)} for op in numbers],
-        "lines": [
-            [None if op is None else numbers[op], words.clipped(line, MAX_LINE)]
-            for op, line in annotated_lines(program.block)
-        ],
-        "footnote": words.simulated_places([program]),
     }
 
 
@@ -71,19 +60,33 @@ def _content(content: Summary | None) -> Json | None:
         "place": content.place.label if content.place else "",
         "preview": content.preview,
         "buffer": content.buffer,
+        "hollow": content.kind == "hollow",
     }
 
 
-def _event(event: Event, addresses: dict[Operation, list[int]]) -> Json:
+def _event(event: Event, positions: dict[Operation, _Position], excerpts: Excerpts) -> Json:
+    position = positions.get(event.op)
     data: Json = {
         "kind": event.kind,
         "reason": event.reason,
         "rejected": event.rejected,
-        "op": addresses.get(event.op),
+        "op": position and position[:2],
+        "depth": _depth(event, position),
+        "source": excerpts.address(event.source),
+        "value": next(iter((*event.outputs, *event.inputs)), None),
         "trips": list(event.trips),
         "changes": [[each.scope, each.name, _content(each.content)] for each in event.changes],
         "live": [[Place(place).label, size] for place, size in event.live_bytes.items()],
     }
     if event.kind == "branch" and "taken" in event.facts:
         data["block"] = 0 if event.facts["taken"] else 1
+    if event.kind == "elided":
+        data["elided"] = [event.facts["first"], event.facts["last"]]
     return data
+
+
+def _depth(event: Event, position: _Position | None) -> int:
+    """What a `while` does for each trip counts as inside it."""
+    if position is None:
+        return 0
+    return position.blocks + (len(event.trips) > position.loops or event.kind == "elided")

@@ -1,7 +1,7 @@
 """The short texts in pictures. A name stands as the user wrote it, with no quotes or escapes."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opscope.ir.printer import setting_text
@@ -36,6 +36,21 @@ def names(values: Iterable[Value]) -> str:
     return ", ".join(map(name, values))
 
 
+def few_names(values: Sequence[Value]) -> str:
+    return names(values) if len(values) <= 3 else f"{names(values[:2])}, ..."
+
+
+def wrapped(text: str, most_lines: int) -> list[str]:
+    return textwrap.wrap(
+        text,
+        LINE,
+        max_lines=most_lines,
+        placeholder=" ...",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
 def setting(item: Any) -> str:
     return setting_text(substitute(item, lambda each: isinstance(each, Value), _Name))
 
@@ -67,7 +82,7 @@ def call(op: Operation, prefix: str = "") -> str:
 
 def statement(op: Operation) -> list[str]:
     """Return `%y = tanh(%x)`, in two lines if the names are long."""
-    shown = names(op.results) if len(op.results) <= 3 else f"{names(op.results[:2])}, ..."
+    shown = few_names(op.results)
     line = call(op, f"{shown} = " if op.results else "")
     return [line] if len(line) <= LINE or not op.results else [shown, call(op, "= ")]
 
@@ -76,10 +91,7 @@ def attribute_lines(op: Operation) -> list[str]:
     # The place that a move goes to is in the type of its result.
     told = ("place",) if op.name in MOVES and op.results and op.results[0].type.place else ()
     parts = [f"{key}={setting(item)}" for key, item in op.attributes.items() if key not in told]
-    text = ", ".join(parts)
-    return textwrap.wrap(
-        text, LINE, max_lines=3, placeholder=" ...", break_long_words=False, break_on_hyphens=False
-    )
+    return wrapped(", ".join(parts), 3)
 
 
 def simulated_places(programs: Iterable[Program]) -> str:

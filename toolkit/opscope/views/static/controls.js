@@ -1,51 +1,98 @@
-// The ways to move. One row of the table gives a button and its key.
+// The first row of controls, and the keys. A pane is { root, show(state) }, and may add to app.keys.
 
-const MOVES = [
-  { name: "First step", key: "Home", icon: "M4 3v10M12 3 7 8l5 5", to: () => 0 },
-  { name: "Step back", key: "ArrowLeft", icon: "M10.5 3l-5 5 5 5", to: (step) => step - 1 },
-  { name: "Step forward", key: "ArrowRight", icon: "M5.5 3l5 5-5 5", to: (step) => step + 1 },
-  { name: "Last step", key: "End", icon: "M12 3v10M4 3l5 5-5 5", to: () => Infinity },
-];
+const PLAY_MILLISECONDS = 800;
+const ICONS = {
+  first: "M4 3v10M12 3 7 8l5 5",
+  back: "M10.5 3l-5 5 5 5",
+  forward: "M5.5 3l5 5-5 5",
+  last: "M12 3v10M4 3l5 5-5 5",
+  play: "M5 3l8 5-8 5z",
+  pause: "M5.5 3v10M10.5 3v10",
+};
 
-// `cursor` has the `last` step, and can `get` the step, `clamp` one, and `go` to one.
-function controlsPane(cursor) {
-  const buttons = MOVES.map((move) => moveButton(move, cursor));
-  const slider = element("input", "ox-slider");
-  Object.assign(slider, { type: "range", min: 0, max: cursor.last });
-  slider.setAttribute("aria-label", "Step");
-  slider.addEventListener("input", () => cursor.go(slider.valueAsNumber));
+// A button, and a key, that go to the step that `to` returns.
+function mover(app, picture, name, key, to) {
+  app.keys[key] = () => app.go(to());
+  const hint = /^[A-Z]$/.test(key) ? `Shift+${key}` : key.replace("Arrow", "");
+  const root = button(icon(ICONS[picture]), name, app.keys[key], hint);
+  // Not `disabled`: a disabled button drops the focus, and the keys would stop working.
+  return { root, show: ({ step }) => root.setAttribute("aria-disabled", to() === step) };
+}
+
+function together(className, panes, ...more) {
+  const root = element("div", className, ...panes.map((pane) => pane.root), ...more);
+  return { root, show: (state) => panes.forEach((pane) => pane.show?.(state)) };
+}
+
+function controlsPane(app) {
+  return together("ox-controls", [
+    mover(app, "first", "First step", "Home", () => settled(app, 0)),
+    mover(app, "back", "Step back", "ArrowLeft", () => target(app, MOVES.step, -1)),
+    player(app),
+    mover(app, "forward", "Step forward", "ArrowRight", () => target(app, MOVES.step, 1)),
+    mover(app, "last", "Last step", "End", () => settled(app, app.last, -1)),
+    stepSlider(app),
+  ]);
+}
+
+function player(app) {
+  const root = button(icon(ICONS.play), "Play", toggle, "p");
+  let timer = null;
+
+  function set(playing) {
+    clearInterval(timer);
+    timer = playing ? setInterval(advance, PLAY_MILLISECONDS) : null;
+    root.querySelector("path").setAttribute("d", playing ? ICONS.pause : ICONS.play);
+    labelled(root, playing ? "Pause" : "Play", "p");
+  }
+  function atTheEnd() {
+    return target(app, MOVES.step, 1) === app.step();
+  }
+  function advance() {
+    app.go(target(app, MOVES.step, 1));
+    if (atTheEnd()) set(false);
+  }
+  function toggle() {
+    if (timer === null && atTheEnd()) app.go(settled(app, 0));
+    set(timer === null);
+  }
+  app.keys.p = app.keys[" "] = toggle;
+  app.cleanups.push(() => set(false));
+  return { root };
+}
+
+function stepSlider(app) {
+  const slider = labelled(element("input", "ox-slider"), "Step");
+  Object.assign(slider, { type: "range", min: 0, max: app.last });
+  slider.addEventListener("input", () => {
+    app.go(settled(app, slider.valueAsNumber));
+    slider.value = app.step();
+  });
   const position = element("span", "ox-position");
-  position.style.minWidth = `${`step ${cursor.last} of ${cursor.last}`.length}ch`;
+  position.style.minWidth = `${`step ${app.last} of ${app.last}`.length}ch`;
 
   function show({ step }) {
     slider.value = step;
-    position.textContent = `step ${step} of ${cursor.last}`;
-    // Not `disabled`: a disabled button drops the focus, and the keys would stop working.
-    MOVES.forEach((move, index) => {
-      buttons[index].setAttribute("aria-disabled", cursor.clamp(move.to(step)) === step);
-    });
+    position.textContent = `step ${step} of ${app.last}`;
   }
-  return { root: element("div", "ox-controls", ...buttons, slider, position), show };
+  return { root: element("div", "ox-sliding", slider, position), show };
 }
 
-function moveButton(move, cursor) {
-  const button = element("button", "ox-button");
-  button.type = "button";
-  button.title = `${move.name} (${move.key.replace("Arrow", "")})`;
-  button.setAttribute("aria-label", move.name);
-  button.innerHTML = `<svg viewBox="0 0 16 16" aria-hidden="true"><path d="${move.icon}"/></svg>`;
-  button.addEventListener("click", () => cursor.go(move.to(cursor.get())));
-  return button;
-}
-
-function listenToKeys(root, cursor) {
+function listenToKeys(root, app) {
   root.tabIndex = 0;
-  root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the keys first
   root.addEventListener("keydown", (press) => {
-    const move = MOVES.find(({ key }) => key === press.key);
-    if (!move || press.altKey || press.ctrlKey || press.metaKey) return;
+    const action = app.keys[press.key];
+    if (!action || press.altKey || press.ctrlKey || press.metaKey) return;
+    if (press.key !== "Escape" && ownsKey(press.target, press.key)) return;
     press.preventDefault();
     press.stopPropagation();
-    cursor.go(move.to(cursor.get()));
+    action();
   });
+}
+
+// Typing belongs to a text box or a menu, and Space to whatever it would press.
+function ownsKey(control, key) {
+  if (control.matches("input[type=search]")) return true;
+  if (control.matches("select")) return !key.startsWith("Arrow");
+  return key === " " && control.matches("button, summary, input[type=checkbox]");
 }

@@ -7,6 +7,8 @@ function stateAt(data, step) {
     event: data.events[step] ?? null,
     // The program that was last seen running. An event with no op leaves it on show.
     program: data.events.find((event) => event.op)?.op[0] ?? 0,
+    // The excerpt of Python that was last seen running.
+    excerpt: 0,
     variables: data.scopes.map((scope) => new Map(scope.variables)),
     // For each scope, the variables that this step changed, with what they held before.
     before: data.scopes.map(() => new Map()),
@@ -16,9 +18,12 @@ function stateAt(data, step) {
   };
   data.events.slice(0, step + 1).forEach((event, position) => {
     for (const [scope, name, content] of event.changes) {
-      if (position === step) state.before[scope].set(name, state.variables[scope].get(name));
+      if (position === step && !state.before[scope].has(name)) {
+        state.before[scope].set(name, state.variables[scope].get(name));
+      }
       state.variables[scope].set(name, content);
     }
+    if (event.source) state.excerpt = event.source[0];
     if (event.op) followControlFlow(data, state, event);
   });
   return state;
@@ -29,6 +34,7 @@ function followControlFlow(data, state, event) {
   const branches = state.branches[program];
   const trips = state.trips[program];
   state.program = program;
+  if (event.kind === "feed") branches.clear(); // the program runs again
   if ("block" in event) branches.set(op, event.block);
   if (event.kind === "iteration") trips.set(op, event.trips.at(-1));
   if (event.kind === "exit" || event.kind === "elided") trips.delete(op);
@@ -58,7 +64,7 @@ function holdersOf(state) {
   const holders = new Map();
   state.variables.forEach((variables, scope) => {
     for (const [name, content] of variables) {
-      if (content?.buffer == null) continue;
+      if (!content?.buffer) continue;
       if (!holders.has(content.buffer)) holders.set(content.buffer, []);
       holders.get(content.buffer).push({ scope, name });
     }

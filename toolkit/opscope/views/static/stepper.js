@@ -1,44 +1,68 @@
-// Put the panes together. Of the model it uses only get, set, on, off and save_changes.
+// Put the panes together. Of the model they use only get, set, on, off and save_changes.
 
-function cursorOf(model, data) {
+// What the panes share. They add `ask`, `tell` and `kind`, and fill the lists.
+function appOf(model) {
+  const data = model.get("_data");
   const last = Math.max(0, data.events.length - 1);
   const clamp = (step) => Math.max(0, Math.min(step, last));
-  function go(step) {
-    model.set("step", clamp(step));
-    model.save_changes();
-  }
-  return { last, clamp, go, get: () => clamp(model.get("step")) };
+  return {
+    data,
+    last,
+    stories: new Map(data.stories),
+    step: () => clamp(model.get("step")),
+    go: (step) => setTrait(model, "step", clamp(step)),
+    hidden: () => new Set(model.get("hide")),
+    hide(name, hidden) {
+      const others = model.get("hide").filter((each) => each !== name);
+      setTrait(model, "hide", hidden ? [...others, name] : others);
+    },
+    keys: {},
+    closers: [],
+    cleanups: [],
+  };
 }
 
 function render({ model, el }) {
-  const data = model.get("_data");
-  const cursor = cursorOf(model, data);
-  const above = [controlsPane(cursor), reasonPane()];
-  const beside = [programPane(data), scopePane(data)];
-  const below = [totalsPane(data)];
-  const roots = (panes) => panes.map((pane) => pane.root);
-  const middle = element("div", "ox-middle", ...roots(beside));
-  const root = element("div", "ox-stepper", ...roots(above), middle, ...roots(below));
-  root.classList.add("tex2jax_ignore", "mathjax_ignore");
+  const app = appOf(model);
+  const left = together("ox-column ox-left", [sourcePane(app), scopePane(app)]);
+  const right = together("ox-column ox-right", [programPane(app), whyPane(app)]);
+  const middle = together("ox-middle", [left, right]);
+  const panes = [controlsPane(app), toolsPane(app), reasonPane(app), memoryPane(app), middle];
+  const [controls, tools, reason, memory] = panes.map((pane) => pane.root);
+  const root = widgetRoot(model, "ox-stepper", controls, tools, reason, middle.root, memory);
   root.setAttribute("role", "group");
   root.setAttribute("aria-label", "Trace stepper. Left and Right move by one step.");
-  listenToKeys(root, cursor);
+  listenToKeys(root, app);
+  const focus = () => root.focus({ preventScroll: true });
+  app.keys.Escape = () => (app.closers.forEach((close) => close()), focus());
+  root.addEventListener("click", ({ target }) => {
+    if (target.dataset.value !== undefined) app.ask(target.dataset.value);
+    if (!root.contains(document.activeElement) || document.activeElement.closest("[hidden]")) focus();
+  });
 
   function show() {
-    const state = stateAt(data, cursor.get());
+    const hadFocus = root.contains(document.activeElement);
+    const state = stateAt(app.data, app.step());
     root.dataset.kind = state.event?.kind ?? "";
-    for (const pane of [...above, ...beside, ...below]) pane.show(state);
+    for (const pane of panes) pane.show(state);
     root.dataset.step = state.step;
+    // A control that was drawn anew, or hidden, has dropped the focus, and the keys with it.
+    const { activeElement } = document;
+    if (hadFocus && (!root.contains(activeElement) || activeElement.closest("[hidden]"))) focus();
   }
+  app.refresh = show;
   el.append(root);
   show();
   model.on("change:step", show);
+  model.on("change:hide", show);
   // The panes have no size until the page holds them, and only then can they scroll.
   const resizing = new ResizeObserver(() => requestAnimationFrame(show));
   resizing.observe(root);
   return () => {
     resizing.disconnect();
     model.off("change:step", show);
+    model.off("change:hide", show);
+    app.cleanups.forEach((cleanup) => cleanup());
   };
 }
 

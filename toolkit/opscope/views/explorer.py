@@ -1,0 +1,131 @@
+"""Type a name, and see a real lookup climb the tree of scopes and take its locks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import traitlets
+
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError, did_you_mean
+from opscope.core.events import Event, collect
+from opscope.core.summary import summarize
+from opscope.scope.scope import Scope
+from opscope.views import assets, markup, theme
+from opscope.views.markup import aside, badge, tag, text
+from opscope.views.scopes import some_names
+from opscope.views.widget import Widget
+
+METHODS = ("find_var", "find_var_lock_free", "find_local_var")
+
+
+class ScopeExplorer(Widget):
+    """`name` is looked up from the scope that is called `start`, with `method`. All are traits.
+
+    At first the lookup starts in the deepest scope under the one that is given.
+    """
+
+    _esm = assets.read("dom.js", "explorer.js")
+    _css = assets.read("base.css", "controls.css")
+    _choices = traitlets.Dict().tag(sync=True)
+    _html = traitlets.Unicode().tag(sync=True)
+
+    name = traitlets.Unicode().tag(sync=True)
+    start = traitlets.Unicode().tag(sync=True)
+    method = traitlets.Unicode(METHODS[0]).tag(sync=True)
+
+    def __init__(self, scope: Scope, name: str = "", **traits: Any) -> None:
+        if not isinstance(scope, Scope):
+            raise InvalidTypeError(
+                f"A ScopeExplorer needs a scope, such as exe.scope, not a {type(scope).__name__}."
+            )
+        self._line = _upwards(scope)
+        self._scopes = _labelled(self._walk(self._line[-1]))
+        self.events: list[Event] = []
+        """The locks and lookups of the latest search."""
+
+        under = [label for label, each in self._scopes.items() if scope in _upwards(each)]
+        deepest = max(under, key=lambda label: len(_upwards(self._scopes[label])))
+        self._options = {"start": list(self._scopes), "method": list(METHODS)}
+        super().__init__(_choices=self._options, name=name, **({"start": deepest} | traits))
+        self.observe(lambda change: self._look_up(), ["name", "start", "method"])
+        self._look_up()
+
+    @traitlets.validate("start", "method")
+    def _one_of_the_choices(self, proposal: Any) -> str:
+        trait, value = proposal["trait"].name, str(proposal["value"])
+        if value not in self._options[trait]:
+            choices = self._options[trait]
+            raise InvalidArgumentError(
+                f"{trait} is one of {some_names(choices)}, not {value!r}."
+                + did_you_mean(value, choices)
+            )
+        return value
+
+    def _look_up(self) -> None:
+        start = self._scopes[self.start]
+        with collect() as self.events:
+            found = getattr(start, self.method)(self.name) if self.name else None
+        # Each scope on the way up takes its lock, if it takes one, and then looks.
+        steps: dict[Scope, list[str]] = {}
+        climb = _upwards(start)
+        for number, event in enumerate(self.events, 1):
+            hue = theme.GREEN if event.facts.get("found") else theme.RED
+            mark = badge(f"{number} {event.kind}", theme.AMBER if event.kind == "lock" else hue)
+            steps.setdefault(climb[0], []).append(tag("div", f"{mark} {text(event.reason)}"))
+            climb = climb[1:] if event.kind == "lookup" else climb
+        self._verdict = self._outcome(found, list(steps))
+        with collect():  # drawing takes locks too, which are no part of the lookup
+            tree = self._box(self._line[-1], steps)
+        self._html = tag("div", tag("b", text(self._verdict)) + tree, markup.MONO)
+
+    def _outcome(self, found: Any, visited: list[Scope]) -> str:
+        if not self.name:
+            return "Type a name to look it up."
+        call = f"{self.method}({self.name!r}) from scope {self.start}"
+        if found is None:
+            climbs = self.method != "find_local_var"
+            return (
+                f"{call} gives None: it never looks {'down or sideways' if climbs else 'further'}."
+            )
+        content = "it is empty" if found.value is None else f"it holds {summarize(found.value)}"
+        return f"{call} finds it in scope {visited[-1].name}: {content}."
+
+    def _box(self, scope: Scope, steps: dict[Scope, list[str]]) -> str:
+        names = sorted(scope.local_vars(), key=lambda name: name != self.name)
+        title = aside("scope ", "span") + tag("b", text(scope.name))
+        if scope is self._scopes[self.start]:
+            title += " " + badge("starts here", theme.BLUE)
+        parts = [tag("div", title), tag("div", text(some_names(names))) if names else ""]
+        parts += [*steps.get(scope, []), *(self._box(kid, steps) for kid in self._kids(scope))]
+        look = f"border:2px solid {theme.BLUE}" if scope in steps else "border-style:dashed"
+        return tag("div", "".join(parts), f"{markup.BOX};{look}")
+
+    def _kids(self, scope: Scope) -> list[Scope]:
+        """A parent never hears of a temporary scope, but the one that was given must show."""
+        given = (each for each in self._line if each.parent is scope)
+        return list(dict.fromkeys([*scope.kids, *given]))
+
+    def _walk(self, scope: Scope) -> Iterator[Scope]:
+        yield scope
+        for kid in self._kids(scope):
+            yield from self._walk(kid)
+
+    def static_forms(self) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": markup.page(self._html)}
+
+    def __repr__(self) -> str:
+        return "\n".join([self._verdict, *(f"  {event.reason}" for event in self.events)])
+
+
+def _upwards(scope: Scope) -> list[Scope]:
+    return [scope, *(_upwards(scope.parent) if scope.parent else [])]
+
+
+def _labelled(scopes: Iterator[Scope]) -> dict[str, Scope]:
+    """Two scopes may have one name. The second is then `name (2)`."""
+    seen: Counter[str] = Counter()
+    labels = {}
+    for scope in scopes:
+        seen[scope.name] += 1
+        labels[scope.name + (f" ({seen[scope.name]})" if seen[scope.name] > 1 else "")] = scope
+    return labels

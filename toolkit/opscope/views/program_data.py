@@ -1,0 +1,61 @@
+"""A program as the JSON that the stepper draws. An op's number is its place in `walk`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from opscope.ir.printer import annotated_lines
+from opscope.ir.program import Block, Operation, Program
+from opscope.views import words
+from opscope.views.folds import Fold, draw_folded, folds_of
+from opscope.views.pictures import svg_if_it_fits
+from opscope.views.svg import render
+
+Json = dict[str, Any]
+MAX_LINE = 300
+
+
+def program_data(program: Program) -> Json:
+    """An op's `parent` is the op and the block that hold it. Its `value` is its first result."""
+    numbers = {op: number for number, op in enumerate(program.walk())}
+    parents = {
+        inner: [number, index]
+        for op, number in numbers.items()
+        for index, block in enumerate(op.blocks)
+        for inner in block.ops
+    }
+    folds = [_fold(fold, numbers) for fold in folds_of(program.block)]
+    folded = draw_folded(program) if folds else None
+    return {
+        "name": program.name,
+        "svg": svg_if_it_fits(program),
+        "folded": render(folded.dot) if folded and folded.fits else None,
+        "folds": folds,
+        "ops": [
+            {"parent": parents.get(op), "value": op.results[0].name if op.results else None}
+            for op in numbers
+        ],
+        "lines": [
+            [None if op is None else numbers[op], words.clipped(line, MAX_LINE)]
+            for op, line in annotated_lines(program.block)
+        ],
+        "footnote": words.simulated_places([program]),
+    }
+
+
+def nesting(block: Block, blocks: int = 0, loops: int = 0) -> Iterator[tuple[Operation, int, int]]:
+    """Yield each op with the number of blocks around it, and how many of those are loops."""
+    for op in block.ops:
+        yield op, blocks, loops
+        for inner in op.blocks:
+            yield from nesting(inner, blocks + 1, loops + (op.name == "while"))
+
+
+def _fold(fold: Fold, numbers: dict[Operation, int]) -> Json:
+    first = numbers[fold.ops[0]]
+    title = words.clipped(fold.title, 100)
+    return {
+        "first": first,
+        "last": first + fold.size - 1,
+        "title": title,
+        "repeats": fold.times > 1,
+    }

@@ -1,0 +1,82 @@
+// A program as text, where each block and each run of repeated ops folds. And eager ops as a list.
+
+const EAGER_CONTEXT = 30;
+
+function listingOf(app, program) {
+  const root = element("div", "ox-listing");
+  const rows = new Map();
+  const starting = new Map();
+  for (const fold of program.folds) starting.set(fold.first, [...(starting.get(fold.first) ?? []), fold]);
+
+  // The folds that are still being filled, outermost first.
+  const open = [];
+  const inside = () => open.at(-1)?.body ?? root;
+  for (const [op, text] of program.lines) {
+    const indent = text.length - text.trimStart().length;
+    // A closing brace belongs to the fold of its own block, and ends those inside that.
+    const hasEnded = (each) => (op === null ? each.indent > indent : each.last < op);
+    while (open.length && hasEnded(open.at(-1))) open.pop();
+    const row = listingRow(indent, ...withLinks(app, text.trimStart()));
+    if (op !== null) rows.set(op, Object.assign(row, { title: "Go to this op" }));
+    if (op !== null) row.dataset.id = `op${op}`;
+    for (const fold of starting.get(op) ?? []) {
+      const head = fold.repeats ? listingRow(indent, element("i", "ox-faint", fold.title)) : row;
+      const body = element("div", "ox-folding");
+      head.prepend(foldToggle(fold, body));
+      inside().append(head, body);
+      open.push({ last: fold.last, indent, body });
+    }
+    if (!row.parentElement) inside().append(row);
+  }
+
+  function mark(current, skipped) {
+    for (const [op, row] of rows) {
+      row.classList.toggle("ox-current", op === current);
+      row.classList.toggle("ox-skipped", skipped(op));
+    }
+  }
+
+  function annotate(branches, trips) {
+    for (const { first: op } of program.folds) {
+      let note = trips.has(op) ? `trip ${grouped(trips.get(op))}` : "";
+      if (branches.has(op)) note = `${branches.get(op) ? "else" : "then"} taken`;
+      if (rows.get(op).dataset.note !== note) rows.get(op).dataset.note = note;
+    }
+  }
+  return { root, mark, annotate, find: (op) => rows.get(op) };
+}
+
+function listingRow(indent, ...children) {
+  const row = element("div", "ox-row", ...children);
+  row.style.setProperty("--indent", `${indent}ch`);
+  return row;
+}
+
+// A folded part still shows the current op and the op that was found.
+function foldToggle(fold, body) {
+  const toggle = button("", `Fold ${fold.title}`, (click) => {
+    click.stopPropagation();
+    toggle.setAttribute("aria-expanded", !body.classList.toggle("ox-folded"));
+  });
+  toggle.className = "ox-fold";
+  toggle.setAttribute("aria-expanded", true);
+  return toggle;
+}
+
+function isEager(event) {
+  return !event.op && ["kernel", "transform", "reuse", "wait"].includes(event.kind);
+}
+
+// There may be very many, so only those around this step are listed.
+function eagerListing(app, step) {
+  const steps = app.data.events.flatMap((event, index) => (isEager(event) ? [index] : []));
+  const here = Math.max(0, steps.findLastIndex((each) => each <= step));
+  const rows = steps.slice(Math.max(0, here - EAGER_CONTEXT), here + EAGER_CONTEXT).map((each) => {
+    const [sentence] = app.data.events[each].reason.split(". ");
+    const row = listingRow(0, element("span", "ox-faint", `step ${each}  `), sentence);
+    row.classList.toggle("ox-current", each === step);
+    row.addEventListener("click", () => app.go(each));
+    return row;
+  });
+  return element("div", "ox-listing", ...rows);
+}

@@ -1,0 +1,89 @@
+// The pane that shows the program that is running, as a graph, a folded graph or text.
+
+const FORMS = {
+  graph: { has: (program) => program.svg, draw: (app, program) => graphOf(app, program.svg) },
+  text: { has: () => true, draw: listingOf },
+  folded: {
+    has: (program) => program.folded,
+    draw: (app, program) => graphOf(app, program.folded, program.folds),
+  },
+};
+
+function programPane(app) {
+  const { programs, events } = app.data;
+  const { root, heading, bar, body } = framed("ox-program", "");
+  const figures = programs.map(() => ({}));
+  const hasEager = events.some(isEager);
+  let [wanted, index, figure] = ["graph", 0, null];
+
+  const search = searchBox(app, {
+    program: () => programs[index],
+    find: (op) => figure.find(op),
+    reveal: (op) => figure.find(op) && reveal(body, figure.find(op)),
+    visit,
+  });
+  const view = viewport(app, body, () => figure);
+  const switches = Object.keys(FORMS).map((form) =>
+    button(form, `Show as ${form}`, () => ((wanted = form), app.refresh())),
+  );
+  const tools = element("div", "ox-program-tools", search.root, element("div", "ox-pair", ...switches));
+  bar.append(tools);
+  root.append(view.root);
+  body.tabIndex = 0; // so that Up and Down scroll it
+  body.addEventListener("click", ({ target }) => {
+    const id = target.closest(".node, .ox-row")?.dataset.id;
+    if (id && !target.dataset.value) visit(parseInt(id.slice("op".length)));
+  });
+
+  function visit(op) {
+    const step = nextRunOf(app, index, op);
+    if (step !== null) return app.go(step);
+    // A weight, a constant, or an op of a branch that was never taken. Its story says which.
+    if (!app.ask(programs[index].ops[op].value)) app.tell("this op", ["  No recorded step ran it."]);
+  }
+
+  function showEager(state) {
+    figure = null;
+    heading.textContent = "eager ops: each runs at once, in no program";
+    body.replaceChildren(eagerListing(app, state.step));
+  }
+
+  function showProgram(state) {
+    const program = programs[(index = state.program)];
+    const form = FORMS[wanted].has(program) ? wanted : wanted === "folded" && program.svg ? "graph" : "text";
+    figure = figures[index][form] ??= FORMS[form].draw(app, program);
+    if (body.firstChild !== figure.root) body.replaceChildren(figure.root);
+    heading.textContent = programTitle(programs, index, form);
+    Object.entries(FORMS).forEach(([name, { has }], position) => {
+      switches[position].hidden = !has(program);
+      switches[position].setAttribute("aria-pressed", name === form);
+    });
+    const branches = state.branches[index];
+    figure.mark(state.event?.op?.[1], (op) => isSkipped(program, branches, op));
+    figure.annotate(branches, state.trips[index]);
+    search.mark();
+    view.fit();
+  }
+
+  function show(state) {
+    root.hidden = !(programs.length || hasEager) || app.hidden().has("program");
+    if (root.hidden) return;
+    const eager = !programs.length || (state.event && isEager(state.event));
+    const before = figure;
+    (eager ? showEager : showProgram)(state);
+    tools.hidden = eager;
+    view.root.hidden = !figure?.size;
+    const next = () => events.find((event, step) => step >= state.step && event.op?.[0] === index);
+    const isNew = figure && (figure !== before || state.step === 0);
+    const lit = body.querySelector(".ox-current") ?? (isNew && figure.find(next()?.op[1]));
+    if (lit) reveal(body, lit);
+  }
+  return { root, show };
+}
+
+function programTitle(programs, index, form) {
+  const { name, svg, footnote } = programs[index];
+  const title = programs.length > 1 ? `${name} (${index + 1} of ${programs.length})` : name;
+  const notes = form === "text" ? [!svg && "Too large for a full graph.", footnote] : [];
+  return [title, notes.filter(Boolean).join(" ")].filter(Boolean).join(". ");
+}

@@ -1,0 +1,19 @@
+// The pane that says what happened at this step, why, and what was rejected.
+
+function reasonPane(app) {
+  const root = element("div", "ox-reason");
+  root.setAttribute("aria-live", "polite");
+
+  function show({ event }) {
+    if (!event) return root.replaceChildren("Nothing was recorded.");
+    const trips = event.trips.map((trip) => `trip ${grouped(trip)}`).join(" › ");
+    const badges = [element("span", "ox-kind", event.kind), element("span", "ox-trip", trips)];
+    const rejected = !app.hidden().has("rejected") && event.rejected.join("; ");
+    const words = [
+      element("div", "ox-sentence", ...withLinks(app, event.reason)),
+      rejected && element("div", "ox-rejected", element("b", "", "Rejected: "), rejected),
+    ];
+    root.replaceChildren(element("div", "ox-badges", ...badges), element("div", "", ...words));
+  }
+  return { root, show };
+}

@@ -1,0 +1,112 @@
+// The pane that shows the tree of scopes just after this step.
+
+const NAMES_LENGTH = 48;
+const MOST_ROWS = 80;
+const MOST_FIXED_ROWS = 4;
+
+function scopePane(app) {
+  const { scopes, events } = app.data;
+  const { root, body } = framed("ox-scopes", "scopes");
+  // Weights and constants never change. A long list of them starts folded.
+  const changing = scopes.map(() => new Set());
+  for (const { changes } of events) for (const [scope, name] of changes) changing[scope].add(name);
+  const unfolded = new Set();
+  const isBare = scopes.length === 1 && !scopes[0].variables.length;
+
+  function scopeBox(index, state, holders) {
+    const box = element("div", "ox-scope", element("div", "ox-scope-name", scopes[index].name));
+    const before = state.before[index];
+    const variables = [...state.variables[index]];
+    const isFixed = ([name, content]) => content && !changing[index].has(name);
+    const fixed = variables.filter(isFixed).length;
+    const folded = fixed > MOST_FIXED_ROWS && !unfolded.has(index);
+    if (fixed > MOST_FIXED_ROWS) box.append(foldButton(index, fixed));
+    const [empty, leftOut] = [[], []];
+    for (const [name, content] of variables.filter((each) => !(folded && isFixed(each)))) {
+      if (content && box.childElementCount > MOST_ROWS && !before.has(name)) {
+        leftOut.push(name);
+      } else if (content) {
+        const others = (holders.get(content.buffer) ?? [])
+          .filter((holder) => holder.scope !== index || holder.name !== name)
+          .map((holder) => holder.name);
+        box.append(variableRow(app, name, content, changeOf(name, content, before), others));
+      } else if (before.get(name)) {
+        // A share hands the content to another variable, so nothing is released.
+        const change = state.event.kind === "share" ? "moved" : "freed";
+        box.append(variableRow(app, name, before.get(name), change, []));
+      } else {
+        empty.push(name);
+      }
+    }
+    if (leftOut.length) box.append(element("div", "ox-empty", `also filled: ${someNames(leftOut)}`));
+    if (empty.length) box.append(element("div", "ox-empty", `empty: ${someNames(empty)}`));
+    return box;
+  }
+
+  function foldButton(index, number) {
+    const name = `${grouped(number)} that never change`;
+    const made = button(name, name, () => {
+      if (!unfolded.delete(index)) unfolded.add(index);
+      app.refresh();
+    });
+    made.className = "ox-fold";
+    made.setAttribute("aria-expanded", unfolded.has(index));
+    return made;
+  }
+
+  function show(state) {
+    root.hidden = isBare || app.hidden().has("scopes");
+    if (root.hidden) return;
+    const holders = holdersOf(state);
+    const boxes = scopes.map((_, index) => scopeBox(index, state, holders));
+    scopes.forEach(({ parent }, index) => boxes[parent]?.append(boxes[index]));
+    const scrolled = body.scrollTop;
+    body.replaceChildren(boxes[0]);
+    body.scrollTop = scrolled;
+    const changed = body.querySelector(".ox-made") ?? body.querySelector(".ox-freed, .ox-hollowed");
+    if (changed) reveal(body, changed, 8);
+  }
+  return { root, show };
+}
+
+// An event may look at a variable again and find it as it was.
+function changeOf(name, content, before) {
+  if (!before.has(name)) return "";
+  if (!content.hollow) {
+    const same = content.buffer && JSON.stringify(content) === JSON.stringify(before.get(name));
+    return same ? "" : "made";
+  }
+  return before.get(name)?.hollow ? "" : "hollowed";
+}
+
+// `change` is "made", "freed", "moved", "hollowed" or nothing.
+function variableRow(app, name, content, change, others) {
+  const preview = element("span", "ox-preview", content.preview);
+  const isShort = content.type.endsWith("[]") || !content.place;
+  const note = change && element("span", "ox-change", change === "hollowed" ? "freed" : change);
+  const head = element(
+    "div",
+    "",
+    element("b", "ox-name", valueLink(app, name, `%${name}`)),
+    element("span", "ox-type", content.type),
+    isShort && preview,
+    element("span", "ox-place", content.place),
+    note,
+  );
+  const tail = element(
+    "div",
+    "",
+    !isShort && preview,
+    others.length && element("span", "ox-shares", `shares a buffer with ${someNames(others)}`),
+  );
+  return element("div", change ? `ox-variable ox-${change}` : "ox-variable", head, tail);
+}
+
+// As many names as fit in about a line, and always the first.
+function someNames(names) {
+  let length = 0;
+  const over = names.findIndex((name) => (length += name.length + 3) > NAMES_LENGTH - 16);
+  const shown = over < 0 ? names : names.slice(0, Math.max(1, over));
+  const more = names.length - shown.length;
+  return shown.map((name) => `%${name}`).join(", ") + (more ? ` and ${grouped(more)} more` : "");
+}

@@ -1,0 +1,46 @@
+// The pane that shows the user's Python, with the current line lit.
+
+const WORDS = /(#.*|"[^"]*"|'[^']*'|\.?[\p{L}_][\p{L}\p{N}_]*)/u;
+const KEYWORDS = /^(def|return|if|elif|else|while|for|in|break|continue|with|and|or|not|lambda)$/;
+const SOURCE_ROWS = 12;
+
+function sourcePane(app) {
+  const { excerpts, events } = app.data;
+  const { root, heading, body } = framed("ox-source", "");
+  // As tall as the longest excerpt, so that the panes hold still while stepping.
+  const rows = excerpts.reduce((most, { lines }) => Math.max(most, lines.length), 0);
+  body.style.setProperty("--rows", Math.min(rows, SOURCE_ROWS));
+  let shown = null;
+
+  function word(text) {
+    if (text.startsWith("#")) return element("span", "ox-faint", text);
+    return KEYWORDS.test(text) ? element("b", "", text) : valueLink(app, text, text);
+  }
+
+  function row(index, number, text) {
+    const code = element("span", "", ...text.split(WORDS).map(word));
+    const made = element("div", "ox-line", element("span", "ox-number", String(number)), code);
+    made.addEventListener("click", (click) => {
+      if (click.target.dataset.value) return;
+      const isHere = ({ source }) => source?.[0] === index && source[1] === number;
+      const later = events.findIndex((event, step) => step > app.step() && isHere(event));
+      const step = later < 0 ? events.findIndex(isHere) : later;
+      if (step >= 0) app.go(settled(app, step));
+    });
+    return made;
+  }
+
+  function show({ event, excerpt }) {
+    root.hidden = !excerpts.length || app.hidden().has("source");
+    if (root.hidden) return;
+    const { title, first, lines } = excerpts[excerpt];
+    if (shown !== excerpt) body.replaceChildren(...lines.map((x, n) => row(excerpt, first + n, x)));
+    shown = excerpt;
+    heading.textContent = title ? `Python: ${title}` : "Python";
+    body.querySelector(".ox-here")?.classList.remove("ox-here");
+    const here = event.source && body.children[event.source[1] - first];
+    here?.classList.add("ox-here");
+    if (here) reveal(body, here, 4);
+  }
+  return { root, show };
+}
