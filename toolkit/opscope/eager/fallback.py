@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opscope.core.errors import GradientError, InvalidArgumentError
-from opscope.core.payloads import TensorHolder
 from opscope.core.source import calling_line
 from opscope.eager.tape import grad_enabled
+from opscope.protocol.handle import Handle
 
 _WRITERS = {"copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "at"}
 
@@ -19,7 +19,7 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
     seen: list[tuple[Any, np.ndarray[Any, Any]]] = []
 
     def unwrap(item: Any) -> Any:
-        if isinstance(item, TensorHolder):
+        if isinstance(item, Handle):
             seen.append((item, np.asarray(item)))
             return seen[-1][1]
         return _rebuilt(item, unwrap)
@@ -47,7 +47,7 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
     check_gradient()
     if not arguments:
         raise InvalidArgumentError(f"Give {name} the array to change as its first argument.")
-    if not isinstance(arguments[0], TensorHolder):
+    if not isinstance(arguments[0], Handle):
         return function(*plain, **named)
     target: Any = arguments[0]
     changed = target.numpy()
@@ -59,4 +59,5 @@ def _rebuilt(item: Any, convert: Callable[[Any], Any]) -> Any:
     """Convert the items of a list or a tuple, keeping its kind."""
     if not isinstance(item, list | tuple):
         return item
-    return getattr(type(item), "_make", type(item))(map(convert, item))
+    kind = type(item) if isinstance(item, tuple) else list
+    return getattr(kind, "_make", kind)(map(convert, item))

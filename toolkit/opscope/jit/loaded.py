@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from opscope.capture.calls import Inlined, attribute
+from opscope.capture.lists import LocalList
+from opscope.capture.tracing import inline_program
 from opscope.core.errors import FeedError, PreconditionError
 from opscope.eager.tensors import tensor
 from opscope.executor.feeds import check_feed_names, check_parameters
@@ -11,7 +14,7 @@ from opscope.jit.preparing import ProgramPair
 from opscope.jit.runner import Runner, Settings
 
 
-class StaticProgram:
+class StaticProgram(Inlined):
     """Call it with the feeds, by keyword or in order. It returns a list of results.
 
     `parameters` maps each weight's name to a Tensor. Update those in place under `no_grad`, or put
@@ -36,6 +39,10 @@ class StaticProgram:
 
     def __call__(self, /, *ordered: Any, **named: Any) -> list[Any]:
         return self._runner(self.bind(ordered, named) | self.parameters)
+
+    def inline(self, /, *ordered: Any, **named: Any) -> Any:
+        feeds = self.bind(ordered, named) | attribute(self, "parameters")
+        return LocalList(inline_program(self.body, feeds))
 
     def halves(self, /, *ordered: Any, **named: Any) -> ProgramPair:
         """Return the forward and backward programs that a call with these feeds would run."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from opscope.core.errors import InvalidTypeError
 from opscope.ir.program import Program
+from opscope.jit.functions import StaticFunction
 from opscope.jit.loaded import StaticProgram
 from opscope.jit.runner import Settings
 from opscope.passes.pipeline import Pass
@@ -36,4 +37,8 @@ def to_static(
 def _convert(target: Any, settings: Settings) -> Any:
     if isinstance(target, Program):
         return StaticProgram(target, settings)
-    raise InvalidTypeError(f"to_static takes a function or a Program, not {type(target).__name__}.")
+    if not callable(target):
+        raise InvalidTypeError(f"to_static takes a function or a Program, not {target!r:.40}.")
+    return StaticFunction(
+        target.function if isinstance(target, StaticFunction) else target, settings
+    )

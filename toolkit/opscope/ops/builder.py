@@ -89,6 +89,17 @@ class Builder:
         """The body's arguments may have been given loose types. This tightens them."""
         return self._add(Operation("while", [condition, *initial], blocks=[body]))
 
+    def cast_any(self, value: Value, dtype: Any) -> Value:
+        """Cast a tensor, or every item of a tensor array."""
+        name = "transform" if value.type.is_array else "cast"
+        return self._add(Operation(name, [value], {"dtype": dtype}))[0]
+
+    def append(self, op: Operation) -> None:
+        """Add an op from another program. Its operands and names must be this one's already."""
+        origin = op.origin
+        self._add(op)
+        op.origin = origin
+
     def finish(self, fetches: Sequence[Value]) -> Program:
         self._add(Operation("fetch", list(fetches)))
         verify(self.program)

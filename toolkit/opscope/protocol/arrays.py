@@ -157,6 +157,13 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
     def method(self: ArrayLike, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
+        if (
+            name == "multiply"
+            and self.is_scalar
+            and self.dtype.kind in "iu"
+            and isinstance(other, list | tuple)
+        ):
+            return NotImplemented  # `[0] * n` repeats the list
         if in_place:
             return self.update(name, other)
         return self.operate(name, other, self) if reflected else self.operate(name, self, other)

@@ -1,0 +1,187 @@
+"""`if`, conditional expressions, `and`, `or`, `not` and chained comparisons."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opscope.capture import joining, meeting
+from opscope.capture.joining import NONE, Leaf, Unset
+from opscope.capture.lists import LocalList
+from opscope.capture.meeting import Shots, Variable
+from opscope.capture.state import current
+from opscope.capture.values import Captured, as_python_number
+from opscope.core.errors import CaptureError
+from opscope.ir.program import Block
+from opscope.ir.types import shape_text
+
+Thunk = Callable[[], Any]
+
+
+def truth(thing: Any) -> Any:
+    """Return a Python bool if it is known now, and otherwise a captured one."""
+    if isinstance(thing, LocalList):
+        return thing.length() > 0
+    if not isinstance(thing, Captured):
+        return bool(thing)
+    if thing.type.size not in (None, 1):
+        raise CaptureError(
+            f"The condition has shape {shape_text(thing.type.shape)}, but must have exactly one "
+            "element. Reduce it with .any() or .all(), or choose for each element with np.where."
+        )
+    return as_python_number(thing, bool)
+
+
+def if_(test: Any, names: str, then: Thunk, otherwise: Thunk = lambda: None) -> None:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        (then if condition else otherwise)()
+    else:
+        branch(condition, then, otherwise, meeting.variables_of(names, then, otherwise))
+
+
+def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    result = Variable("")
+    branch(condition, lambda: result.set(then()), lambda: result.set(otherwise()), [result])
+    if isinstance(value := result.get(), Unset):
+        raise CaptureError(f"This expression {value.why}.")
+    return value
+
+
+def branch(
+    condition: Captured, then: Thunk, otherwise: Thunk, variables: Sequence[Variable]
+) -> None:
+    """Trace both blocks from the same state, and make an `if` whose results are what differs."""
+    capture, test = current(), condition.content
+    opened = capture.tick()
+    blocks, paths = zip(
+        *(_trace(body, variables, opened) for body in (then, otherwise)), strict=True
+    )
+    written = sorted({x for shots in paths for x in shots} - set(variables), key=lambda x: x.born)
+    untouched = meeting.shoot_all(written)
+    first, second = (
+        {x: shots.get(x) or untouched[x] for x in (*variables, *written)} for shots in paths
+    )
+    templates = meeting.join_all(first, second)
+
+    # A flag that one branch sets and the other clears is the condition itself.
+    ready, yielded = {}, ([], [])  # type: ignore[var-annotated]
+    pairs = zip(
+        meeting.all_parts(templates, first), meeting.all_parts(templates, second), strict=True
+    )
+    for (path, form, a), (_, _, b) in pairs:
+        if type(a.original) is type(b.original) is bool and isinstance(form, Leaf):
+            ready[path] = condition if a.original else not_(condition)
+            continue
+        for block, values, shot in zip(blocks, yielded, (a, b), strict=True):
+            with capture.builder.inside(block):
+                values += joining.pack(form, shot)
+    for block, values in zip(blocks, yielded, strict=True):
+        with capture.here().inside(block):
+            capture.builder.yield_(values)
+    results = capture.here().if_(test, *blocks)
+    links = meeting.links_in(templates, first, opened) | meeting.links_in(templates, second, opened)
+    meeting.install(templates, results, links, ready)
+    meeting.link_containers(templates, (first, second), opened)
+
+
+def _trace(body: Thunk, variables: Sequence[Variable], opened: int) -> tuple[Block, Shots]:
+    capture = current()
+    with (
+        meeting.restoring(variables),
+        capture.frame(opened) as frame,
+        capture.builder.block() as block,
+    ):
+        body()
+        return block, meeting.shoot_all([*variables, *frame.saved])
+
+
+def not_(thing: Any) -> Any:
+    condition = truth(thing)
+    return (
+        not condition
+        if isinstance(condition, bool)
+        else as_python_number(np.logical_not(condition))
+    )
+
+
+def and_(first: Any, rest: Thunk) -> Any:
+    return choose(first, rest, lambda: False if _is_captured_bool(first) else first)
+
+
+def or_(first: Any, rest: Thunk) -> Any:
+    return choose(first, lambda: True if _is_captured_bool(first) else first, rest)
+
+
+def _is_captured_bool(thing: Any) -> bool:
+    return isinstance(thing, Captured) and thing.weak and thing.dtype.kind == "b"
+
+
+def compare(left: Any, *chain: Any) -> Any:
+    """`a < b <= c` arrives as `a, "<", lambda: b, "<=", lambda: c`."""
+    symbol, right, rest = chain[0], chain[1](), chain[2:]
+    result = _COMPARISONS[symbol](left, right)
+    return and_(result, lambda: compare(right, *rest)) if rest else result
+
+
+def _is(a: Any, b: Any) -> Any:
+    handle, other = (a, b) if isinstance(a, Captured) else (b, a)
+    if not isinstance(handle, Captured) or handle is other:
+        return a is b
+    if (
+        handle.unsure is not None
+        and other is None
+        and handle.unsure.why in (NONE, joining.NEVER_SET)
+    ):
+        return not_(Captured(handle.unsure.is_set))
+    if isinstance(other, bool) and _is_captured_bool(handle):
+        return handle if other else not_(handle)
+    may_be_it = isinstance(other, Captured) and (
+        other.cell in handle.cell.aliases or handle.is_scalar
+    )
+    if may_be_it or handle.unsure is not None:
+        raise CaptureError("Which object this is depends on a tensor. Compare values with ==.")
+    return False
+
+
+def _in(item: Any, things: Any) -> Any:
+    if isinstance(things, LocalList) and things.growing:
+        raise CaptureError("Make this list an array with np.stack, and test (array == x).any().")
+    if isinstance(things, Captured):
+        return truth(np.any(things == item))
+    if isinstance(things, list | tuple | set | range) and any(
+        isinstance(x, Captured) for x in (item, *things)
+    ):
+        found = False
+        for each in things:
+            found = found | truth(each is item or each == item)
+        return found
+    return item in things
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "is": _is,
+    "is not": lambda a, b: not_(_is(a, b)),
+    "in": _in,
+    "not in": lambda a, b: not_(_in(a, b)),
+}
+
+
+def asserted(test: Any) -> bool:
+    condition = truth(test)
+    if not isinstance(condition, bool):
+        raise CaptureError(
+            "This assert depends on a tensor, and a program cannot raise. Check the result "
+            "outside the captured function."
+        )
+    return condition

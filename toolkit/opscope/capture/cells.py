@@ -1,0 +1,54 @@
+"""Cells under capture: their writes can be taken back, and they may be each other."""
+
+import weakref
+from typing import Any
+
+from opscope.capture.state import current
+from opscope.core.errors import CaptureError
+from opscope.protocol.memory import Cell, CellState
+
+
+class CapturedCell(Cell):
+    """After `y = a if c else b`, the cell of y may be a's or b's, and only a run can tell.
+
+    Those are its `aliases`. A write to any of them makes reading the others an error.
+    """
+
+    __slots__ = ("born", "aliases", "name", "owner", "__weakref__")
+
+    def __init__(self, content: Any) -> None:
+        super().__init__(content)
+        self.born = current().tick()
+        self.aliases: weakref.WeakSet[CapturedCell] = weakref.WeakSet()
+        self.name = ""
+        self.owner = ""
+        """Whose array this is, if it is not the function's own."""
+
+    def write(self, content: Any) -> None:
+        self.disturb_aliases()
+        super().write(content)
+
+    def disturb_aliases(self) -> None:
+        root: Any = self.root
+        for other in sorted(root.aliases, key=lambda cell: cell.born):
+            other.disturb(f"{self.name or 'another array'} has been written to")
+
+    def change(self, state: CellState) -> None:
+        if self.owner:
+            raise CaptureError(
+                f"This writes, or may write, to {self.owner}. A program cannot change what it is "
+                "given. Work on a .copy(), or write x = x + 1 rather than x += 1, and return it."
+            )
+        frames = current().frames
+        if frames and self.born < frames[-1].opened:
+            frames[-1].saved.setdefault(self, self.state)
+        self.state = state
+
+    def reach(self) -> set["CapturedCell"]:
+        root: Any = self.root
+        return {root, *root.aliases}
+
+    def link(self, other: "CapturedCell") -> None:
+        if other is not self:
+            self.aliases.add(other)
+            other.aliases.add(self)

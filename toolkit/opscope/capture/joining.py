@@ -1,0 +1,273 @@
+"""What a Python value becomes where two paths meet: after an `if`, or at the top of a loop.
+
+A `Shot` describes a value at the end of one path. Joining two gives a template: what is the same on
+both paths stays a Python object, and each tensor or number that differs needs a result of the op.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.capture.cells import CapturedCell
+from opscope.capture.lists import Growing, Item, LocalList, as_value, element_of, item_of
+from opscope.capture.state import current
+from opscope.capture.values import Captured, Unsure, value_of
+from opscope.core.dtypes import BOOL
+from opscope.ir.program import Value
+from opscope.ir.types import Type
+
+MIXED: Any = object()
+Path = tuple[Any, ...]
+
+
+class Unset(NamedTuple):
+    why: str = ""
+    """Empty if the variable was simply never assigned."""
+
+
+class Leaf(NamedTuple):
+    item: Item
+    content: Any = None
+    is_set: Any = True
+    doubt: str = ""
+    """If it may be unset, the reason. `NONE` means that it is then None."""
+
+
+class Group(NamedTuple):
+    kind: Any
+    keys: tuple[Any, ...]
+    items: tuple["Shot", ...]
+
+
+class Sequence(NamedTuple):
+    """A list whose length depends on a tensor."""
+
+    item: Item
+    array: Any = None
+
+
+class Shot(NamedTuple):
+    original: Any
+    form: Unset | Leaf | Group | Sequence | None = None
+    """None for an object that a program cannot hold, such as a string."""
+
+    cells: tuple[CapturedCell, ...] = ()
+
+
+NONE = "is None on this path, and a program cannot compute with None or return it"
+NEVER_SET = "is not set on this path"
+
+
+def shoot(thing: Any) -> Shot:
+    if isinstance(thing, Unset):
+        return Shot(MIXED, thing)
+    if isinstance(thing, Captured | LocalList) and thing.cell.doubt:
+        return Shot(thing, Unset(f"cannot be read, because {thing.cell.doubt}: copy it first"))
+    if isinstance(thing, LocalList) and (growing := thing.growing):
+        return Shot(thing, Sequence(growing.item, growing.array), (thing.cell,))
+    if isinstance(thing, list | tuple | dict):
+        kind = list if isinstance(thing, LocalList) else type(thing)
+        keys = tuple(thing) if isinstance(thing, dict) else tuple(range(len(thing)))
+        return Shot(thing, Group(kind, keys, tuple(shoot(thing[key]) for key in keys)))
+    found = item_of(thing)
+    if found is None or not isinstance(thing, Captured):
+        return Shot(thing, found and Leaf(*found))
+    leaf = (
+        Leaf(*found)
+        if thing.unsure is None
+        else Leaf(*found, thing.unsure.is_set, thing.unsure.why)
+    )
+    return Shot(thing, leaf, () if thing.is_scalar else (thing.cell,))
+
+
+def join(a: Shot, b: Shot, lenient: bool = False) -> Shot:
+    """With `lenient`, a path that never set the value is known not to read it."""
+    if a.original is not MIXED and _same(a.original, b.original):
+        return Shot(a.original, _blank(a.form))
+    gaps = [_gap(each) for each in (a, b)]
+    if all(gaps):
+        return Shot(MIXED, Unset(next((gap for gap in gaps if gap != NEVER_SET), "")))
+    if any(gaps):
+        gap = gaps[0] or gaps[1]
+        return _maybe(b if gaps[0] else a, "" if lenient and gap == NEVER_SET else gap)
+    return Shot(MIXED, _joined_forms(a, b, lenient) or Unset(_conflict(a, b)))
+
+
+def _same(a: Any, b: Any) -> bool:
+    is_plain = type(a) is type(b) and isinstance(
+        a, int | float | complex | str | range | np.generic
+    )
+    return a is b or (is_plain and repr(a) == repr(b))
+
+
+def _blank(form: Any) -> Any:
+    """A template holds no contents, so that two templates can be compared."""
+    if isinstance(form, Group):
+        return form._replace(items=tuple(Shot(x.original, _blank(x.form)) for x in form.items))
+    if isinstance(form, Leaf):
+        return Leaf(form.item, doubt=form.doubt)
+    return Sequence(form.item) if isinstance(form, Sequence) else form
+
+
+def _gap(shot: Shot) -> str:
+    if isinstance(shot.form, Unset):
+        return shot.form.why or NEVER_SET
+    return NONE if shot.original is None else ""
+
+
+def _worse(a: str, b: str) -> str:
+    return max((a, b), key=lambda why: {"": 0, NEVER_SET: 1, NONE: 2}.get(why, 3))
+
+
+def _maybe(shot: Shot, why: str) -> Shot:
+    form = shot.form
+    if isinstance(form, Leaf):
+        return Shot(MIXED, Leaf(form.item, doubt=_worse(form.doubt, why)))
+    if isinstance(form, Group) and why != NONE and (not why or issubclass(form.kind, tuple)):
+        items = tuple(_maybe(each, why) for each in form.items)
+        if not any(isinstance(each.form, Unset) for each in items):
+            return Shot(MIXED, form._replace(items=items))
+    elif not why:
+        return Shot(MIXED if form else shot.original, _blank(form))
+    if why == NONE:
+        why = f"is None on one path and {_told(shot)} on another. Start it as one of those"
+    return Shot(MIXED, Unset(why if why != NEVER_SET else "is not set on every path. Set it first"))
+
+
+def _joined_forms(a: Shot, b: Shot, lenient: bool) -> Any:
+    one, other = a.form, b.form
+    if isinstance(one, Leaf) and isinstance(other, Leaf):
+        item = one.item.joined(other.item)
+        return item and Leaf(item, doubt=_worse(one.doubt, other.doubt))
+    if isinstance(one, Group) and isinstance(other, Group) and one[:2] == other[:2]:
+        items = tuple(join(x, y, lenient) for x, y in zip(one.items, other.items, strict=True))
+        return None if any(isinstance(x.form, Unset) for x in items) else one._replace(items=items)
+    if not all(
+        isinstance(x, Sequence) or (isinstance(x, Group) and x.kind is list) for x in (one, other)
+    ):
+        return None
+    first, *rest = [item for form in (one, other) for item in _items_in(form)]
+    for item in rest:
+        first = first and item and first.joined(item)
+    return first and Sequence(first)
+
+
+def _items_in(form: Any) -> list[Item | None]:
+    return [form.item] if isinstance(form, Sequence) else [_element(x) for x in form.items]
+
+
+def _element(shot: Shot) -> Item | None:
+    """Describe a list's item as it will be in a tensor array. A tuple of numbers is one array."""
+    form = shot.form
+    if not isinstance(form, Group) or issubclass(form.kind, dict):
+        return form.item if isinstance(form, Leaf) and not form.doubt else None
+    parts = [_element(each) for each in form.items]
+    if not parts or None in parts:
+        return None
+    types = [part.type for part in parts if part]
+    shape = (
+        None
+        if len({each.shape for each in types}) > 1 or types[0].shape is None
+        else (len(parts), *types[0].shape)
+    )
+    return Item(Type(np.result_type(*(each.dtype for each in types)), shape), packed=True)
+
+
+def _conflict(a: Shot, b: Shot) -> str:
+    return (
+        f"is {_told(a)} on one path and {_told(b)} on another. Where a tensor condition or loop "
+        "ends, it needs one dtype and one structure. Give it those from the start, or use .astype()"
+    )
+
+
+def _told(shot: Shot) -> str:
+    form = shot.form
+    if isinstance(form, Group):
+        return f"a {form.kind.__name__} ({', '.join(map(_told, form.items[:4]))})"
+    if isinstance(form, Leaf):
+        return (
+            f"a Python {form.item.type.dtype.name.rstrip('123468')}"
+            if form.item.weak
+            else str(form.item.type)
+        )
+    return f"a list of {form.item.type}" if isinstance(form, Sequence) else repr(shot.original)[:40]
+
+
+def signature(template: Shot) -> Any:
+    """Two templates with the same signature need the same loop values."""
+    if template.original is not MIXED:
+        return id(template.original)
+    if isinstance(template.form, Group):
+        return [signature(each) for each in template.form.items]
+    return template.form
+
+
+def parts(template: Shot, shot: Shot, path: Path = ()) -> Iterator[tuple[Path, Any, Shot]]:
+    """Yield each leaf or sequence that the template needs, with what one path has there."""
+    form = template.form
+    if template.original is not MIXED or isinstance(form, Unset):
+        return
+    if not isinstance(form, Group):
+        yield path, form, shot
+        return
+    given = shot.form.items if isinstance(shot.form, Group) else [shot] * len(form.items)
+    for position, (inner, part) in enumerate(zip(form.items, given, strict=True)):
+        yield from parts(inner, part, (*path, position))
+
+
+def types_of(form: Leaf | Sequence) -> list[Type]:
+    if isinstance(form, Sequence):
+        return [Type(form.item.type.dtype, is_array=True)]
+    return [form.item.type, *[Type(BOOL, ())] * bool(form.doubt)]
+
+
+def pack(form: Leaf | Sequence, shot: Shot) -> list[Value]:
+    """Return the values that one path yields for this part. What it lacks is filled with zeros."""
+    wanted, given = form.item.type, shot.form
+    if isinstance(form, Sequence):
+        if isinstance(given, Sequence):
+            return [as_value(given.array, wanted)]
+        builder = current().here()
+        array = builder.array_new(dtype=wanted.dtype)
+        for each in given.items if isinstance(given, Group) else ():
+            array = builder.array_write(array, as_value(_as_one_array(each), wanted))
+        return [array]
+    if not isinstance(given, Leaf):
+        zeros = np.zeros([size or 0 for size in wanted.shape or ()], wanted.dtype)
+        given = Leaf(form.item, zeros, is_set=False)
+    return [as_value(given.content, wanted), *(value_of(given.is_set) for _ in form.doubt[:1])]
+
+
+def _as_one_array(shot: Shot) -> Any:
+    if isinstance(shot.form, Group):
+        found = element_of([Captured(_as_one_array(each)) for each in shot.form.items])
+        return found and found[1]
+    return shot.form.content if isinstance(shot.form, Leaf) else None
+
+
+def cells_in(shot: Shot) -> list[CapturedCell]:
+    inner = shot.form.items if isinstance(shot.form, Group) else ()
+    return [*shot.cells, *(cell for each in inner for cell in cells_in(each))]
+
+
+def unpack(form: Leaf | Sequence, values: list[Value], subject: str) -> Any:
+    if isinstance(form, Sequence):
+        return LocalList(Growing(values[0], form.item))
+    unsure = Unsure(values[1], subject, form.doubt) if form.doubt else None
+    handle = Captured(values[0], form.item.weak, unsure)
+    handle.is_scalar = form.item.scalar
+    return handle
+
+
+def rebuild(template: Shot, made: dict[Path, Any], path: Path = ()) -> Any:
+    """Return the Python value, given what was made for each of its parts."""
+    form = template.form
+    if template.original is not MIXED:
+        return template.original
+    if not isinstance(form, Group):
+        return form if isinstance(form, Unset) else made[path]
+    items = [rebuild(each, made, (*path, position)) for position, each in enumerate(form.items)]
+    if issubclass(form.kind, dict):
+        return dict(zip(form.keys, items, strict=True))
+    return LocalList(items) if form.kind is list else getattr(form.kind, "_make", form.kind)(items)

@@ -1,0 +1,270 @@
+"""A list that the function made. If a tensor decides its length, it becomes a tensor array."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from opscope.capture.cells import CapturedCell
+from opscope.capture.state import current
+from opscope.capture.values import Captured, as_python_number, holds_unknown, value_of
+from opscope.core.errors import CaptureError
+from opscope.ir.program import Value
+from opscope.ir.types import Type, either
+from opscope.ops.definition import op_named
+from opscope.ops.numbers import is_number
+from opscope.ops.rules import common_dtype
+from opscope.protocol.handle import as_array
+from opscope.protocol.memory import CellState
+
+
+class Item(NamedTuple):
+    """What is known of a tensor, or of every item of a list."""
+
+    type: Type
+    weak: bool = False
+    scalar: bool | None = False
+    packed: bool = False
+    """It was a tuple or a list of numbers, and is stored as one array."""
+
+    def joined(self, other: "Item") -> "Item | None":
+        """Return what covers both, or None. Only a Python number may change its dtype."""
+        kinds = [
+            type(x.type.dtype.type(0).item()) if x.weak else x.type.dtype for x in (self, other)
+        ]
+        dtype = common_dtype(*kinds)
+        if any(not each.weak and each.type.dtype != dtype for each in (self, other)):
+            return None
+        scalar = self.scalar if self.scalar == other.scalar else None
+        shape = either(self.type.shape, other.type.shape)
+        return Item(
+            Type(dtype, shape), self.weak and other.weak, scalar, self.packed or other.packed
+        )
+
+
+def item_of(thing: Any) -> tuple[Item, Any] | None:
+    """Describe something that a program can hold, and give its content too."""
+    if isinstance(thing, Captured):
+        return Item(thing.type.on(None), thing.weak, thing.is_scalar), thing.unchecked
+    if is_number(thing) or isinstance(thing, np.generic | np.ndarray):
+        array = np.asarray(thing)
+        if array.dtype.kind in "biufc":
+            scalar = not isinstance(thing, np.ndarray)
+            return Item(Type(array.dtype, array.shape), is_number(thing), scalar), array
+    return None
+
+
+def element_of(thing: Any) -> tuple[Item, Any] | None:
+    """As `item_of`, for what goes into a tensor array."""
+    if not isinstance(thing, list | tuple):
+        return item_of(thing.frozen() if isinstance(thing, Captured) else thing)
+    found = item_of(as_array(thing))
+    return found and (found[0]._replace(packed=True), found[1])
+
+
+def as_value(content: Any, wanted: Type) -> Value:
+    if not isinstance(content, Value):
+        return value_of(np.asarray(content).astype(wanted.dtype))
+    if content.type.dtype == wanted.dtype:
+        return content
+    cast: Value = current().here().cast_any(content, wanted.dtype)
+    return cast
+
+
+class Growing(NamedTuple):
+    array: Value
+    item: Item
+
+
+class _Hidden:
+    """Stands in the real list for the items of a tensor array, should anything look there."""
+
+    def _refuse(self, *others: Any, **keywords: Any) -> NoReturn:
+        _refuse_growing()
+
+    __array__ = __bool__ = __eq__ = __add__ = __radd__ = __iter__ = __float__ = _refuse
+
+
+def _refuse_growing() -> NoReturn:
+    raise CaptureError(
+        "The length of this list depends on a tensor. It can take append, len, an index and a "
+        "`for` statement. For anything else, make it an array with np.stack or np.concatenate."
+    )
+
+
+class LocalList(list[Any]):
+    """The cell has the truth: a tuple of the items, or a `Growing`. The list itself mirrors it."""
+
+    def __init__(self, items: Iterable[Any] | Growing = ()) -> None:
+        self.cell = ListCell(self)
+        self.cell.state = CellState(items if isinstance(items, Growing) else tuple(items))
+
+    @property
+    def growing(self) -> Growing | None:
+        content = self.cell.read()
+        return content if isinstance(content, Growing) else None
+
+    def append(self, thing: Any) -> None:
+        if (growing := self.growing) is None:
+            return self.cell.change(CellState((*self, thing)))
+        self._grow(growing, thing)
+
+    def extend(self, things: Iterable[Any]) -> None:
+        for thing in list(things):
+            self.append(thing)
+
+    def __iadd__(self, things: Iterable[Any]) -> "LocalList":  # type: ignore[misc]
+        self.extend(things)
+        return self
+
+    def __getitem__(self, index: Any) -> Any:
+        if self.growing is None and not holds_unknown(index):
+            found = super().__getitem__(index)
+            return LocalList(found) if isinstance(index, slice) else found
+        growing = self.growing or to_growing(self)
+        if isinstance(index, slice) or growing.item.packed:
+            _refuse_growing()
+        position = index.content if isinstance(index, Captured) else index
+        read = self._shaped(
+            current().here().array_read(growing.array, index=position), growing.item.type.shape
+        )
+        read.weak, read.is_scalar = growing.item.weak, growing.item.scalar
+        for holder in [self] if self.growing else self:
+            if not read.is_scalar and hasattr(holder, "cell"):
+                for cell in holder.cell.reach():
+                    read.cell.link(cell)
+        return read
+
+    def length(self) -> Any:
+        if self.growing is None:
+            return len(self)
+        return as_python_number(Captured(current().here().array_length(self.growing.array)))
+
+    def joined(self, name: str, axis: int) -> Any:
+        """Stack or concatenate the items. `name` is the op."""
+        growing = self.growing
+        assert growing is not None
+        shape: Any = growing.item.type.shape
+        if shape is not None:
+            shape = list(op_named(name).shape_rule([shape, shape], axis=axis))
+            shape[axis] = None
+        return self._shaped(current().here().op(f"array_{name}", growing.array, axis=axis), shape)
+
+    def _shaped(self, value: Value, shape: Any) -> Captured:
+        if shape is not None:
+            sizes = [-1 if size is None else size for size in shape]
+            value = current().here().ensure_shape(value, shape=sizes)
+        return Captured(value)
+
+    def _grow(self, growing: Growing, thing: Any) -> None:
+        found = element_of(thing)
+        item = found and growing.item.joined(found[0])
+        if not found or not item:
+            given = found[0].type if found else type(thing).__name__
+            raise CaptureError(
+                f"This list's length depends on a tensor, so its items must all be of one dtype. "
+                f"It holds {growing.item.type}, and this is {given}. Use .astype()."
+            )
+        array, value = as_value(growing.array, item.type), as_value(found[1], item.type)
+        self.cell.change(CellState(Growing(current().here().array_write(array, value), item)))
+        if isinstance(thing, Captured) and not thing.is_scalar:
+            for cell in thing.cell.reach():  # in NumPy the list would see a later write to it
+                self.cell.link(cell)
+
+
+class ListCell(CapturedCell):
+    """Every change of its state, even taking one back, is copied into the real list."""
+
+    __slots__ = ("mirror", "_state")
+
+    def __init__(self, mirror: LocalList) -> None:
+        self.mirror = mirror
+        super().__init__(())
+
+    def change(self, state: CellState) -> None:
+        if not state.doubt:  # it may be one of several lists, of which only this one will change
+            for other in [cell for cell in self.aliases if isinstance(cell, ListCell)]:
+                other.disturb("another list has been changed")
+        super().change(state)
+
+    @property
+    def state(self) -> CellState:
+        return self._state
+
+    @state.setter
+    def state(self, state: CellState) -> None:
+        self._state = state
+        items = [_Hidden()] if isinstance(state.content, Growing) else state.content
+        list.__setitem__(self.mirror, slice(None), items)
+
+
+def to_growing(things: Iterable[Any], item: Item | None = None) -> Growing:
+    elements = [element_of(thing) for thing in things]
+    item = item or common_item(elements)
+    if item is None:
+        raise CaptureError(
+            "A tensor can index a list only if its items are arrays or numbers of one dtype."
+        )
+    builder = current().here()
+    array = builder.array_new(dtype=item.type.dtype)
+    for element in filter(None, elements):
+        array = builder.array_write(array, as_value(element[1], item.type))
+    return Growing(array, item)
+
+
+def common_item(elements: Iterable[tuple[Item, Any] | None]) -> Item | None:
+    item: Item | None = None
+    for position, element in enumerate(elements):
+        item = element and (element[0] if position == 0 else item and item.joined(element[0]))
+    return item
+
+
+def _as_plain_list(name: str, changes: bool) -> Callable[..., Any]:
+    """The other methods work on a copy, so that a change can go through the cell."""
+
+    def method(self: LocalList, *arguments: Any, **keywords: Any) -> Any:
+        if self.growing is not None:
+            _refuse_growing()
+        if not changes and name in ("__len__", "__iter__"):
+            return getattr(list, name)(self)
+        items = list.copy(self)
+        result = getattr(items, name)(*arguments, **keywords)
+        if changes:
+            self.cell.change(CellState(tuple(items)))
+        return (
+            self
+            if result is items
+            else LocalList(result)
+            if type(result) is list and name != "pop"
+            else result
+        )
+
+    return method
+
+
+for _name in (
+    "__setitem__",
+    "__delitem__",
+    "__imul__",
+    "insert",
+    "pop",
+    "remove",
+    "clear",
+    "sort",
+    "reverse",
+):
+    setattr(LocalList, _name, _as_plain_list(_name, changes=True))
+for _name in (
+    "__len__",
+    "__iter__",
+    "__reversed__",
+    "__contains__",
+    "__eq__",
+    "__add__",
+    "__mul__",
+    "__rmul__",
+    "copy",
+    "index",
+    "count",
+):
+    setattr(LocalList, _name, _as_plain_list(_name, changes=False))

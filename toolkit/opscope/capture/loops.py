@@ -1,0 +1,159 @@
+"""`while` and `for`. A loop runs in Python, unrolled, for as long as its condition is known."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from opscope.capture import joining, meeting
+from opscope.capture.branches import Thunk, and_, branch, not_, truth
+from opscope.capture.counting import as_counted
+from opscope.capture.effects import check_iterator
+from opscope.capture.joining import MIXED, Shot, Unset
+from opscope.capture.meeting import Links, Shots, Variable
+from opscope.capture.state import current
+from opscope.capture.syntax.nodes import PREFIX
+from opscope.capture.values import value_of
+from opscope.core.errors import CaptureError, TripLimitError
+from opscope.ir.program import Block
+
+MAX_TRACES = 30
+
+
+def while_(test: Thunk, names: str, body: Thunk, broke: Thunk = lambda: False) -> None:
+    _while(_unless(broke, test), body, meeting.variables_of(names, test, body))
+
+
+def _unless(broke: Thunk, test: Thunk) -> Thunk:
+    return lambda: and_(not_(broke()), lambda: truth(test()))
+
+
+def _while(test: Thunk, body: Thunk, variables: Sequence[Variable]) -> None:
+    for _ in _trips():
+        condition = test()
+        if not isinstance(condition, bool):
+            return loop(condition, test, body, variables)
+        if not condition:
+            return None
+        body()
+
+
+def _trips() -> Iterator[int]:
+    yield from range(current().max_trips + 1)
+    _refuse_endless()
+
+
+def _refuse_endless() -> NoReturn:
+    raise TripLimitError(
+        f"A loop that was unrolled during capture passed max_trips, {current().max_trips:,}."
+    )
+
+
+def for_(things: Any, names: str, body: Callable[[Any], Any], broke: Thunk = lambda: False) -> None:
+    variables = meeting.variables_of(names, body)
+    if (counted := as_counted(things, only_if_needed=True)) is not None:
+        return _count(counted, 0, body, broke, variables)
+    check_iterator(things)
+    items, may_roll = iter(things), isinstance(things, range)
+    for position in _trips():
+        going = not_(broke())
+        if going is False:
+            return None
+        if going is not True and may_roll and len(things) > position + 1:
+            # From here a tensor decides. The rest can be a real loop, unless the body needs the
+            # index as a Python int, as it does to pick a layer from a list.
+            try:
+                return _count(as_counted(things), position, body, broke, variables)
+            except CaptureError:
+                may_roll = False
+        item = next(items, MIXED)
+        if item is MIXED:
+            return None
+        if going is True:
+            body(item)
+        else:
+            branch(going, lambda item=item: body(item), lambda: None, variables)  # type: ignore[misc]
+
+
+def _count(
+    counted: Any, start: int, body: Callable[[Any], Any], broke: Thunk, variables: list[Variable]
+) -> None:
+    position = Variable(PREFIX + "position")
+    position.set(start)
+
+    def trip() -> None:
+        body(counted.item(position.get()))
+        position.set(position.get() + 1)
+
+    test = _unless(broke, lambda: counted.length is None or position.get() < counted.length)
+    _while(test, trip, [position, *variables])
+
+
+class _Trip(NamedTuple):
+    block: Block
+    condition: Any
+    ends: Shots
+
+
+def loop(condition: Any, test: Thunk, body: Thunk, variables: Sequence[Variable]) -> None:
+    """Trace the body again and again, until one more trip changes nothing about the loop values.
+
+    A constant widens to a Python number, that to a dtype, and a size to an unknown one.
+    """
+    capture, first = current(), condition.content
+    opened, start = capture.tick(), meeting.shoot_all(variables)
+    templates, links = meeting.join_all(start, start), Links()
+    for _ in range(MAX_TRACES):
+        trip = _trace(test, body, variables, templates, links, opened)
+        newly_written = sorted(set(trip.ends) - set(start), key=lambda cell: cell.born)
+        start |= meeting.shoot_all(newly_written)
+        wider = _widened(start | templates, trip.ends)
+        found = meeting.links_in(wider, start, opened) | meeting.links_in(wider, trip.ends, opened)
+        if _signatures(wider) == _signatures(templates) and found <= links:
+            break
+        templates, links = wider, links | found
+    else:
+        raise CaptureError("The variables of this loop change their structure on every trip.")
+    with capture.here().inside(trip.block):
+        next_condition = value_of(getattr(trip.condition, "content", trip.condition))
+        capture.builder.yield_([next_condition, *meeting.pack_all(templates, trip.ends)])
+    initial = meeting.pack_all(templates, start)
+    meeting.install(templates, capture.here().while_(first, initial, trip.block), links)
+    meeting.link_containers(templates, (start, trip.ends), opened)
+
+
+def _trace(
+    test: Thunk,
+    body: Thunk,
+    variables: Sequence[Variable],
+    templates: Shots,
+    links: Links,
+    opened: int,
+) -> _Trip:
+    capture = current()
+    forms = (form for _, form, _ in meeting.all_parts(templates, templates))
+    types = [each for form in forms for each in joining.types_of(form)]
+    with (
+        meeting.restoring(variables),
+        capture.frame(opened) as frame,
+        capture.builder.block(types) as block,
+    ):
+        meeting.install(templates, block.arguments, links)
+        meeting.link_containers(templates, (), opened)
+        body()
+        condition = test()
+        return _Trip(block, condition, meeting.shoot_all(dict.fromkeys([*templates, *frame.saved])))
+
+
+def _widened(templates: Shots, ends: Shots) -> Shots:
+    """What could not be joined once stays lost, or the search might go round in circles."""
+    joined = meeting.join_all(templates, ends)
+    return {place: old if _is_lost(old) else joined[place] for place, old in templates.items()}
+
+
+def _is_lost(template: Shot) -> bool:
+    return (
+        template.original is MIXED and isinstance(template.form, Unset) and bool(template.form.why)
+    )
+
+
+def _signatures(templates: Shots) -> list[Any]:
+    return [joining.signature(each) for each in templates.values()]

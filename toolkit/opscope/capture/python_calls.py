@@ -1,0 +1,161 @@
+"""Python's built-ins and `math`, where an argument is a captured value."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opscope.capture import counting
+from opscope.capture.branches import choose, not_, truth
+from opscope.capture.counting import Counted, as_counted
+from opscope.capture.lists import LocalList
+from opscope.capture.values import PYTHON_TYPES, Captured, as_python_number
+from opscope.core.errors import CaptureError
+
+
+def _len(thing: Any) -> Any:
+    if isinstance(thing, LocalList):
+        return thing.length()
+    if isinstance(thing, Counted):
+        return choose(thing.length > 0, lambda: thing.length, lambda: 0)
+    return thing.shape[0] if isinstance(thing, Captured) and thing.ndim else len(thing)
+
+
+def _type(thing: Any) -> Any:
+    """The type that the value would have if the function ran in NumPy."""
+    if not isinstance(thing, Captured):
+        return list if isinstance(thing, LocalList) else type(thing)
+    if thing.is_scalar is None or thing.unsure is not None:
+        raise CaptureError("The Python type of this value depends on a tensor condition.")
+    if thing.weak:
+        return PYTHON_TYPES[thing.dtype.kind]
+    return thing.dtype.type if thing.is_scalar else np.ndarray
+
+
+def _round(x: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return as_python_number(np.round(x), int)
+    return as_python_number(np.round(x, ndigits)) if x.weak else np.round(x, ndigits)
+
+
+def _whole(things: Any) -> Any:
+    """Return the things as one array if only a run knows how many there are, or else None."""
+    if isinstance(things, Counted) or as_counted(things, only_if_needed=True) is None:
+        return None
+    return things.joined("stack", 0) if isinstance(things, LocalList) else things
+
+
+def _like_items(result: Any, things: Any) -> Any:
+    growing = getattr(things, "growing", None)
+    return as_python_number(result) if growing and growing.item.weak else result
+
+
+def _sum(things: Any, start: Any = 0) -> Any:
+    whole = _whole(things)
+    if whole is None:
+        return sum(things, start)
+    dtype = None if whole.dtype.kind == "b" else whole.dtype
+    return start + _like_items(whole.sum(0, dtype), things)
+
+
+def _extreme(builtin: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def extreme(*things: Any, key: Any = lambda thing: thing, **default: Any) -> Any:
+        items = things[0] if len(things) == 1 else things
+        if (whole := _whole(items)) is not None and whole.ndim == 1:
+            return _like_items(whole[getattr(np, f"arg{builtin.__name__}")(whole)], items)
+
+        def better(best: Any, other: Any) -> Any:
+            return choose(beats(key(other), key(best)), lambda: other, lambda: best)
+
+        items = list(items)
+        return functools.reduce(better, items) if items else builtin(items, **default)
+
+    return extreme
+
+
+def _any(things: Any) -> Any:
+    if (whole := _whole(things)) is not None and whole.ndim == 1:
+        return truth(whole.any())
+    found = False
+    for thing in things:
+        found = found | truth(thing)
+        if found is True:
+            break
+    return found
+
+
+def _all(things: Any) -> Any:
+    if (whole := _whole(things)) is not None and whole.ndim == 1:
+        return truth(whole.all())
+    return not_(_any(map(not_, things)))
+
+
+def _if_counted(builtin: Any, counted: Any) -> Callable[..., Any]:
+    def call(*things: Any, **keywords: Any) -> Any:
+        needed = any(as_counted(each, only_if_needed=True) for each in things)
+        return (counted if needed else builtin)(*things, **keywords)
+
+    return call
+
+
+def _count(start: Any = 0, step: Any = 1) -> Counted:
+    return Counted(None, lambda position: start + position * step)
+
+
+# These are used whatever their arguments are.
+ALWAYS: dict[Any, Callable[..., Any]] = {
+    len: _len,
+    isinstance: lambda thing, kinds: (
+        issubclass(_type(thing), kinds) if isinstance(thing, Captured) else isinstance(thing, kinds)
+    ),
+    type: lambda *things: _type(*things) if len(things) == 1 else type(*things),
+    bool: lambda thing=False: truth(thing),
+    sum: _sum,
+    min: _extreme(min, lambda a, b: a < b),
+    max: _extreme(max, lambda a, b: a > b),
+    any: _any,
+    all: _all,
+    enumerate: _if_counted(enumerate, counting.counted_enumerate),
+    zip: _if_counted(zip, counting.counted_zip),
+    reversed: _if_counted(reversed, counting.counted_reversed),
+    itertools.count: _count,
+    np.isscalar: lambda thing: (
+        thing.is_scalar if isinstance(thing, Captured) else np.isscalar(thing)
+    ),
+}
+
+
+def _math(function: Any, result: type | None = None) -> Callable[..., Any]:
+    def call(*numbers: Any) -> Any:
+        return as_python_number(function(*(as_python_number(x, float) for x in numbers)), result)
+
+    return call
+
+
+_SAME_NAME = (
+    "sqrt cbrt exp expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs fmod hypot isnan isinf "
+    "isfinite"
+)
+_OTHER_NAME = {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "pow": "power",
+}
+
+# These are used if an argument is known only when the program runs.
+ON_UNKNOWNS: dict[Any, Callable[..., Any]] = {
+    int: lambda x: as_python_number(x, int),
+    float: lambda x: as_python_number(x, float),
+    complex: lambda real, imag=0: as_python_number(real, complex) + 1j * as_python_number(imag),
+    round: _round,
+    range: counting.counted_range,
+    math.log: _math(lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x)),
+    **{getattr(math, name): _math(getattr(np, name)) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _math(getattr(np, ours)) for name, ours in _OTHER_NAME.items()},
+    **{getattr(math, name): _math(getattr(np, name), int) for name in ("floor", "ceil", "trunc")},
+}

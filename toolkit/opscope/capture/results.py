@@ -1,0 +1,67 @@
+"""A function's results: which of them a program fetches, and how they are put together again."""
+
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from opscope.capture.lists import LocalList, item_of
+from opscope.capture.state import current
+from opscope.capture.values import Captured, value_of
+from opscope.core.errors import CaptureError
+from opscope.core.payloads import TensorHolder
+from opscope.ir.program import Value
+
+Assemble = Callable[[Iterator[Any]], Any]
+
+
+def gather_results(thing: Any, fetches: list[Value]) -> Assemble:
+    """Add the values to fetch, and return a function that makes the result out of the outputs."""
+    if isinstance(thing, LocalList) and thing.growing:
+        raise CaptureError(
+            "The function returns a list whose length depends on a tensor. Return np.stack of it."
+        )
+    if isinstance(thing, list | tuple | dict):
+        return _container(thing, fetches)
+    found = item_of(thing)
+    if found is None:
+        is_own = current().was_made(thing) or isinstance(
+            thing, FunctionType | Iterator | TensorHolder
+        )
+        if is_own and not isinstance(thing, range | slice | str):
+            raise CaptureError(
+                f"The function returns a {type(thing).__name__}. Return arrays and numbers, or "
+                "tuples, lists and dicts of them."
+            )
+        return lambda outputs: thing
+    item = found[0]
+    fetches.append(
+        value_of(thing.content, thing.cell.name) if isinstance(thing, Captured) else value_of(thing)
+    )
+    return lambda outputs: _as_kind(next(outputs), item.weak, item.scalar)
+
+
+def _container(thing: Any, fetches: list[Value]) -> Assemble:
+    keys = list(thing) if isinstance(thing, dict) else None
+    parts = [gather_results(each, fetches) for each in (thing if keys is None else thing.values())]
+    kind = type(thing) if isinstance(thing, tuple) else list
+
+    def assemble(outputs: Iterator[Any]) -> Any:
+        items = [part(outputs) for part in parts]
+        return (
+            getattr(kind, "_make", kind)(items)
+            if keys is None
+            else dict(zip(keys, items, strict=True))
+        )
+
+    return assemble
+
+
+def _as_kind(output: Any, weak: bool, scalar: bool | None) -> Any:
+    """Give an output the Python type that it would have had in NumPy."""
+    if weak:
+        return output.item()
+    is_scalar = scalar is not False and output.ndim == 0
+    if isinstance(output, TensorHolder):
+        output.is_scalar = is_scalar  # type: ignore[attr-defined]
+        return output
+    return output[()] if is_scalar else output

@@ -1,0 +1,151 @@
+"""The capture that is in progress: its builder, its open blocks, and what it has seen."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from opscope.capture.syntax.nodes import RESULT
+from opscope.core.errors import CaptureError, OpscopeError, TripLimitError
+from opscope.core.source import SourceLine, calling_line, is_library, line_of
+from opscope.ops.builder import Builder
+
+MAX_OPS = 100_000
+
+_current: ContextVar["Capture | None"] = ContextVar("opscope_capture", default=None)
+capturing = _current.get
+
+
+def current() -> "Capture":
+    capture = _current.get()
+    if capture is None:
+        raise CaptureError(
+            "This value or function belongs to a capture that has ended. Return what you need "
+            "from the captured function, rather than keeping it."
+        )
+    return capture
+
+
+@dataclass
+class Frame:
+    """A block under a tensor condition. It is traced whether or not it would run.
+
+    So its writes must be taken back afterwards. `saved` has the earlier state of each cell that it
+    wrote and that is older than it.
+    """
+
+    opened: int
+    saved: dict[Any, Any] = field(default_factory=dict)
+
+
+class Capture:
+    def __init__(self, max_trips: int) -> None:
+        self.builder = Builder()
+        self.max_trips = max_trips
+        self.frames: list[Frame] = []
+        self.tick = itertools.count().__next__
+        self.guards: Any = None
+        self.unset: dict[int, tuple[Any, str, str]] = {}
+        """The variables that were left unbound at the end of a block: cell, name and why."""
+
+        self._made: dict[int, tuple[Any, int]] = {}
+        self._sealed: dict[int, tuple[Any, str]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        except Exception as error:
+            raise self.explained(error)  # noqa: B904
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def frame(self, opened: int) -> Iterator[Frame]:
+        self.frames.append(frame := Frame(opened))
+        try:
+            yield frame
+        except Exception as error:
+            raise self.explained(error)  # noqa: B904
+        finally:
+            self.frames.pop()
+            for cell, state in frame.saved.items():
+                cell.state = state
+
+    def here(self) -> Builder:
+        """Return the builder, set to credit new ops to the user's present line."""
+        builder, line = self.builder, calling_line()
+        builder.source, builder.origin = line, str(line or "")
+        if len(builder.names.taken) > MAX_OPS:
+            raise TripLimitError(
+                f"The capture passed {MAX_OPS:,} ops. A loop with a Python condition is unrolled, "
+                "and this one may never end, or end only after more than max_trips. To keep it a "
+                "loop, make its count a NumPy integer that is passed in."
+            )
+        return builder
+
+    # The function may change its own objects, where no tensor condition came in between.
+
+    def note_made(self, thing: Any) -> Any:
+        self._made[id(thing)] = (thing, self.tick())
+        return thing
+
+    def was_made(self, thing: Any) -> bool:
+        return id(thing) in self._made
+
+    def is_safe_to_change(self, thing: Any) -> bool:
+        """Is there no open tensor condition, or was the thing made under the innermost one?"""
+        made = self._made.get(id(thing), (None, -1))[1]
+        return not self.frames or made > self.frames[-1].opened
+
+    def seal(self, thing: Any, why: str) -> None:
+        self._sealed[id(thing)] = (thing, why)
+
+    def why_sealed(self, thing: Any) -> str:
+        return self._sealed.get(id(thing), (None, ""))[1]
+
+    def explained(self, error: Exception) -> Exception:
+        """Return the error that the user should see. It quotes their line."""
+        if getattr(error, "quotes_source", False):
+            return error
+        new, why_unset = error, self.why_unset(error)
+        if why_unset:
+            new = CaptureError(why_unset)
+        elif not isinstance(error, OpscopeError):
+            if not self.frames:
+                return error  # the function itself would have raised this
+            new = CaptureError(
+                f"{error!r} was raised under a tensor condition. Capture follows every path, and "
+                "a program cannot raise. Return a flag and check it outside the function, or "
+                "make the condition a Python one."
+            )
+        line = _last_user_line(error)
+        if line is not None and str(line) not in str(new):
+            new.args = (f"{new}\n  at {line}",)
+        new.quotes_source = True  # type: ignore[attr-defined]
+        new.__cause__ = error.__cause__ if new is error else error
+        return new
+
+    def why_unset(self, error: BaseException | None) -> str:
+        quoted = re.findall(r"'(\w+)'", str(error)) if isinstance(error, NameError) else []
+        reasons = [
+            f"{spoken(name)} {why}." for _, name, why in self.unset.values() if name in quoted
+        ]
+        return reasons[-1] if reasons else ""
+
+
+def spoken(name: str) -> str:
+    return {RESULT: "The return value", "": "This expression"}.get(name, f"The variable {name}")
+
+
+def _last_user_line(error: Exception) -> SourceLine | None:
+    line, traceback = None, error.__traceback__
+    while traceback is not None:
+        if not is_library(traceback.tb_frame.f_globals.get("__name__") or ""):
+            line = line_of(traceback.tb_frame, traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return line or calling_line()

@@ -1,0 +1,1 @@
+"""Find a function's source, rewrite it, and compile it again."""

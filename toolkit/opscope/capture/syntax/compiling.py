@@ -1,0 +1,101 @@
+"""Make the rewritten function. It shares the original's globals and closure."""
+
+import ast
+import builtins
+import itertools
+import weakref
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from opscope.capture.syntax.control import Rewriter, mangle_private_names
+from opscope.capture.syntax.finding import code_objects, find_definition
+from opscope.capture.syntax.nodes import statements
+from opscope.core.errors import CaptureError
+
+_NAME = "_ox_function"
+_LIBRARIES = ("numpy", "math", "opscope")
+
+
+class Rewritten(NamedTuple):
+    code: CodeType
+    text: str
+
+
+# Code objects compare equal across files, so these go by identity, and drop an entry with its code.
+_rewritten: dict[int, Rewritten] = {}
+_products: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+
+
+def is_rewritten(function: FunctionType) -> bool:
+    """A function that is defined inside a rewritten one was rewritten with it."""
+    return id(function.__code__) in _products
+
+
+def rewritten(function: FunctionType) -> Rewritten:
+    key = id(function.__code__)
+    if key not in _rewritten:
+        _rewritten[key] = _rewrite(function)
+        weakref.finalize(function.__code__, _rewritten.pop, key, None)
+        _products.update((id(code), code) for code in code_objects(_rewritten[key].code))
+    return _rewritten[key]
+
+
+def rebuilt(function: FunctionType, runtime: ModuleType) -> FunctionType:
+    code = rewritten(function).code
+    cells = _closure(function) | {"_ox": CellType(runtime)}
+    closure = tuple(cells[name] for name in code.co_freevars)
+    result = FunctionType(code, function.__globals__, function.__name__, None, closure)
+    result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return result
+
+
+def _closure(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _rewrite(function: FunctionType) -> Rewritten:
+    original, node = function.__code__, _as_def(function)
+    path = itertools.pairwise(original.co_qualname.split("."))
+    classes = [owner for owner, inner in path if "<locals>" not in (owner, inner)]
+    if classes:
+        mangle_private_names(node, classes[-1])
+
+    def is_module(name: str, packages: tuple[str, ...] = ()) -> bool:
+        module = _value_of(function, name)
+        return isinstance(module, ModuleType) and module.__name__.partition(".")[0] in packages
+
+    def is_fixed(name: str) -> bool:
+        is_builtin = hasattr(builtins, name) and _value_of(function, name) is None
+        return is_builtin or name == "__class__" or is_module(name, _LIBRARIES)
+
+    node = Rewriter(is_fixed, lambda name: is_module(name, _LIBRARIES)).visit(node)
+    text = ast.unparse(ast.fix_missing_locations(node))
+    # It is compiled inside another function, so that the same names are free in it as before.
+    node.name = _NAME
+    free = ", ".join(["_ox", *original.co_freevars])
+    module = ast.Module(statements(f"def _({free}): BODY", node, BODY=[node]), [])
+    compiled = compile(module, original.co_filename, "exec", dont_inherit=True)
+    code = next(each for each in code_objects(compiled) if each.co_name == _NAME)
+    return Rewritten(code.replace(co_name=original.co_name, co_qualname=original.co_qualname), text)
+
+
+def _as_def(function: FunctionType) -> ast.FunctionDef:
+    """Decorators and defaults have done their work already, so they are left out."""
+    node = find_definition(function)
+    if isinstance(node, ast.AsyncFunctionDef):
+        raise CaptureError(f"{node.name} is async, and only plain functions can be captured.")
+    if isinstance(node, ast.Lambda):
+        arguments, node = node.args, statements("def _lambda(): return X", node, X=node.body)[0]
+        node.args = arguments
+    node.decorator_list, node.args.defaults = [], []
+    node.args.kw_defaults = [None] * len(node.args.kwonlyargs)
+    if hasattr(node, "type_params"):
+        node.type_params = []
+    return node
+
+
+def _value_of(function: FunctionType, name: str) -> Any:
+    cell = _closure(function).get(name)
+    if cell is None:
+        return function.__globals__.get(name)
+    return Ellipsis if cell == CellType() else cell.cell_contents

@@ -1,0 +1,198 @@
+"""Rewrite statements. Each block of `if`, `while` and `for` becomes a function.
+
+The blocks declare what they assign as `nonlocal`. So the user's variables stay where they were, and
+`runtime` can read and set them through the closures.
+"""
+
+import ast
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opscope.capture.syntax.expressions import ExpressionRewriter, parameter_names
+from opscope.capture.syntax.jumps import remove_jumps
+from opscope.capture.syntax.nodes import (
+    PREFIX,
+    bound_names,
+    contains,
+    declared,
+    expression,
+    own_nodes,
+    statements,
+)
+
+IN_PLACE = {
+    ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/=", ast.FloorDiv: "//=",
+    ast.Mod: "%=", ast.Pow: "**=", ast.MatMult: "@=", ast.BitAnd: "&=", ast.BitOr: "|=",
+    ast.BitXor: "^=", ast.LShift: "<<=", ast.RShift: ">>=",
+}  # fmt: skip
+
+
+class _Function(NamedTuple):
+    globals: list[str]
+    nonlocals: list[str]
+    is_generator: bool
+    """A `yield` cannot move into a block function, so a generator keeps Python's control flow."""
+
+
+class Rewriter(ExpressionRewriter):
+    def __init__(self, is_fixed: Callable[[str], bool], is_library: Callable[[str], bool]) -> None:
+        super().__init__(is_fixed, is_library)
+        self.functions: list[_Function] = []
+        self.numbers = itertools.count(1)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        node.args, node.returns = self.visit(node.args), None
+        node.decorator_list = [self.visit(each) for each in node.decorator_list]
+        is_generator = contains(node.body, ast.Yield | ast.YieldFrom)
+        function = _Function(
+            declared(node.body, ast.Global), declared(node.body, ast.Nonlocal), is_generator
+        )
+        body = node.body if is_generator else remove_jumps(node.body)
+        self.functions.append(function)
+        parameters, assigned = parameter_names(node.args), self.own(bound_names(body))
+        self.scopes.append({*parameters, *assigned})
+        self.first_arguments.append(parameters[0] if parameters else "None")
+        # `y: object` makes y a local variable without setting it, so a block can call it nonlocal.
+        outside_blocks = [
+            each for each in body if not contains([each], ast.If | ast.For | ast.While)
+        ]
+        unbound = [x for x in assigned if x not in (*parameters, *bound_names(outside_blocks))]
+        node.body = [
+            *statements("\n".join(f"{name}: object" for name in unbound), node),
+            *self.declarations(node, []),
+            *self.block(body),
+        ] or statements("pass", node)
+        self.functions.pop(), self.scopes.pop(), self.first_arguments.pop()
+        return node
+
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> Any:
+        return node
+
+    def own(self, names: Sequence[str]) -> list[str]:
+        function = self.functions[-1]
+        return [name for name in names if name not in (*function.globals, *function.nonlocals)]
+
+    def declarations(self, at: ast.AST, names: Sequence[str]) -> list[Any]:
+        function = self.functions[-1]
+        groups = {"global": function.globals, "nonlocal": [*function.nonlocals, *names]}
+        lines = (f"{word} {', '.join(names)}" for word, names in groups.items() if names)
+        return statements("\n".join(lines), at)
+
+    def block(self, body: Sequence[Any]) -> list[Any]:
+        done = []
+        for node in body:
+            is_simple = not hasattr(node, "body") and not isinstance(node, ast.Match)
+            bound = bound_names([node]) if is_simple and not isinstance(node, ast.Delete) else []
+            if isinstance(node, ast.AnnAssign) and node.value is None:
+                bound = []
+            own = self.own(bound)
+            for name in (name for name in bound if name not in own):
+                done += statements(f"_ox.before_rebinding(lambda: {name})", node)
+            result = self.visit(node)
+            done += result if isinstance(result, list) else [result]
+            for name in (name for name in bound if name not in own and self.is_outer(name)):
+                done += statements(f"{name} = _ox.for_outside({name}, {name!r})", node)
+            if named := [f"{name}={name}" for name in own if not name.startswith(PREFIX)]:
+                done += statements(f"_ox.named({', '.join(named)})", node)
+        return done
+
+    def define(self, role: str, at: ast.AST, body: list[Any], parameter: str = "") -> Any:
+        names = self.own(bound_names(body))
+        inside = [*self.declarations(at, names), *self.block(body)]
+        return statements(f"def {PREFIX}{role}({parameter}): BODY", at, BODY=inside)[0]
+
+    def assigned(self, *parts: Sequence[Any]) -> str:
+        return repr(" ".join(self.own(bound_names(node for part in parts for node in part))))
+
+    def visit_If(self, node: ast.If) -> Any:
+        if self.functions[-1].is_generator:
+            return self.generic_visit(node)
+        names, number = self.assigned(node.body, node.orelse), next(self.numbers)
+        roles = [(f"then{number}", node.body), (f"else{number}", node.orelse)]
+        blocks = [self.define(role, node, body) for role, body in roles if body]
+        call = f"_ox.if_(TEST, {names}, {', '.join(each.name for each in blocks)})"
+        return [*blocks, *statements(call, node, TEST=self.condition(node.test))]
+
+    def visit_While(self, node: ast.While) -> Any:
+        if self.functions[-1].is_generator:
+            return self.generic_visit(node)
+        names, number = self.assigned([node.test], node.body), next(self.numbers)
+        test = self.define(f"test{number}", node, [])
+        test.body = [
+            *self.declarations(node, self.own(bound_names([node.test]))),
+            *statements("return TEST", node, TEST=self.condition(node.test)),
+        ]
+        body = self.define(f"body{number}", node, node.body)
+        call = f"_ox.while_({test.name}, {names}, {body.name}{_broke(node)})"
+        return [test, body, *statements(call, node)]
+
+    def visit_For(self, node: ast.For) -> Any:
+        if self.functions[-1].is_generator:
+            return self.generic_visit(node)
+        names, item = self.assigned([node.target], node.body), f"{PREFIX}item"
+        start = statements(f"TARGET = {item}", node, TARGET=node.target)
+        self.scopes.append({item})
+        body = self.define(f"body{next(self.numbers)}", node, start + node.body, item)
+        self.scopes.pop()
+        call = f"_ox.for_(ITEMS, {names}, {body.name}{_broke(node)})"
+        return [body, *statements(call, node, ITEMS=self.visit(node.iter))]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        name, operator = node.target.id, IN_PLACE[type(node.op)]
+        text = f"{name} = _ox.update({name}, {operator!r}, VALUE)"
+        return statements(text, node, VALUE=self.visit(node.value))
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        """Python forbids annotating a nonlocal."""
+        if node.value is None:
+            return statements("pass", node)
+        target, value = self.visit(node.target), self.visit(node.value)
+        return statements("TARGET = VALUE", node, TARGET=target, VALUE=value)
+
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
+        return statements("pass", node)  # each function gets them all, at its top
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> Any:
+        return self.visit_Global(node)
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        node.test = expression("_ox.asserted(TEST)", node, TEST=self.condition(node.test))
+        node.msg = node.msg and self.visit(node.msg)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> Any:
+        node.guard, node.body = node.guard and self.visit(node.guard), self.block(node.body)
+        return node
+
+    def generic_visit(self, node: Any) -> Any:
+        """The statements inside `with`, `try` and the like are rewritten as blocks too."""
+        fields = [
+            x for x in ("body", "orelse", "finalbody") if isinstance(getattr(node, x, 0), list)
+        ]
+        bodies = {field: getattr(node, field) for field in fields}
+        for field in fields:
+            setattr(node, field, [])
+        result = super().generic_visit(node)
+        for field, body in bodies.items():
+            setattr(node, field, self.block(body))
+        if isinstance(node, ast.ExceptHandler):
+            node.body[:0] = statements("_ox.caught()", node)
+        return result
+
+
+def _broke(loop: ast.For | ast.While) -> str:
+    return f", lambda: {loop.broke}" if hasattr(loop, "broke") else ""
+
+
+def mangle_private_names(node: ast.AST, owner: str) -> None:
+    """Inside a class, Python reads `self.__x` as `self._Owner__x`. The rewrite is outside it."""
+    for each in own_nodes(ast.walk(node)):
+        if (
+            isinstance(each, ast.Attribute)
+            and each.attr.startswith("__")
+            and not each.attr.endswith("__")
+        ):
+            each.attr = f"_{owner.lstrip('_')}{each.attr}"

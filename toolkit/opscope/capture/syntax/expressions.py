@@ -1,0 +1,171 @@
+"""Rewrite expressions, so that capture sees calls, outside values and short-circuit logic."""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from opscope.capture.syntax.nodes import COMPREHENSIONS, bound_names, contains, expression
+
+# These would mean something else inside a lambda, so an expression that holds one is not made lazy.
+_PINNED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+
+COMPARISONS = {
+    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+    ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
+}  # fmt: skip
+
+
+class ExpressionRewriter(ast.NodeTransformer):
+    """`is_fixed` tells the outside names that need no watching: modules and built-ins."""
+
+    def __init__(self, is_fixed: Callable[[str], bool], is_library: Callable[[str], bool]) -> None:
+        self.is_fixed, self.is_library = is_fixed, is_library
+        self.scopes: list[set[str]] = []
+        self.first_arguments: list[str] = []
+
+    def is_outer(self, name: str) -> bool:
+        return not any(name in scope for scope in self.scopes)
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if isinstance(node.ctx, ast.Load) and self.is_outer(node.id) and not self.is_fixed(node.id):
+            return expression("_ox.outer(lambda: NAME)", node, NAME=node)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        if not isinstance(node.ctx, ast.Load):
+            return self.store(node)
+        if self.in_library(node):
+            return node
+        return expression(
+            f"_ox.attribute(OWNER, {node.attr!r})", node, OWNER=self.visit(node.value)
+        )
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        node.slice = self.visit(node.slice)
+        if not isinstance(node.ctx, ast.Load):
+            return self.store(node)
+        node.value = self.visit(node.value)
+        return node
+
+    def store(self, node: ast.Attribute | ast.Subscript) -> Any:
+        node.value = expression("_ox.target(OWNER)", node, OWNER=self.unwatched(node.value))
+        return node
+
+    def unwatched(self, node: Any) -> Any:
+        """What is only written to is not read, so its contents need no guard."""
+        if isinstance(node, ast.Name):
+            return node
+        if isinstance(node, ast.Attribute):
+            node.value = self.unwatched(node.value)
+            return node
+        return self.visit(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        callee = node.func
+        if isinstance(callee, ast.Name) and callee.id == "super" and not node.args:
+            # Inside one of the new block functions, super() would not find its arguments.
+            return expression(f"super(__class__, {self.first_arguments[-1]})", node)
+        if isinstance(callee, ast.Attribute) and not self.in_library(callee):
+            grows = callee.attr in ("append", "extend")
+            owner = self.unwatched(callee.value) if grows else self.visit(callee.value)
+            node.func = expression(f"_ox.call(OWNER, {callee.attr!r})", node, OWNER=owner)
+        else:
+            node.func = expression("_ox.call(CALLEE)", node, CALLEE=self.visit(callee))
+        node.args = [self.visit(each) for each in node.args]
+        node.keywords = [self.visit(each) for each in node.keywords]
+        return node
+
+    def in_library(self, node: Any) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and self.is_outer(node.id) and self.is_library(node.id)
+
+    def condition(self, node: Any) -> Any:
+        """In a condition only truth matters, so the dtypes in `a and b` need not agree."""
+        if isinstance(node, ast.BoolOp):
+            return self.logic(node, lambda x: expression("_ox.truth(X)", x, X=self.condition(x)))
+        return self.visit(node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self.logic(node, self.visit)
+
+    def logic(self, node: ast.BoolOp, rewrite: Callable[[Any], Any]) -> Any:
+        if contains(node.values[1:], _PINNED):
+            return self.generic_visit(node)
+        *earlier, result = map(rewrite, node.values)
+        name = "and_" if isinstance(node.op, ast.And) else "or_"
+        for first in reversed(earlier):
+            result = expression(f"_ox.{name}(FIRST, lambda: REST)", node, FIRST=first, REST=result)
+        return result
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return expression("_ox.not_(X)", node, X=self.condition(node.operand))
+        return self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        if contains([node.body, node.orelse], _PINNED):
+            return self.generic_visit(node)
+        parts = {
+            "TEST": self.condition(node.test),
+            "A": self.visit(node.body),
+            "B": self.visit(node.orelse),
+        }
+        return expression("_ox.choose(TEST, lambda: A, lambda: B)", node, **parts)
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        is_plain = (
+            len(node.ops) == 1
+            and COMPARISONS[type(node.ops[0])][0] != "i"
+            and not isinstance(node.ops[0], ast.NotIn)
+        )
+        if is_plain or contains(node.comparators, _PINNED):
+            return node
+        call = expression("_ox.compare(FIRST)", node, FIRST=node.left)
+        for operator, other in zip(node.ops, node.comparators, strict=True):
+            call.args += expression(
+                f"{COMPARISONS[type(operator)]!r}, lambda: X", node, X=other
+            ).elts
+        return call
+
+    def visit_Lambda(self, node: ast.Lambda) -> Any:
+        node.args = self.visit(node.args)
+        self.scopes.append({*parameter_names(node.args), *bound_names([node.body])})
+        node.body = self.visit(node.body)
+        self.scopes.pop()
+        return node
+
+    def visit_arg(self, node: ast.arg) -> Any:
+        node.annotation = None
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        return node
+
+    def generic_visit(self, node: Any) -> Any:
+        """Containers that are made here are the function's own, and it may change them."""
+        if isinstance(node, COMPREHENSIONS):
+            first = node.generators[0]
+            source, first.iter = self.visit(first.iter), ast.Constant(None)
+            self.scopes.append(set(bound_names(each.target for each in node.generators)))
+            super().generic_visit(node)
+            self.scopes.pop()
+            first.iter = source
+        else:
+            super().generic_visit(node)
+        is_container = isinstance(node, (ast.List, ast.Dict, ast.Set, *COMPREHENSIONS))
+        if is_container and isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            return expression("_ox.new(X)", node, X=node)
+        return node
+
+
+def parameter_names(arguments: ast.arguments) -> list[str]:
+    every = [
+        *arguments.posonlyargs,
+        *arguments.args,
+        arguments.vararg,
+        *arguments.kwonlyargs,
+        arguments.kwarg,
+    ]
+    return [each.arg for each in every if each is not None]

@@ -1,0 +1,178 @@
+"""A captured function: it finds or makes the program for each call, and runs it."""
+
+import functools
+import inspect
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opscope.capture.calls import Inlined, call
+from opscope.capture.guards import Arrays, describe, key_of
+from opscope.capture.state import capturing
+from opscope.capture.syntax.compiling import rewritten
+from opscope.capture.tracing import Traced, capture_call
+from opscope.core.errors import InvalidTypeError
+from opscope.core.events import Event, Reason, emit
+from opscope.eager.running import report
+from opscope.executor.executor import Executor
+from opscope.ir.program import Program
+from opscope.jit.loaded import latest_pool
+from opscope.jit.pool import ScopePool
+from opscope.jit.preparing import ProgramPair
+from opscope.jit.runner import Runner, Settings
+
+MAX_CAPTURES = 32
+
+
+@dataclass
+class _Entry:
+    traced: Traced
+    runner: Runner
+    arguments: dict[str, tuple[Hashable, str]]
+    """The key and a description of each argument, to say how a later call differs."""
+
+
+class StaticFunction(Inlined):
+    """What `to_static` makes of a function. Call it as you would the function."""
+
+    def __init__(self, function: Any, settings: Settings) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.settings = function, settings
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._signature = _signature_of(function)
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if capturing() is not None:
+            return self.inline(*arguments, **keywords)
+        entry, feeds = self._prepare(arguments, keywords)
+        return entry.traced.assemble(iter(entry.runner(feeds)))
+
+    def inline(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return call(self.function)(*arguments, **keywords)
+
+    def program(self, /, *arguments: Any, **keywords: Any) -> Program:
+        """Return the program for these arguments. Arrays from outside are its parameters."""
+        entry, feeds = self._prepare(arguments, keywords)
+        program = entry.traced.program.copy()
+        for op in program.block.ops:
+            if op.name == "data" and (name := op.results[0].name) not in entry.traced.feeds:
+                op.name, program.parameters[name] = "parameter", np.array(feeds[name])
+                op.attributes = (
+                    {} if getattr(feeds[name], "requires_grad", False) else {"trainable": False}
+                )
+        return program
+
+    def executor(self, /, *arguments: Any, **keywords: Any) -> Executor:
+        """Return the executor that a call with these arguments, as NumPy arrays, would use."""
+        return self._prepare(arguments, keywords)[0].runner.executor()
+
+    def halves(self, /, *arguments: Any, **keywords: Any) -> ProgramPair:
+        """Return the forward and backward programs that a call on these Tensors would run."""
+        entry, feeds = self._prepare(arguments, keywords)
+        pair: ProgramPair = entry.runner.variant(feeds).pair
+        return pair
+
+    @property
+    def pool(self) -> ScopePool:
+        """The scopes of the latest kind of call on Tensors."""
+        return latest_pool(next((each.runner for each in reversed(self._entries.values())), None))
+
+    @property
+    def source(self) -> str:
+        """The rewritten source, which is what runs during capture."""
+        function: Any = (
+            self.function if inspect.isroutine(self.function) else type(self.function).__call__
+        )
+        return rewritten(getattr(function, "__func__", function)).text
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _BoundFunction(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<static function {self.name}{self._signature}>"
+
+    def _prepare(self, arguments: Any, keywords: Any) -> tuple[_Entry, dict[str, Any]]:
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise InvalidTypeError(f"{self.name}{self._signature}: {error}.") from None
+        bound.apply_defaults()
+        arrays: Arrays = []
+        keys = {name: key_of(x, name, arrays, scalars=True) for name, x in bound.arguments.items()}
+        key, feeds = tuple(keys.values()), dict[str, Any]()
+        with self._lock:
+            entry = self._entries.get(key)
+            changes = (guard.check(feeds) for guard in entry.traced.guards) if entry else ()
+            why = next(filter(None, changes), "") if entry else self._why_new(keys, bound)
+            if why or entry is None:
+                entry, feeds = self._capture(bound, keys, why)
+            self._entries[key] = entry
+            self._entries.move_to_end(key)
+            if len(self._entries) > MAX_CAPTURES:
+                self._entries.popitem(last=False)
+        return entry, feeds | dict(zip(entry.traced.feeds, (x for _, x in arrays), strict=True))
+
+    def _capture(
+        self, bound: Any, keys: dict[str, Hashable], why: str
+    ) -> tuple[_Entry, dict[str, Any]]:
+        again = " again" if self._entries else ""
+        emit(
+            Event(
+                "capture",
+                Reason("Captured {name}{again}: {why}.", name=self.name, again=again, why=why),
+            )
+        )
+        report()
+        traced, hidden = capture_call(
+            self.function, bound, self.name, self.settings.checked().max_trips
+        )
+        described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
+        return _Entry(traced, Runner(traced.program, self.settings), described), hidden
+
+    def _why_new(self, keys: dict[str, Hashable], bound: Any) -> str:
+        if not self._entries:
+            return "this is its first call"
+        latest, changes = next(reversed(self._entries.values())).arguments, []
+        for name in (name for name, key in keys.items() if key != latest[name][0]):
+            was, now = latest[name][1], describe(bound.arguments[name])
+            changes.append(
+                f"the argument {name} "
+                + (f"was {was} and is now {now}" if was != now else "has changed")
+            )
+        return "; ".join(changes)
+
+
+class _BoundFunction(Inlined):
+    """A static method of one object. The object is an argument like any other."""
+
+    __slots__ = ("__func__", "__self__")
+
+    def __init__(self, function: StaticFunction, instance: Any) -> None:
+        self.__func__, self.__self__, self.__name__ = function, instance, function.name
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.__func__(self.__self__, *arguments, **keywords)
+
+    def inline(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.__func__.inline(self.__self__, *arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__func__, name)
+        return (
+            functools.partial(found, self.__self__)
+            if name in ("program", "executor", "halves")
+            else found
+        )
+
+
+def _signature_of(function: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # some of NumPy's own functions have none
+        return inspect.signature(lambda *arguments, **keywords: None)
