@@ -42,6 +42,22 @@ def test_show_prints_text_and_writes_pictures(capsys, tmp_path):
         assert sign in (tmp_path / f"a.{suffix}").read_text(encoding="utf-8")
 
 
+def test_trace_prints_the_events_or_writes_a_page(capsys, tmp_path):
+    status, out, _ = command(capsys, "trace", MODEL, "--feed", MODEL / "run_1.npz")
+    assert status == 0 and out.startswith("Trace: ") and "trip 1 starts" in out
+    status, out, _ = command(capsys, "trace", MODEL, "--place", "sim:0", "-o", tmp_path / "a.html")
+    assert status == 0 and "Wrote" in out
+    assert "sim:0 (simulated)" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    status, _, error = command(capsys, "trace", MODEL, "-o", tmp_path / "a.svg")
+    assert status == 1 and "must end in .html" in error
+
+
+def test_trace_keeps_the_steps_up_to_a_failure(capsys, tmp_path):
+    status, _, error = command(capsys, "trace", MODEL, "--max-trips", 1, "-o", tmp_path / "a.html")
+    assert status == 1 and "max_trips" in error
+    assert '"kind":"error"' in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
 def test_init_never_overwrites(capsys, tmp_path):
     assert command(capsys, "init", tmp_path / "my course")[0] == 0
     edited, deleted, *_ = sorted((tmp_path / "my course/lessons").glob("*.ipynb"))

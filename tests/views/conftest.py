@@ -92,6 +92,26 @@ def chromium():
 
 
 @pytest.fixture(scope="module")
+def expect(chromium):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture(scope="module")
+def open_page(chromium):
+    """Return a function that saves a trace as a page, and opens that."""
+
+    def save_and_open(trace, path):
+        trace.save_html(path)
+        tab = Tab(chromium, path.as_uri())
+        tab.page.goto(path.as_uri())
+        return tab
+
+    return save_and_open
+
+
+@pytest.fixture(scope="module")
 def open_notebook(chromium, tmp_path_factory, child_environment):
     """Return a function that opens a list of cells in JupyterLab."""
     home, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
@@ -123,21 +143,38 @@ def _address(server, home):
     pytest.fail(f"JupyterLab did not start:\n{(home / 'server.log').read_text()}")
 
 
-class Notebook:
-    """An open notebook, with the errors and the outside requests that its page has made."""
+class Tab:
+    """A browser tab, with its errors and the requests that it made outside its own address."""
 
-    def __init__(self, browser, url, token, path, cells):
-        import nbformat
-
-        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    def __init__(self, browser, url):
         self.errors, self.outside_requests = [], []
-        context = browser.new_context(viewport={"width": 1280, "height": 1400})
+        context = browser.new_context(viewport={"width": 1280, "height": 900})
         context.route(lambda asked: not asked.startswith((url, "blob:", "data:")), self._refuse)
         self.page = context.new_page()
         self.page.set_default_timeout(SECONDS * 1000)
         self.page.on("console", self._note)
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+
+    @property
+    def our_errors(self):
+        return self.errors
+
+    def _refuse(self, route):
+        self.outside_requests.append(route.request.url)
+        route.abort()
+
+    def _note(self, message):
+        if message.type == "error":
+            self.errors.append(f"{message.text} at {message.location['url']}")
+
+
+class Notebook(Tab):
+    def __init__(self, browser, url, token, path, cells):
+        import nbformat
+
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        super().__init__(browser, url)
         self.page.goto(f"{url}lab/workspaces/{path.stem}/tree/{path.name}?token={token}&reset")
         self.page.wait_for_function(KERNEL_IS_READY)
 
@@ -153,11 +190,3 @@ class Notebook:
     def python(self, expression):
         """Return the repr of an expression, from the notebook's kernel."""
         return self.page.evaluate(RUN_IN_KERNEL, expression)
-
-    def _refuse(self, route):
-        self.outside_requests.append(route.request.url)
-        route.abort()
-
-    def _note(self, message):
-        if message.type == "error":
-            self.errors.append(f"{message.text} at {message.location['url']}")

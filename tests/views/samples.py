@@ -145,3 +145,58 @@ def shown_text(obj):
 def images(page):
     found = re.findall(r'<img [^>]*src="data:image/svg\+xml;base64,([^"]+)"', page)
     return [base64.b64decode(data).decode() for data in found]
+
+
+def training_trace():
+    """Return a trace with eager ops, a forward and a backward program, and lines of Python."""
+    function, feeds = trainable()
+
+    def train():
+        y = function(**feeds)[0]
+        loss = (y * y).sum()  # </script>
+        loss.backward()
+
+    return ox.trace(train)
+
+
+NESTED = """
+%x = data() : float32[2]
+%zero = constant(0)
+%one = constant(1)
+%two = constant(2)
+%go = constant(True)
+%y, %i.end = while(%go, %x, %zero) as (%a, %i) {
+  %b.end, %j.end = while(%go, %a, %zero) as (%b, %j) {
+    %c = tanh(%b)
+    %j.next = add(%j, %one)
+    %inner = less(%j.next, %two)
+    yield(%inner, %c, %j.next)
+  }
+  %i.next = add(%i, %one)
+  %outer = less(%i.next, %two)
+  yield(%outer, %b.end, %i.next)
+}
+%z = exp(%y)
+fetch(%z)
+"""
+
+
+def nested_trace():
+    return ox.Executor(ox.parse(NESTED)).trace({"x": np.ones(2, np.float32)})
+
+
+def chain_trace(length):
+    return ox.Executor(chain(length)).trace({"v0": np.zeros(2, np.float32)})
+
+
+def long_trace():
+    return loop_trace(trips=50, first_trips=1, last_trips=1)
+
+
+def large_trace():
+    return chain_trace(500)
+
+
+def awkward_trace():
+    executor, feeds = awkward()
+    return executor.trace(feeds)

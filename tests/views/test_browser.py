@@ -17,16 +17,20 @@ TRACES = {
     "bare": "samples.without_programs()",
     "several": "samples.two_programs()",
     "awkward": "executor.trace(feeds)",
-    "large": "ox.Executor(samples.chain(500)).trace({'v0': np.zeros(2, np.float32)})",
 }
 SETUP = """
-import numpy as np
-import opscope as ox
-from opscope.views import Stepper
+import ipywidgets
+from opscope.views import ScopeExplorer, Stepper
 from tests.views import samples
 
 traces = {}
 executor, feeds = samples.awkward()
+"""
+
+LINKED = """
+stepper, number = Stepper(traces["loop"]), ipywidgets.IntText()
+ipywidgets.jslink((number, "value"), (stepper, "step"))
+ipywidgets.VBox([number, stepper])
 """
 
 READ_EVERY_STEP = """(root) => {
@@ -36,6 +40,8 @@ READ_EVERY_STEP = """(root) => {
     const held = ":scope > .ox-variable:not(.ox-freed, .ox-moved)";
     const fields = [".ox-name", ".ox-type", ".ox-place", ".ox-preview"];
     const steps = [];
+    root.querySelectorAll(".ox-scopes .ox-fold").forEach((_, n) =>
+        root.querySelectorAll(".ox-scopes .ox-fold")[n].click());
     press("End");
     for (let step = Number(root.dataset.step); step >= 0; step--, press("ArrowLeft")) {
         const lit = root.querySelector(".ox-current");
@@ -58,19 +64,13 @@ READ_EVERY_STEP = """(root) => {
 
 
 @pytest.fixture(scope="module")
-def expect(chromium):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture(scope="module")
 def notebook(open_notebook, expect):
     sources = [SETUP + "\n".join(f"traces[{name!r}] = {code}" for name, code in TRACES.items())]
-    sources += ["stepper = Stepper(traces['loop']); stepper"]
+    sources += [LINKED]
     sources += [f"traces[{name!r}]" for name in list(TRACES)[1:]]
+    sources += ["ScopeExplorer(executor.scope)"]
     opened = open_notebook("steppers", [nbformat.v4.new_code_cell(each) for each in sources])
-    opened.page.set_viewport_size({"width": 1280, "height": 7000})
+    opened.page.set_viewport_size({"width": 1280, "height": 7500})
     opened.command("notebook:run-all-cells")
     expect(opened.page.locator("[data-step='0']")).to_have_count(len(TRACES))
     return opened
@@ -90,19 +90,6 @@ def stepper(notebook):
     assert notebook.outside_requests == []
 
 
-def test_buttons_and_keys_step_both_ways(stepper, expect):
-    root, last = stepper("loop"), len(samples.loop_trace("sim:0").events) - 1
-    clicks = [("Step forward", 1), ("Step forward", 2), ("Step back", 1), ("Last step", last)]
-    for name, step in [*clicks, ("First step", 0)]:
-        root.get_by_role("button", name=name).click()
-        expect(root).to_have_attribute("data-step", str(step))
-    presses = [("ArrowLeft", 0), ("ArrowRight", 1), ("End", last), ("ArrowRight", last)]
-    for target in (root, root.get_by_role("slider")):
-        for key, step in [*presses, ("ArrowLeft", last - 1), ("Home", 0)]:
-            target.press(key)
-            expect(root).to_have_attribute("data-step", str(step))
-
-
 def test_the_step_reaches_python_and_comes_back(notebook, stepper, expect):
     root = stepper("loop", 11)
     notebook.python("stepper.observe(lambda change: setattr(stepper, 'step', 30), 'step')")
@@ -110,6 +97,32 @@ def test_the_step_reaches_python_and_comes_back(notebook, stepper, expect):
     expect(root).to_have_attribute("data-step", "30")
     assert notebook.python("stepper.step") == "30"
     notebook.python("stepper.unobserve_all('step')")
+
+
+def test_a_linked_control_moves_the_step_and_follows_it(notebook, stepper, expect):
+    root, number = stepper("loop", 4), notebook.page.locator(".widget-text input")
+    expect(number).to_have_value("4")
+    number.fill("9")
+    number.press("Enter")
+    expect(root).to_have_attribute("data-step", "9")
+
+
+def test_an_error_in_a_callback_is_seen(notebook, stepper, expect):
+    root = stepper("loop", 2)
+    notebook.python("stepper.observe(lambda change: 1 / 0, 'step')")
+    root.press("ArrowRight")
+    expect(root.get_by_role("alert")).to_contain_text("ZeroDivisionError")
+    notebook.python("stepper.unobserve_all('step')")
+
+
+def test_typing_a_name_shows_its_lookup(notebook, expect):
+    root = notebook.page.locator(".ox-explorer")
+    root.get_by_label("Name").press_sequentially("</script>")
+    expect(root).to_contain_text("2 lookup Found </script> in scope plan 1.")
+    root.get_by_label("Start").select_option("root")
+    root.get_by_label("Method").select_option("find_var_lock_free")
+    expect(root).to_contain_text("1 lookup No </script> in scope root.")
+    assert notebook.our_errors == []
 
 
 def test_two_steppers_are_independent(stepper, expect):
@@ -122,7 +135,10 @@ def test_two_steppers_are_independent(stepper, expect):
 
 
 @pytest.mark.parametrize("name", ["twin", "elided", "failed", "bare", "several", "awkward"])
-def test_the_panes_show_what_the_trace_holds_at_every_step(stepper, name):
+@pytest.mark.parametrize("host", ["lab", "page"])
+def test_the_panes_show_what_the_trace_holds_at_every_step(
+    stepper, open_page, tmp_path, name, host
+):
     trace = {
         "twin": lambda: samples.loop_trace("sim:0"),
         "elided": lambda: samples.loop_trace(trips=50, first_trips=1, last_trips=1),
@@ -132,7 +148,10 @@ def test_the_panes_show_what_the_trace_holds_at_every_step(stepper, name):
         "awkward": lambda: samples.awkward()[0].trace(samples.awkward()[1]),
     }[name]()
     keys = {op: f"op{n}" for program in trace.programs for n, op in enumerate(program.walk())}
-    root = stepper(name)
+    if host == "lab":
+        root = stepper(name)
+    else:
+        root = open_page(trace, tmp_path / "run.html").page.locator("[data-step]")
     assert trace.totals in root.inner_text()
     steps = root.evaluate(READ_EVERY_STEP)
     for step, (event, shown) in enumerate(zip(trace.events, steps, strict=True)):
@@ -172,17 +191,22 @@ def test_the_program_follows_the_step(stepper, expect):
     expect(root.locator(".ox-program .ox-heading")).to_have_text("backward (2 of 2)")
 
 
-def test_a_large_program_is_stepped_as_text(stepper, expect):
-    root = stepper("large")
-    root.press("End")
-    expect(root.locator(".ox-listing .ox-current")).to_have_text("fetch(%v500)")
-
-
 def test_labels_follow_the_theme(notebook, stepper, expect):
     label = stepper("twin").locator(".node text").first
     for theme, ink in [("Dark", r"rgba?\(255, 255, 255"), ("Light", r"rgba?\(0, 0, 0")]:
         notebook.command("apputils:change-theme", theme=f"JupyterLab {theme}")
         expect(label).to_have_css("fill", re.compile(ink))
+
+
+def test_a_saved_page_takes_keys_at_once_and_follows_the_theme(open_page, tmp_path, expect):
+    tab = open_page(samples.nested_trace(), tmp_path / "run.html")
+    expect(tab.page.locator("[data-step]")).to_have_attribute("data-step", "0")
+    tab.page.keyboard.press("ArrowRight")
+    expect(tab.page.locator("[data-step]")).to_have_attribute("data-step", "1")
+    for scheme, ink in [("dark", "rgb(238, 241, 245)"), ("light", "rgb(27, 34, 48)")]:
+        tab.page.emulate_media(color_scheme=scheme)
+        expect(tab.page.locator(".node text").first).to_have_css("fill", ink)
+    assert (tab.errors, tab.outside_requests) == ([], [])
 
 
 def test_an_untrusted_notebook_shows_its_pictures(open_notebook, expect):

@@ -1,6 +1,5 @@
 """What a cell stores, and what becomes of it without a kernel."""
 
-import base64
 import re
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import opscope as ox
 from opscope.ir.names import name_text
 from opscope.views import mimebundle, to_svg
 from tests.views import samples
-from tests.views.samples import NAMES, visible_text
+from tests.views.samples import NAMES, images, visible_text
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 PAGE = {"text/plain", "text/html"}
@@ -21,7 +20,8 @@ GRAPH = PAGE | {"image/svg+xml"}
 
 PRINT_EVERY_VIEW = """
 import opscope as ox
-from opscope.views import mimebundle, to_dot
+from opscope.views import lifetimes, mimebundle, profile, to_dot
+from opscope.views.pages import page_of
 from tests.views import samples
 
 feeds = "".join(f"%{name} = data() : float32[2] " for name in "abcde")
@@ -30,17 +30,16 @@ five = ox.parse(feeds + '''%go = data() : bool[]
 for obj in (five, *samples.one_of_each().values()):
     bundle = mimebundle(obj)
     print(ascii([to_dot(obj), *(bundle[key] for key in bundle if "widget" not in key)]))
+(function, given), trace = samples.trainable(), samples.training_trace()
+for obj in (function.halves(**given), profile(trace), lifetimes(trace), trace.why("x")):
+    print(ascii(mimebundle(obj)))
+print(ascii(page_of(trace)))
 """
 
 
 @pytest.fixture(scope="module")
 def objects():
     return samples.one_of_each()
-
-
-def images(page):
-    found = re.findall(r'<img [^>]*src="data:image/svg\+xml;base64,([^"]+)"', page)
-    return [base64.b64decode(data).decode() for data in found]
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ class _Lifetimes(Report):
         self._shown, self._trace = [row for row in rows if id(row) in largest], trace
         notes = []
         if len(rows) > MAX_BARS:
-            notes.append(f"These are the {MAX_BARS} largest of {len(rows):,}. .rows has them all.")
+            notes.append(f"These are the {MAX_BARS} largest of {len(rows):,}: .rows has them all.")
         if any(event.kind == "kernel" and event.op is None for event in trace.events):
             notes.append("The results of eager ops are in no scope, so they have no bars.")
         cells = [
@@ -89,7 +89,8 @@ class _Lifetimes(Report):
         scale, right = CHART_WIDTH / len(events), left + CHART_WIDTH
         canvas.text(0, 0, "held by", bold=True)
         canvas.text(left, 0, "step 0", bold=True)
-        canvas.text(right - width_of(str(len(events) - 1)), 0, str(len(events) - 1), bold=True)
+        last = f"step {len(events) - 1}"
+        canvas.text(right - width_of(last), 0, last, bold=True)
         for number, row in enumerate(self._shown, 1):
             hue = theme.BLUE if row.place == "cpu" else theme.TEAL
             canvas.text(0, number, row.label)

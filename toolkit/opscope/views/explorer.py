@@ -95,7 +95,7 @@ class ScopeExplorer(Widget):
         title = aside("scope ", "span") + tag("b", text(scope.name))
         if scope is self._scopes[self.start]:
             title += " " + badge("starts here", theme.BLUE)
-        parts = [tag("div", title), tag("div", text(some_names(names))) if names else ""]
+        parts = [tag("div", title), aside(f"variables: {some_names(names) or 'none'}")]
         parts += [*steps.get(scope, []), *(self._box(kid, steps) for kid in self._kids(scope))]
         look = f"border:2px solid {theme.BLUE}" if scope in steps else "border-style:dashed"
         return tag("div", "".join(parts), f"{markup.BOX};{look}")

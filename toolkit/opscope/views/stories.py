@@ -61,7 +61,8 @@ class _Index:
         names = {name, *(value.name for value, _, _ in definitions)}
         events = sorted({e for each in names for e in self.events[each]}, key=lambda e: e.step)
         notes = sorted({number for each in names for number in self.notes[each]})
-        programs: list[Program] = []
+        # A program that has no such value may still name it in skip_gc_vars.
+        programs = [replace(program, block=Block()) for program in self.trace.programs]
         covered: set[Operation] = set()
         for _, op, program in definitions:
             if covered.isdisjoint(self._outwards(op)):

@@ -3,7 +3,8 @@
 const EAGER_CONTEXT = 30;
 
 function listingOf(app, program) {
-  const root = element("div", "ox-listing");
+  const notes = `${program.svg ? "" : "This is too large for a full graph. "}${program.footnote}`;
+  const root = element("div", "ox-listing", notes && element("div", "ox-note", notes));
   const rows = new Map();
   const starting = new Map();
   for (const fold of program.folds) starting.set(fold.first, [...(starting.get(fold.first) ?? []), fold]);

@@ -1,5 +1,7 @@
 // The pane that shows the program that is running, as a graph, a folded graph or text.
 
+// A wider graph is mostly out of sight, so the pane starts with its text.
+const WIDEST_GRAPH = 1800;
 const FORMS = {
   graph: { has: (program) => program.svg, draw: (app, program) => graphOf(app, program.svg) },
   text: { has: () => true, draw: listingOf },
@@ -14,7 +16,7 @@ function programPane(app) {
   const { root, heading, bar, body } = framed("ox-program", "");
   const figures = programs.map(() => ({}));
   const hasEager = events.some(isEager);
-  let [wanted, index, figure] = ["graph", 0, null];
+  let [wanted, index, figure] = [null, 0, null];
 
   const search = searchBox(app, {
     program: () => programs[index],
@@ -50,10 +52,11 @@ function programPane(app) {
 
   function showProgram(state) {
     const program = programs[(index = state.program)];
-    const form = FORMS[wanted].has(program) ? wanted : wanted === "folded" && program.svg ? "graph" : "text";
+    const form = formOf(program, wanted);
     figure = figures[index][form] ??= FORMS[form].draw(app, program);
     if (body.firstChild !== figure.root) body.replaceChildren(figure.root);
-    heading.textContent = programTitle(programs, index, form);
+    const among = programs.length > 1 ? ` (${index + 1} of ${programs.length})` : "";
+    heading.textContent = program.name + among;
     Object.entries(FORMS).forEach(([name, { has }], position) => {
       switches[position].hidden = !has(program);
       switches[position].setAttribute("aria-pressed", name === form);
@@ -81,9 +84,8 @@ function programPane(app) {
   return { root, show };
 }
 
-function programTitle(programs, index, form) {
-  const { name, svg, footnote } = programs[index];
-  const title = programs.length > 1 ? `${name} (${index + 1} of ${programs.length})` : name;
-  const notes = form === "text" ? [!svg && "Too large for a full graph.", footnote] : [];
-  return [title, notes.filter(Boolean).join(" ")].filter(Boolean).join(". ");
+function formOf(program, wanted) {
+  if (wanted && FORMS[wanted].has(program)) return wanted;
+  const width = program.svg?.match(/width="(\d+)"/)[1];
+  return width <= WIDEST_GRAPH ? "graph" : "text";
 }

@@ -6,6 +6,7 @@ function reasonPane(app) {
 
   function show({ event }) {
     if (!event) return root.replaceChildren("Nothing was recorded.");
+    root.dataset.kind = event.kind; // not on the stepper, where it would restyle every pane
     const trips = event.trips.map((trip) => `trip ${grouped(trip)}`).join(" › ");
     const badges = [element("span", "ox-kind", event.kind), element("span", "ox-trip", trips)];
     const rejected = !app.hidden().has("rejected") && event.rejected.join("; ");

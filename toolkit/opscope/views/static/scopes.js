@@ -1,6 +1,6 @@
 // The pane that shows the tree of scopes just after this step.
 
-const NAMES_LENGTH = 48;
+const NAMES_LENGTH = 22;
 const MOST_ROWS = 80;
 const MOST_FIXED_ROWS = 4;
 
@@ -44,7 +44,7 @@ function scopePane(app) {
   }
 
   function foldButton(index, number) {
-    const name = `${grouped(number)} that never change`;
+    const name = `${grouped(number)} variables that never change`;
     const made = button(name, name, () => {
       if (!unfolded.delete(index)) unfolded.add(index);
       app.refresh();
@@ -105,7 +105,7 @@ function variableRow(app, name, content, change, others) {
 // As many names as fit in about a line, and always the first.
 function someNames(names) {
   let length = 0;
-  const over = names.findIndex((name) => (length += name.length + 3) > NAMES_LENGTH - 16);
+  const over = names.findIndex((name) => (length += name.length + 3) > NAMES_LENGTH);
   const shown = over < 0 ? names : names.slice(0, Math.max(1, over));
   const more = names.length - shown.length;
   return shown.map((name) => `%${name}`).join(", ") + (more ? ` and ${grouped(more)} more` : "");

@@ -30,16 +30,18 @@ function sourcePane(app) {
     return made;
   }
 
-  function show({ event, excerpt }) {
+  function show({ event, source }) {
     root.hidden = !excerpts.length || app.hidden().has("source");
     if (root.hidden) return;
+    const [excerpt, number] = source ?? [0];
     const { title, first, lines } = excerpts[excerpt];
     if (shown !== excerpt) body.replaceChildren(...lines.map((x, n) => row(excerpt, first + n, x)));
     shown = excerpt;
     heading.textContent = title ? `Python: ${title}` : "Python";
-    body.querySelector(".ox-here")?.classList.remove("ox-here");
-    const here = event.source && body.children[event.source[1] - first];
-    here?.classList.add("ox-here");
+    body.querySelector(".ox-here, .ox-lately")?.classList.remove("ox-here", "ox-lately");
+    // The ops of a loaded program have no line. The line that called it then stays marked.
+    const here = body.children[number - first];
+    here?.classList.add(event.source ? "ox-here" : "ox-lately");
     if (here) reveal(body, here, 4);
   }
   return { root, show };

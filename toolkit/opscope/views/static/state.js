@@ -7,8 +7,8 @@ function stateAt(data, step) {
     event: data.events[step] ?? null,
     // The program that was last seen running. An event with no op leaves it on show.
     program: data.events.find((event) => event.op)?.op[0] ?? 0,
-    // The excerpt of Python that was last seen running.
-    excerpt: 0,
+    // The line of Python that was last seen running, as [excerpt, number].
+    source: null,
     variables: data.scopes.map((scope) => new Map(scope.variables)),
     // For each scope, the variables that this step changed, with what they held before.
     before: data.scopes.map(() => new Map()),
@@ -23,7 +23,7 @@ function stateAt(data, step) {
       }
       state.variables[scope].set(name, content);
     }
-    if (event.source) state.excerpt = event.source[0];
+    state.source = event.source ?? state.source;
     if (event.op) followControlFlow(data, state, event);
   });
   return state;

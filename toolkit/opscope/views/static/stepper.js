@@ -43,7 +43,7 @@ function render({ model, el }) {
   function show() {
     const hadFocus = root.contains(document.activeElement);
     const state = stateAt(app.data, app.step());
-    root.dataset.kind = state.event?.kind ?? "";
+    root.classList.toggle("ox-failed", state.event?.kind === "error");
     for (const pane of panes) pane.show(state);
     root.dataset.step = state.step;
     // A control that was drawn anew, or hidden, has dropped the focus, and the keys with it.

@@ -58,7 +58,7 @@ function whyPane(app) {
     body.scrollTop = 0;
   }
   app.tell = tell;
-  app.ask = (name) => app.stories.has(name) && tell(`why ${name}`, app.stories.get(name));
+  app.ask = (name) => app.stories.has(name) && tell(`why(${JSON.stringify(name)})`, app.stories.get(name));
   app.keys.w = () => app.ask(app.data.events[app.step()]?.value);
   return { root };
 }
