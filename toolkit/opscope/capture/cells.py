@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from opscope.capture.state import current
+from opscope.capture.syntax.nodes import RESULT
 from opscope.core.errors import CaptureError
 from opscope.protocol.memory import Cell, CellState
 
@@ -32,6 +33,11 @@ class CapturedCell(Cell):
         root: Any = self.root
         for other in sorted(root.aliases, key=lambda cell: cell.born):
             other.disturb(f"{self.name or 'another array'} has been written to")
+
+    def disturb(self, why: str) -> None:
+        # The statements after an early return are traced, but never run on the path that returned.
+        if self.name != RESULT:
+            super().disturb(why)
 
     def change(self, state: CellState) -> None:
         if self.owner:

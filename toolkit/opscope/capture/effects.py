@@ -13,7 +13,7 @@ from typing import Any
 from opscope.capture.guards import is_feed, place_of_name
 from opscope.capture.lists import LocalList
 from opscope.capture.state import current
-from opscope.capture.syntax.nodes import PREFIX
+from opscope.capture.syntax.nodes import PREFIX, RESULT
 from opscope.capture.values import Captured, name_value
 from opscope.core.errors import CaptureError, OpscopeError
 
@@ -39,6 +39,16 @@ def named(**variables: Any) -> None:
                 thing.cell.name = name if is_unnamed else thing.cell.name
             if isinstance(thing, Captured):
                 name_value(thing.unchecked, name)
+
+
+def returning(result: Any) -> Any:
+    """From here on the result is the caller's, and is an array like any other."""
+    if isinstance(result, Captured | LocalList) and result.cell.name == RESULT:
+        result.cell.name = ""
+    if isinstance(result, list | tuple | dict) and not getattr(result, "growing", None):
+        for item in result.values() if isinstance(result, dict) else result:
+            returning(item)
+    return result
 
 
 def refuse_under_condition(what: str) -> None:

@@ -126,9 +126,11 @@ def _maybe(shot: Shot, why: str) -> Shot:
         return Shot(MIXED, Leaf(form.item, doubt=_worse(form.doubt, why)))
     if isinstance(form, Group) and why != NONE and (not why or issubclass(form.kind, tuple)):
         items = tuple(_maybe(each, why) for each in form.items)
-        if not any(isinstance(each.form, Unset) for each in items):
-            return Shot(MIXED, form._replace(items=items))
-    elif not why:
+        lost = [each for each in items if isinstance(each.form, Unset)]
+        return lost[0] if lost else Shot(MIXED, form._replace(items=items))
+    if isinstance(form, Unset):
+        return Shot(MIXED, form)
+    if not why:
         return Shot(MIXED if form else shot.original, _blank(form))
     if why == NONE:
         why = f"is None on one path and {_told(shot)} on another. Start it as one of those"

@@ -1,6 +1,5 @@
 """Random numbers during capture. A draw that was made now would be the same in every call."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from opscope.ops.definition import op_named
 def _draw(name: str, size: Any, **settings: Any) -> Any:
     if any(np.ndim(each) for each in settings.values()):
         raise CaptureError("The settings of a random draw must be single numbers. Scale the draw.")
-    shape = [] if size is None else list(find([size], lambda item: True))
+    shape = [] if size is None else find([size], lambda item: True)
     drawn = apply_op(op_named(name), [], {"shape": shape, "dtype": FLOAT64})
     offset, scale = settings.values()
     drawn = drawn if (type(offset), offset, scale) == (int, 0, 1) else offset + scale * drawn
@@ -26,7 +25,7 @@ def _draw(name: str, size: Any, **settings: Any) -> Any:
 
 
 # They draw from the same generator, in the same order, as they would outside a program.
-_DRAWS: dict[str, Callable[..., Any]] = {
+_DRAWS: dict[str, Any] = {
     "rand": lambda *size: _draw("uniform", size or None, offset=0, scale=1),
     "random": lambda size=None: _draw("uniform", size, offset=0, scale=1),
     "random_sample": lambda size=None: _draw("uniform", size, offset=0, scale=1),

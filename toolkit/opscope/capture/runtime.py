@@ -8,6 +8,7 @@ from opscope.capture.effects import (
     for_outside,
     named,
     new,
+    returning,
     target,
     update,
 )
@@ -16,6 +17,6 @@ from opscope.capture.loops import for_, while_
 
 __all__ = [
     "and_", "asserted", "attribute", "before_rebinding", "call", "caught", "choose", "compare",
-    "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "target", "truth",
-    "update", "while_",
+    "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "returning",
+    "target", "truth", "update", "while_",
 ]  # fmt: skip

@@ -275,7 +275,7 @@ def value_of(content: Any, name: str = "") -> Value:
 
 def apply_op(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """Append the op, or run it now if all that it reads is known."""
-    if any(True for _ in find([inputs, *attributes.values()], _is_tensor)):
+    if find([inputs, *attributes.values()], _is_tensor):
         raise CaptureError(
             "This Tensor was reached in a way that capture cannot watch. Pass it as an argument, "
             "or keep it in a global, an attribute, a list or a dict."
@@ -311,7 +311,7 @@ def _with_weak_ones_cast(
         adapts = is_weak(item) and item.dtype != BOOL
         return PYTHON_TYPES[item.dtype.kind] if adapts else item.dtype
 
-    if not any(True for _ in find(inputs, is_weak)):
+    if not find(inputs, is_weak):
         return inputs
     wanted = wanted_dtypes(op, inputs, attributes, dtype_of)
     return [
@@ -325,9 +325,7 @@ def _strong(number: Captured, dtype: Any) -> Any:
 
 
 def _run_now(op: Op, inputs: Sequence[Any], settings: dict[str, Any]) -> Any:
-    if holds_unknown(inputs) or any(
-        True for _ in find([*settings.values()], lambda x: isinstance(x, Value))
-    ):
+    if holds_unknown(inputs) or find([*settings.values()], lambda x: isinstance(x, Value)):
         return None
     try:
         with collect():

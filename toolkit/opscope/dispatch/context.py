@@ -144,7 +144,7 @@ class KernelContext:
                 raise NotFoundError(
                     f"The attribute {name} is missing. The signature is {signature}."
                 )
-            tensors = list(find(setting, is_tensor))
+            tensors = find(setting, is_tensor)
             if tensors:
                 self.tensor_attributes[name] = setting
                 self.operands += [Operand(tensor, name, "host") for tensor in tensors]

@@ -45,8 +45,10 @@ def resolve_dtypes(definition: OpDef, context: KernelContext, types: Sequence[Ty
     except TypeError as error:
         shown = ", ".join(str(each.dtype) for each in types)
         raise InvalidTypeError(f"{definition.name} does not take {shown}: {error}") from None
-    if not any(key.dtype == dtypes.kernel for key in kernels(definition.name)):
-        offered = dict.fromkeys(str(key.dtype) for key in kernels(definition.name))
+    available, wanted = kernels(definition.name), dtypes.kernel
+    usual = KernelKey("cpu", definition.layout, wanted)
+    if usual not in available and not any(key.dtype == wanted for key in available):
+        offered = dict.fromkeys(str(key.dtype) for key in available)
         raise InvalidTypeError(
             f"{definition.name} has no kernel for {dtypes.kernel}, only for {', '.join(offered)}. "
             "Cast its input first."

@@ -25,7 +25,7 @@ def record_op(
     slots = [slot.name for slot in op.signature.slots if slot.name != "out"]
     flowing = differentiable_slots(op)
     candidates = [given for name, given in zip(slots, inputs, strict=False) if name in flowing]
-    wanted = list(find(candidates, lambda item: item is not None and item.requires_grad))
+    wanted = find(candidates, lambda item: item is not None and item.requires_grad)
     if not wanted:
         return None
     inputs = inputs + [None] * (len(slots) - len(inputs))

@@ -70,7 +70,7 @@ class Operation:
     @property
     def operands(self) -> list[Value]:
         """Every value that the operation itself reads, leaving out what its blocks read."""
-        return list(find([self.inputs, list(self.attributes.values())], _is_value))
+        return find([*self.inputs, *self.attributes.values()], _is_value)
 
     def replace_operands(self, replacements: Mapping[Value, Value]) -> None:
         def replace(value: Value) -> Value:
@@ -181,24 +181,29 @@ class Program(Displayed):
         return program_text(self)
 
 
-def find(nest: Any, wanted: Callable[[Any], bool]) -> Iterator[Any]:
-    """Yield the wanted items inside lists, tuples and slices, from left to right."""
-    if isinstance(nest, slice):
-        nest = [nest.start, nest.stop, nest.step]
-    if isinstance(nest, list | tuple):
-        for item in nest:
-            yield from find(item, wanted)
-    elif wanted(nest):
-        yield nest
+_NESTS = (list, tuple, slice)
+
+
+def find(nest: Any, wanted: Callable[[Any], bool]) -> list[Any]:
+    """Return the wanted items inside lists, tuples and slices, from left to right."""
+    if not isinstance(nest, _NESTS):
+        return [nest] if wanted(nest) else []
+    found = []
+    for item in (nest.start, nest.stop, nest.step) if isinstance(nest, slice) else nest:
+        if isinstance(item, _NESTS):
+            found += find(item, wanted)
+        elif wanted(item):
+            found.append(item)
+    return found
 
 
 def substitute(nest: Any, wanted: Callable[[Any], bool], replace: Callable[[Any], Any]) -> Any:
-    """Return a copy of the nest in which each item that `find` would yield is replaced."""
+    """Return a copy of the nest in which each item that `find` would return is replaced."""
+    if not isinstance(nest, _NESTS):
+        return replace(nest) if wanted(nest) else nest
     if isinstance(nest, slice):
         return slice(*substitute([nest.start, nest.stop, nest.step], wanted, replace))
-    if isinstance(nest, list | tuple):
-        return [substitute(item, wanted, replace) for item in nest]
-    return replace(nest) if wanted(nest) else nest
+    return [substitute(item, wanted, replace) for item in nest]
 
 
 def _is_value(item: Any) -> bool:

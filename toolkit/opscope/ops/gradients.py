@@ -43,7 +43,7 @@ def input_gradients(
     conjugated: Callable[[Any], Any] = unchanged if on_arrays else _conjugated
     grad = [*map(conjugated, grad)] if isinstance(grad, list) else conjugated(grad)
     for rule, given in zip(op.gradients, inputs, strict=False):
-        items = list(find(given, lambda item: item is not None))
+        items = find(given, lambda item: item is not None)
         if rule is None or not any(map(is_wanted, items)):
             continue
         answer = rule(grad, result, *inputs, **settings)

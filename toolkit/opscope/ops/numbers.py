@@ -51,7 +51,7 @@ def numbers_to_arrays(
     finish: Callable[[Any], Any] = lambda array: array,
 ) -> list[Any]:
     """Replace each Python number by a 0-d array of the dtype that the kernel wants there."""
-    if not list(find(inputs, is_number)):
+    if not find(inputs, is_number):
         return list(inputs)
 
     def convert(number: Any, dtype: Any) -> Any:

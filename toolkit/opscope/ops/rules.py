@@ -24,7 +24,7 @@ DtypeRule = Callable[..., Dtypes]
 
 
 def common_dtype(*slots: Any) -> DType:
-    present = list(find(slots, lambda dtype: dtype is not None))
+    present = find(slots, lambda dtype: dtype is not None)
     if not present:
         raise TypeError("it needs at least one input")
     common: DType = np.result_type(*(d() if isinstance(d, type) else d for d in present))

@@ -149,4 +149,4 @@ def as_array(thing: Any) -> Any:
 
 
 def holds_handle(nest: Any) -> bool:
-    return any(True for _ in find(nest, lambda item: isinstance(item, Handle)))
+    return bool(find(nest, lambda item: isinstance(item, Handle)))

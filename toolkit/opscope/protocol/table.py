@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opscope.core.errors import InvalidArgumentError
+from opscope.core.errors import GradientError, InvalidArgumentError
 from opscope.dispatch.registry import OPS
 from opscope.ops.definition import leader, op_named
 from opscope.protocol.handle import Handle, as_operand
@@ -79,6 +79,11 @@ def _into(out: Any, result: Any) -> Any:
         return out.assign(result)
     if result.ndim > out.ndim:
         raise InvalidArgumentError(f"A result of {result.type} does not fit {list(out.shape)}.")
+    if getattr(result, "requires_grad", False):
+        raise GradientError(
+            "Writing a Tensor into a NumPy array would lose a gradient. Make that array a Tensor "
+            "first, as with np.zeros_like(tensor), or write x = x + y rather than x += y."
+        )
     # `array += tensor` comes here. It works as long as nothing is lost by it.
     result.run_in_numpy(np.copyto, (out, result), {})
     return out

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+from opscope.capture.syntax.jumps import RETURNING
 from opscope.capture.syntax.nodes import COMPREHENSIONS, bound_names, contains, expression
 
 # These would mean something else inside a lambda, so an expression that holds one is not made lazy.
@@ -62,9 +63,15 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         callee = node.func
+        if isinstance(callee, ast.Name) and callee.id == RETURNING:
+            return expression("_ox.returning(X)", node, X=node.args[0])
         if isinstance(callee, ast.Name) and callee.id == "super" and not node.args:
             # Inside one of the new block functions, super() would not find its arguments.
             return expression(f"super(__class__, {self.first_arguments[-1]})", node)
+        if isinstance(callee, ast.Name) and callee.id == "bool" and len(node.args) == 1:
+            node.func = expression("_ox.call(CALLEE)", node, CALLEE=self.visit(callee))
+            node.args = [self.condition(node.args[0])]
+            return node
         if isinstance(callee, ast.Attribute) and not self.in_library(callee):
             grows = callee.attr in ("append", "extend")
             owner = self.unwatched(callee.value) if grows else self.visit(callee.value)

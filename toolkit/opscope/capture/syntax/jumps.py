@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from opscope.capture.syntax.nodes import PREFIX, RESULT, contains, statements
 
 RETURNED = PREFIX + "returned"
+RETURNING = PREFIX + "returning"
 LOOPS = (ast.For, ast.While)
 
 
@@ -34,7 +35,7 @@ def remove_jumps(body: list[ast.stmt]) -> list[ast.stmt]:
     return [
         *statements(f"{RETURNED} = False", body[0]),
         *_Remover().block(body, []),
-        *statements(f"return {RESULT}", body[-1]),
+        *statements(f"return {RETURNING}({RESULT})", body[-1]),
     ]
 
 
