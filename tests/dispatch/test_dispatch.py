@@ -142,3 +142,21 @@ def test_a_new_op_that_returns_its_input_is_not_overwritten_and_built_ins_cannot
     assert executor(text).run({"x": x})[0].tolist() == [-1, -2] and x.tolist() == [1, 2]
     with pytest.raises(ox.OpscopeError, match="already has an op named add"):
         define(name="add")(lambda xp, x: x)
+
+
+@pytest.mark.parametrize("place", ["cpu", "sim:0"])
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (lambda xp, x: x > 0, r"gave bool\[2\], but its rules promise float32\[2\]"),
+        (lambda xp, x: x.sum(keepdims=True), r"gave float32\[1\]"),
+        (lambda xp, x: None, "must return an array"),
+        (lambda xp, x: x.__imul__(2), "read-only"),
+    ],
+)
+def test_a_kernel_that_breaks_its_op_s_rules_is_caught(kernel, message, place):
+    define(name="sloppy", shape=lambda x: x)(kernel)
+    x = floats(1, 2)
+    with pytest.raises(ox.OpscopeError, match=f"sloppy failed: .*{message}"):
+        executor("%x = data() : float32[2] %y = sloppy(%x) fetch(%y)", place=place).run({"x": x})
+    assert x.tolist() == [1, 2]

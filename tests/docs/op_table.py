@@ -18,6 +18,8 @@ list of tensors and `=...` marks an attribute that must be given. Where a backen
 op falls back to the CPU. `data`, `constant`, `if` and the other structural ops are in
 [The text form](text-form.md), and `transform` and `shadow_feed` come from [lowering](passes.md).
 
+An op whose name ends in `_grad` is a step of some gradient rule.
+
 This page is written by `make docs`.
 """
 
@@ -26,8 +28,10 @@ def row(definition):
     name = definition.name
     backends = dict.fromkeys(key.backend for key in kernels(name))
     is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
+    gradient = "yes" if any(definition.gradients or ()) else ""
     notes = "" if is_ufunc else (inspect.getdoc(definition.kernel) or "").partition("\n\n")[0]
-    return f"| `{definition.signature}` | {', '.join(backends)} | {' '.join(notes.split())} |"
+    cells = [f"`{definition.signature}`", ", ".join(backends), gradient, " ".join(notes.split())]
+    return f"| {' | '.join(cells)} |"
 
 
 def page():
@@ -40,7 +44,15 @@ def page():
     for family, rows in sorted(families.items()):
         title = family.replace("_", " ").capitalize()
         sections.append(
-            "\n".join([f"## {title}\n", "| Op | Kernels | Notes |", "|---|---|---|", *rows, ""])
+            "\n".join(
+                [
+                    f"## {title}\n",
+                    "| Op | Kernels | Gradient | Notes |",
+                    "|---|---|---|---|",
+                    *rows,
+                    "",
+                ]
+            )
         )
     return "\n".join(sections)
 

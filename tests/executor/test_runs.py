@@ -159,6 +159,13 @@ def test_a_feed_is_never_truncated_or_wrapped(given, message):
     assert exe.run({"n": 200})[0].dtype == np.uint8
 
 
+def test_a_float16_feed_may_round_but_not_overflow():
+    exe = executor("%x = data() : float16[?]\nfetch(%x)")
+    assert exe.run({"x": [2049, np.inf]})[0].tolist() == [2048, np.inf]
+    with pytest.raises(ox.OpscopeError, match="do not fit"):
+        exe.run({"x": [70000]})
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

@@ -12,6 +12,11 @@ from typing import Any, NamedTuple
 from opscope.core.source import SourceLine
 from opscope.core.summary import Summary
 
+KINDS = (
+    "capture", "plan", "scope", "feed", "kernel", "transform", "reuse", "share", "wait", "branch",
+    "iteration", "exit", "elided", "free", "fetch", "rename", "keep", "lookup", "lock", "error",
+)  # fmt: skip
+
 
 class Reason:
     """A sentence with gaps, the facts that fill them, and the options that were turned down."""

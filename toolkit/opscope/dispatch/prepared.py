@@ -20,6 +20,7 @@ from opscope.core.layout import Layout
 from opscope.core.payloads import DenseTensor, TensorArray, TensorHolder
 from opscope.core.place import CPU, Place
 from opscope.dispatch import keys, transform_cache, transforms
+from opscope.dispatch.added_kernels import distrusted
 from opscope.dispatch.context import KernelContext, Operand
 from opscope.dispatch.failures import kernel_error
 from opscope.dispatch.keys import KernelChoice, KernelKey, KernelPolicy, select_kernel
@@ -101,6 +102,8 @@ class PreparedOp(Displayed):
         if self.place == CPU and kernel is definition.kernel and count in definition.bare:
             return definition.bare[count]
         device = device_at(self.place if definition.computes else CPU)
+        if not kernel.__module__.startswith("opscope."):
+            return self.context.bind(device.launcher(distrusted(definition, kernel)))
         return self.context.bind(device.launcher(kernel), kernel is definition.kernel)
 
     def demand(self, position: int) -> Reason:

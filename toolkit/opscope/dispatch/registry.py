@@ -30,7 +30,9 @@ def register_op(definition: OpDef) -> None:
 def find_op(name: str) -> OpDef:
     if name not in OPS:
         known = [*OPS, "data", "parameter", "constant", "if", "while", "yield", "fetch"]
-        raise NotFoundError(f"There is no op named {name}.{did_you_mean(name, known)}")
+        longer = [each for each in known if each.startswith(name)]
+        hint = f" Did you mean {min(longer, key=len)}?" if longer else did_you_mean(name, known)
+        raise NotFoundError(f"There is no op named {name}.{hint}")
     return OPS[name]
 
 
@@ -44,7 +46,8 @@ def register_kernel(
 ) -> Callable[[AnyKernel], AnyKernel]:
     """Return a decorator that makes a function the op's kernel under these keys."""
     table, backend = _KERNELS[find_op(name).name], Place(backend).backend
-    keys = [KernelKey(backend, Layout(layout), as_dtype(dtype)) for dtype in dtypes]
+    listed = [dtypes] if isinstance(dtypes, str | type) else dtypes
+    keys = [KernelKey(backend, Layout(layout), as_dtype(dtype)) for dtype in listed]
 
     def register(kernel: AnyKernel) -> AnyKernel:
         table.update(dict.fromkeys(keys, kernel))

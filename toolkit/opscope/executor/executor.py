@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,8 @@ class Executor:
                 self.program.parameters[name] = weight.array
                 self.scope.var(name).set(weight)
                 self.scope.var(name).persistable = True
+        # The weights are in the scope now. Setting one here would do nothing, so it is refused.
+        self.program.parameters = MappingProxyType(self.program.parameters)  # type: ignore[assignment]
         self._feed_types = self.program.feeds
         self._lock = threading.Lock()
         self._plans = PlanCache(Lowerings(self.program, self._options), self.scope)
@@ -130,6 +133,8 @@ def own_copy(program: Program, skip_gc_vars: Iterable[str]) -> Program:
         value.type = value.type if value.type.place is None else value.type.on(None)
     infer_types(copy)
     names = {value.name for value in copy.values()}
+    if not isinstance(skip_gc_vars, Iterable):
+        raise InvalidTypeError(f"skip_gc_vars takes a list of names, not {skip_gc_vars!r}.")
     typed = [skip_gc_vars] if isinstance(skip_gc_vars, str) else skip_gc_vars
     copy.skip_gc_vars |= {bare_name(str(name), names) for name in typed}
     return copy

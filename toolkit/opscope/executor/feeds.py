@@ -31,7 +31,7 @@ def check_parameters(program: Program) -> dict[str, DenseTensor]:
         if value.name not in program.parameters:
             raise FeedError(
                 f"The parameter {value!r} has no data. Text holds no weights, so set "
-                f"program.parameters[{value.name!r}] before making the executor."
+                f"program.parameters[{value.name!r}], with no %, before making the executor."
             )
         try:
             data = _checked(program.parameters[value.name], value.type, value.name)
@@ -74,6 +74,10 @@ def _check_cast(array: Any, wanted: Type, name: str) -> None:
     if source.kind in "iu" and target.kind in "iu":
         host, limits = to_host(array), np.iinfo(target)
         if int(host.min()) < limits.min or int(host.max()) > limits.max:
+            raise FeedError(f"{name!r} holds numbers that do not fit {target}.")
+    elif target == np.float16 and np.can_cast(source, target, "same_kind"):
+        host = to_host(array).astype(np.float64)
+        if (np.isfinite(host) & (np.abs(host) >= 65520)).any():  # these would round to infinity
             raise FeedError(f"{name!r} holds numbers that do not fit {target}.")
     elif not np.can_cast(source, target, "same_kind"):
         raise FeedTypeError(

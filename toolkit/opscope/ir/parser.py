@@ -81,6 +81,8 @@ class Parser:
 
     def attribute(self, op: Operation) -> None:
         name = self.tokens.take()
+        if self.tokens.next.text == "(":
+            self.tokens.fail("Calls cannot nest. Give this one a line and a name of its own.", name)
         if not self.tokens.accept("="):
             self.tokens.fail(f"A value's name starts with %. Did you mean %{name.text}?", name)
         if name.text in op.attributes:

@@ -56,7 +56,10 @@ def conv(
     groups: int = 1,
     auto_pad: str = "",
 ) -> Array:
-    """`x` is [N, C, *spatial] and `weight` is [O, C / groups, *window]."""
+    """`x` is [N, C, *spatial] and `weight` is [O, C / groups, *window]. Here and in pooling,
+    `padding` is one number, one for each axis, or [top, bottom, left, right]. `auto_pad` may be
+    "same_upper" or "same_lower", which put an odd cell of padding at the end or at the start.
+    """
     settings: dict[str, Any] = {
         "strides": strides,
         "padding": padding,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
 
 from opscope.core.dtypes import ALL_DTYPES, as_dtype
+from opscope.core.errors import InvalidTypeError
 from opscope.core.layout import Layout
 from opscope.core.place import BACKENDS
 from opscope.dispatch.opdef import Dtypes, OpDef
@@ -70,6 +71,12 @@ def define(
 
     The op is named after the function, less a trailing underscore.
     """
+
+    if not (callable(dtype) and callable(shape)) or isinstance(dtype, type):
+        raise InvalidTypeError(
+            "dtype and shape are rules: functions of the inputs' dtypes and shapes."
+        )
+    dtypes, backends = ([x] if isinstance(x, str | type) else x for x in (dtypes, backends))
 
     def register(kernel: Callable[..., Any]) -> Op:
         signature = read_signature(name or kernel.__name__.removesuffix("_"), kernel)

@@ -63,7 +63,7 @@ def _index_dtypes(x: Any, *others: Any, **attributes: Any) -> Dtypes:
 
 @define(dtype=_index_dtypes, shape=_gathered)
 def gather(xp: Namespace, x: Array, indices: list[Array], *, key: Key) -> Array:
-    """`x[key]`, where each `"*"` in the key stands for the next of `indices`."""
+    """`x[key]`, where each `"*"` in the key stands for the next of the integer `indices`."""
     return x[_filled(xp, x.shape, indices, key)].copy()
 
 

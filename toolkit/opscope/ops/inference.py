@@ -154,7 +154,11 @@ def _popped(op: Operation) -> list[Type]:
 
 
 def _dims(shape: Any) -> Dims | None:
-    return None if shape is None or shape is UNKNOWN else tuple(shape)
+    if shape is None or shape is UNKNOWN:
+        return None
+    if not isinstance(shape, tuple | list):
+        raise ShapeError(f"A shape rule must give a tuple of sizes, not {shape!r}.")
+    return tuple(shape)
 
 
 def _joined(first: Type, second: Value, story: str) -> Type:

@@ -3,6 +3,8 @@
 import itertools
 from typing import Any
 
+import numpy as np
+
 from opscope.core.dtypes import FLOAT32, DType
 from opscope.core.payloads import Array, TensorArray
 from opscope.dispatch.opdef import Dtypes
@@ -16,6 +18,8 @@ _HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
 
 
 def _element_dtypes(array: DType, item: Any, **attributes: Any) -> Dtypes:
+    if not np.can_cast(item, array, "same_kind"):
+        raise TypeError("the item would lose information in the array's dtype")
     return Dtypes([array, array], array)
 
 

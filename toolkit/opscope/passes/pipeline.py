@@ -70,13 +70,17 @@ def run_passes(
             result = each(program, *arguments.get(each, ()))
             verify(result)
         else:
-            result = _checked(name, each(program.copy()))
+            result = _checked(name, each, program.copy())
         stages.append(Stage(name, result, program))
         program = result
     return Stages(stages)
 
 
-def _checked(name: str, result: object) -> Program:
+def _checked(name: str, users_pass: Pass, program: Program) -> Program:
+    try:
+        result = users_pass(program)
+    except Exception as error:
+        raise ProgramError(f"The pass {name} raised {type(error).__name__}: {error}") from error
     if not isinstance(result, Program):
         raise ProgramError(f"The pass {name} must return a Program, not {type(result).__name__}.")
     try:

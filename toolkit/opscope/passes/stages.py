@@ -57,11 +57,13 @@ class Stages(Displayed):
         return iter(self._stages)
 
     def __getitem__(self, key: int | str) -> Stage:
-        if not isinstance(key, str):
-            return self._stages[key]
+        if isinstance(key, slice) or key in range(-len(self), len(self)):
+            return self._stages[key]  # type: ignore[index]
         if key not in self.names:
-            raise NotFoundError(f"No stage is named {key}. There are: {', '.join(self.names)}.")
-        return self._stages[self.names.index(key)]
+            raise NotFoundError(
+                f"There is no stage {key}. The stages are: {', '.join(self.names)}."
+            )
+        return self._stages[self.names.index(str(key))]
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self))

@@ -7,8 +7,8 @@ from os import PathLike
 from typing import Any
 
 from opscope.core.display import Displayed, save_page
-from opscope.core.errors import InvalidArgumentError
-from opscope.core.events import Event
+from opscope.core.errors import InvalidArgumentError, did_you_mean
+from opscope.core.events import KINDS, Event
 from opscope.core.summary import count
 from opscope.ir.program import Note, Program
 from opscope.recording.why import Why, explain_value
@@ -94,6 +94,10 @@ class Trace(Displayed):
 
     def table(self, *kinds: str) -> str:
         """Return one line for each event, or for each event of the given kinds."""
+        for kind in kinds:
+            if not isinstance(kind, str) or kind not in (*KINDS, *self.counts):
+                hint = did_you_mean(kind, KINDS)
+                raise InvalidArgumentError(f"{kind!r} is not a kind of event.{hint}")
         return "\n".join(_line(event) for event in self.events if not kinds or event.kind in kinds)
 
     def __str__(self) -> str:

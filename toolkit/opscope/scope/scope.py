@@ -80,7 +80,8 @@ class Scope(Displayed):
 
     def erase_vars(self, names: Iterable[str] | str) -> None:
         """Remove local variables. Unknown names are ignored."""
-        doomed = [names] if isinstance(names, str) else list(names)
+        is_many = isinstance(names, Iterable) and not isinstance(names, str)
+        doomed = list(names) if is_many else [_checked(names)]
         with self._vars_lock.writing():
             for name in doomed:
                 self._vars.pop(name, None)
@@ -164,7 +165,7 @@ class Scope(Displayed):
             self.parent = None
 
 
-def _checked(name: str) -> str:
+def _checked(name: object) -> str:
     if not isinstance(name, str):
         raise InvalidTypeError(f"A variable's name is a string, not {type(name).__name__}.")
     return name

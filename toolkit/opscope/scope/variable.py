@@ -91,6 +91,8 @@ class Variable:
 
     def share_data_with(self, source: "Variable") -> None:
         """Refer to the source's buffer, with metadata of our own. Nothing is copied."""
+        if not isinstance(source, Variable):
+            raise InvalidTypeError(f"Data is shared with a Variable, not {type(source).__name__}.")
         array = source._dense_buffer("data to share")
         self._claim(DenseTensor)
         self.value, self.owner = on_its_device(array, lambda x: x.view()), source.owner

@@ -92,7 +92,7 @@ def read_document(file: Path) -> Region:
 
 def _a(kind: type[T], item: Any) -> T:
     if not isinstance(item, kind):
-        raise TypeError(f"{json.dumps(item)[:60]} stands where a {kind.__name__} belongs")
+        raise TypeError(f"expected the type {kind.__name__}, but found {json.dumps(item)[:60]}")
     if isinstance(item, str):
         item.encode()  # half of a surrogate pair could never be printed
     return item
