@@ -1,27 +1,27 @@
 """Commands that set up the course."""
 
 import importlib
-import shutil
 from argparse import Namespace
 from pathlib import Path
 
+from opscope.cli.handouts import course_files
 from opscope.core.errors import PreconditionError
 from opscope.core.summary import count
 from opscope.formats.examples import notebooks_folder
 
 
 def init(arguments: Namespace) -> None:
-    """Copy the notebooks and their models to a folder.
+    """Copy the lessons, the labs without their solutions, and the models to a folder.
 
     A file that is already there is never overwritten. Delete it to get a fresh copy.
     """
-    source, target = notebooks_folder(), arguments.folder
-    files = [file.relative_to(source) for file in sorted(source.rglob("*")) if file.is_file()]
-    files = [file for file in files if not any(part[0] in "._" for part in file.parts)]
+    target, files = arguments.folder, course_files(arguments.instructor)
     missing = [file for file in files if not (target / file).exists()]
     for file in missing:
         (target / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / file, target / file)
+        (target / file).write_bytes(files[file])
+    if arguments.instructor:
+        (target / "submitted").mkdir(exist_ok=True)
     kept = len(files) - len(missing)
     already = f", and left {kept} that were already there" if kept else ""
     print(f"Copied {count(len(missing), 'file')} to {target}{already}.", flush=True)

@@ -56,8 +56,13 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("folder", nargs="?", type=_path, default="opscope-course", metavar="DIR")
     lab.add_argument("--port", type=int, default=8888, help="default: %(default)s")
     lab.add_argument("--no-browser", action="store_true", help="only print the address")
+    lab.set_defaults(instructor=False)
 
-    command(course.init).add_argument("folder", type=_path, metavar="DIR")
+    init = command(course.init)
+    init.add_argument("folder", type=_path, metavar="DIR")
+    init.add_argument(
+        "--instructor", action="store_true", help="add the solved labs, laid out for nbgrader"
+    )
 
     run = command(programs.run)
     _add_run_flags(run)

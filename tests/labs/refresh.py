@@ -1,0 +1,24 @@
+"""Run the solved labs again and store their outputs, keeping nbgrader's metadata.
+
+python -m tests.labs.refresh
+"""
+
+import nbformat
+
+from tests.labs.solutions import SOURCES
+from tests.notebooks.refresh import refresh
+
+
+def refresh_lab(path):
+    metadata = [cell.metadata for cell in nbformat.read(path, as_version=4).cells]
+    refresh(path)
+    notebook = nbformat.read(path, as_version=4)
+    for cell, kept in zip(notebook.cells, metadata, strict=True):
+        cell.metadata = nbformat.from_dict({key: kept[key] for key in kept if key == "nbgrader"})
+    path.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    for source in SOURCES:
+        refresh_lab(source)
+        print(f"{source.name}: {source.stat().st_size // 1000} kB")

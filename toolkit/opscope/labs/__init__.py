@@ -1,0 +1,8 @@
+"""The labs' checkers. They try a student's function on generated cases and in the real executor."""
+
+from opscope.labs import broken
+from opscope.labs.checking import check, progress, puzzle, submitter
+from opscope.labs.pictures import Verdict
+from opscope.labs.roles import operand_roles
+
+__all__ = ["Verdict", "broken", "check", "operand_roles", "progress", "puzzle", "submitter"]

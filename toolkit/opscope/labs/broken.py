@@ -1,0 +1,52 @@
+"""Policies that are wrong on purpose. Nothing uses one unless it is passed in.
+
+Each is right on easy programs, which is why such mistakes survive in real frameworks.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from opscope.autodiff.naming import unify_names
+from opscope.core.place import Place
+from opscope.dispatch.transforms import Form
+from opscope.executor.collection import Order
+from opscope.ir.program import Block, Program, Value
+from opscope.labs.roles import operand_roles
+from opscope.passes.shadow_feeds import ShadowFeed, removable_feeds
+
+
+def key_without_version(version: int, want: Form) -> Hashable:
+    """A `cache_key` that serves a copy of data that has since changed, as Paddle's can."""
+    return (want.place, want.dtype, want.layout)
+
+
+def key_without_device_number(version: int, want: Form) -> Hashable:
+    """A `cache_key` that, like a kernel key, cannot tell `sim:0` from `sim:1`."""
+    return (version, want.place and want.place.backend, want.dtype, want.layout)
+
+
+def trust_first_call(feeds: Sequence[ShadowFeed], places: Mapping[str, Place]) -> dict[str, None]:
+    """A `removable_feeds` that leaves no guard, like Paddle's pass."""
+    return dict.fromkeys(removable_feeds(feeds, places))
+
+
+def top_level_only(block: Block) -> list[Value]:
+    """An `outside_inputs` that is blind to nested blocks, as Paddle is to their effects."""
+    own = set(block.values())
+    return [value for op in block.ops for value in op.operands if value not in own]
+
+
+def one_reverse_scan(users: Sequence[int], happens_before: Order) -> list[int]:
+    """A `last_users` that is right only if instructions run in the order of the text."""
+    return list(users[-1:])
+
+
+def rename_forward_only(forward: Program, backward: Program) -> dict[str, str]:
+    """A `unify_names` after which backward asks for a name that is gone."""
+    return unify_names(forward, backward.copy())
+
+
+def shape_read_wins(backward: Program) -> list[str]:
+    """A `backward_keeps` that, like Paddle's `no_need_buffer`, decides by value and not by slot."""
+    roles = [pair for op in backward.walk() for pair in operand_roles(op)]
+    measured = {value.name for value, role in roles if role == "shape"}
+    return [name for name in backward.feeds if name not in measured]
