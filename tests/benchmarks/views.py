@@ -67,7 +67,7 @@ def programs():
 
 
 def measure(browser, trace, file):
-    """Return the median seconds to write and show the page, and the times of 100 steps."""
+    """Return the slowest try at writing and showing the page, and the times of 100 steps."""
     page = browser.new_page(viewport={"width": 1100, "height": 800})
 
     def show():
@@ -75,7 +75,7 @@ def measure(browser, trace, file):
         page.goto(file.as_uri())
         page.locator("[data-step='0']").wait_for()
 
-    showing = statistics.median(seconds(show) for _ in range(ROUNDS))
+    showing = max(seconds(show) for _ in range(ROUNDS))
     return showing, page.locator("[data-step]").evaluate(TIME_STEPS)
 
 

@@ -19,10 +19,8 @@ PICTURE = Path(__file__).parents[2] / "docs/images/stepper.png"
 def f(x, w):
     y = np.tanh(x @ w)
     if y.sum() > 0:
-        y = y * y
-    else:
-        y = -y
-    return y
+        return y * y
+    return -y
 
 
 def main():
@@ -33,7 +31,7 @@ def main():
         file = Path(folder) / "trace.html"
         trace.save_html(file)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1060, "height": 800}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1060, "height": 905}, device_scale_factor=1.5)
         page.goto(file.as_uri())
         page.get_by_role("slider").fill(str(step))
         page.get_by_role("slider").blur()

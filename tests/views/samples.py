@@ -200,3 +200,15 @@ def large_trace():
 def awkward_trace():
     executor, feeds = awkward()
     return executor.trace(feeds)
+
+
+def captured_trace():
+    @ox.to_static
+    def settle(x, w):
+        y = x @ w
+        while y.sum() > 1:
+            y = y * 0.5
+        return y
+
+    w = ox.tensor(np.ones((2, 2)), requires_grad=True)
+    return ox.trace(lambda: settle(np.ones(2), w).sum().backward())

@@ -5,6 +5,7 @@ import re
 import nbformat
 import pytest
 
+import opscope as ox
 from tests.views import samples
 
 pytestmark = pytest.mark.browser
@@ -49,6 +50,7 @@ READ_EVERY_STEP = """(root) => {
             .map((each) => each.getBoundingClientRect());
         steps.unshift({
             words: texts(".ox-kind, .ox-trip, .ox-sentence, .ox-rejected"),
+            line: texts(".ox-here > :last-child")[0]?.trim(),
             lit: lit?.dataset.id,
             inView: !lit || (box.top >= pane.top && box.bottom <= pane.bottom
                 && box.left >= pane.left - 1 && box.right <= pane.right + 1),
@@ -207,6 +209,30 @@ def test_a_saved_page_takes_keys_at_once_and_follows_the_theme(open_page, tmp_pa
         tab.page.emulate_media(color_scheme=scheme)
         expect(tab.page.locator(".node text").first).to_have_css("fill", ink)
     assert (tab.errors, tab.outside_requests) == ([], [])
+
+
+def test_each_step_of_a_captured_function_lights_its_line(open_page, tmp_path, expect):
+    trace = samples.captured_trace()
+    tab = open_page(trace, tmp_path / "run.html")
+    root = tab.page.locator("[data-step]")
+    lit = [step["line"] for step in root.evaluate(READ_EVERY_STEP)]
+    assert lit == [event.source and event.source.text for event in trace.events]
+    assert "y = y * 0.5" in lit
+    root.get_by_role("slider").fill(str(lit.index("y = y * 0.5")))
+    root.locator(".ox-here [data-value='y']").first.click()
+    expect(root.locator(".ox-why .ox-scroll > div")).to_have_count(len(trace.why("y").lines))
+    assert tab.errors == []
+
+
+@pytest.mark.parametrize("function", [lambda: None, lambda: ox.tensor([1.0], place="sim:0") + 1])
+def test_a_trace_with_no_program_can_be_stepped(open_page, tmp_path, function):
+    trace = ox.trace(function)
+    tab = open_page(trace, tmp_path / "run.html")
+    for key in ["End", *"oiulntw/", "Escape"]:
+        tab.page.keyboard.press(key)
+    expected = trace.events[-1].reason if trace.events else "Nothing was recorded."
+    assert expected in tab.page.locator(".ox-reason").inner_text()
+    assert tab.errors == []
 
 
 def test_an_untrusted_notebook_shows_its_pictures(open_notebook, expect):

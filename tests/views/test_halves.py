@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import opscope as ox
 from tests.views import samples
 from tests.views.samples import SVG, shown_text
 
@@ -27,3 +28,9 @@ def test_the_pool_shows_what_each_scope_holds_between_the_halves():
     assert "middle_0 stack of 3" in data and "x float32" in shapes
     waiting.sum().backward()
     assert shown_text(function.pool).count("holds nothing") == 2
+
+
+def test_long_halves_keep_the_lines_at_which_they_meet():
+    function = ox.to_static(samples.chain(300))
+    shown = shown_text(function.halves(ox.tensor([1.0, 2.0], "float32", requires_grad=True)))
+    assert '... 300 lines ... shadow_output(%v300, name="output_0")' in shown

@@ -79,6 +79,7 @@ def test_a_prepared_op_shows_the_kernels_considered_and_each_transform():
     [
         samples.training_trace,
         samples.nested_trace,
+        samples.captured_trace,
         samples.failed_trace,
         lambda: samples.loop_trace("sim:0", trips=30),
     ],

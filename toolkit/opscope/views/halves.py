@@ -1,6 +1,8 @@
 """Forward and backward side by side, with a wire for each name at which they meet."""
 
 import textwrap
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from opscope.ir.printer import annotated_lines, statement_text
@@ -74,9 +76,19 @@ def _rows(program: Program) -> list[_Row]:
         )
         rows += [_Row(part, _public_name(op), number > 0) for number, part in enumerate(parts)]
     if len(rows) > MAX_ROWS:
+        rows = list(_only_the_names(rows))
+    if len(rows) > MAX_ROWS:
         rest = f"... {len(rows) - MAX_ROWS:,} more lines: print() shows them all"
         return [*rows[:MAX_ROWS], _Row(rest)]
     return rows
+
+
+def _only_the_names(rows: list[_Row]) -> Iterator[_Row]:
+    """Of a long program, the lines that give or take a name matter most."""
+    for has_name, group in groupby(rows, lambda row: row.name is not None):
+        run = list(group)
+        lines = sum(not row.continued for row in run)
+        yield from run if has_name or lines == 1 else [_Row(f"... {lines:,} lines ...")]
 
 
 def _statement(op: Operation) -> str:

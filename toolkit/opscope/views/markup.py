@@ -73,4 +73,4 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
     head = row("th", list(map(text, headings)), f";border-bottom:{RULE}") if headings else ""
     body = "".join(row("td", cells) for cells in rows)
-    return tag("table", head + body, "margin:2px 0;font-size:12px;table-layout:auto")
+    return tag("table", head + body, "margin:5px 0;font-size:12px;table-layout:auto")

@@ -35,7 +35,7 @@ def program_data(program: Program) -> Json:
             for op in numbers
         ],
         "lines": [
-            [None if op is None else numbers[op], words.clipped(line, MAX_LINE)]
+            [None if op is None else numbers[op], _short(line)]
             for op, line in annotated_lines(program.block)
         ],
         "footnote": words.simulated_places([program]),
@@ -48,6 +48,11 @@ def nesting(block: Block, blocks: int = 0, loops: int = 0) -> Iterator[tuple[Ope
         yield op, blocks, loops
         for inner in op.blocks:
             yield from nesting(inner, blocks + 1, loops + (op.name == "while"))
+
+
+def _short(line: str) -> str:
+    opening = " {" * line.endswith(" {")
+    return words.clipped(line.removesuffix(opening), MAX_LINE) + opening
 
 
 def _fold(fold: Fold, numbers: dict[Operation, int]) -> Json:

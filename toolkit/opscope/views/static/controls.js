@@ -1,4 +1,4 @@
-// The first row of controls, and the keys. A pane is { root, show(state) }, and may add to app.keys.
+// The first row of controls, and the keys. A pane is { root, show(state) }.
 
 const PLAY_MILLISECONDS = 800;
 const ICONS = {

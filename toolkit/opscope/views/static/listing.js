@@ -1,13 +1,16 @@
 // A program as text, where each block and each run of repeated ops folds. And eager ops as a list.
 
 const EAGER_CONTEXT = 30;
+const STATEMENT_AND_TYPES = /^(.*?)( : [^"{]*?)?( \{)?$/s;
 
 function listingOf(app, program) {
   const notes = `${program.svg ? "" : "This is too large for a full graph. "}${program.footnote}`;
   const root = element("div", "ox-listing", notes && element("div", "ox-note", notes));
   const rows = new Map();
   const starting = new Map();
-  for (const fold of program.folds) starting.set(fold.first, [...(starting.get(fold.first) ?? []), fold]);
+  for (const fold of program.folds) {
+    starting.set(fold.first, [...(starting.get(fold.first) ?? []), fold]);
+  }
 
   // The folds that are still being filled, outermost first.
   const open = [];
@@ -17,8 +20,10 @@ function listingOf(app, program) {
     // A closing brace belongs to the fold of its own block, and ends those inside that.
     const hasEnded = (each) => (op === null ? each.indent > indent : each.last < op);
     while (open.length && hasEnded(open.at(-1))) open.pop();
-    const row = listingRow(indent, ...withLinks(app, text.trimStart()));
-    if (op !== null) rows.set(op, Object.assign(row, { title: "Go to this op" }));
+    const [, statement, types = "", brace] = text.trimStart().match(STATEMENT_AND_TYPES);
+    const faint = element("span", "ox-faint", types);
+    const row = listingRow(indent, ...withLinks(app, statement), faint, brace);
+    if (op !== null) rows.set(op, row);
     if (op !== null) row.dataset.id = `op${op}`;
     for (const fold of starting.get(op) ?? []) {
       const head = fold.repeats ? listingRow(indent, element("i", "ox-faint", fold.title)) : row;

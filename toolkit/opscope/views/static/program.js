@@ -28,9 +28,8 @@ function programPane(app) {
   const switches = Object.keys(FORMS).map((form) =>
     button(form, `Show as ${form}`, () => ((wanted = form), app.refresh())),
   );
-  const tools = element("div", "ox-program-tools", search.root, element("div", "ox-pair", ...switches));
-  bar.append(tools);
-  root.append(view.root);
+  const forms = element("div", "ox-pair", ...switches);
+  const tools = bar.appendChild(element("div", "ox-program-tools", search.root, view.root, forms));
   body.tabIndex = 0; // so that Up and Down scroll it
   body.addEventListener("click", ({ target }) => {
     const id = target.closest(".node, .ox-row")?.dataset.id;
@@ -41,7 +40,9 @@ function programPane(app) {
     const step = nextRunOf(app, index, op);
     if (step !== null) return app.go(step);
     // A weight, a constant, or an op of a branch that was never taken. Its story says which.
-    if (!app.ask(programs[index].ops[op].value)) app.tell("this op", ["  No recorded step ran it."]);
+    const { value } = programs[index].ops[op];
+    if (value === null) app.tell("this op", ["  No recorded step ran it."]);
+    else app.ask(value);
   }
 
   function showEager(state) {

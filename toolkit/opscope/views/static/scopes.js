@@ -38,8 +38,9 @@ function scopePane(app) {
         empty.push(name);
       }
     }
-    if (leftOut.length) box.append(element("div", "ox-empty", `also filled: ${someNames(leftOut)}`));
-    if (empty.length) box.append(element("div", "ox-empty", `empty: ${someNames(empty)}`));
+    for (const [title, names] of [["also filled", leftOut], ["empty", empty]]) {
+      if (names.length) box.append(element("div", "ox-empty", `${title}: ${someNames(names)}`));
+    }
     return box;
   }
 

@@ -6,11 +6,12 @@ function searchBox(app, host) {
   Object.assign(input, { type: "search", placeholder: "find" });
   const tally = element("span", "ox-tally");
   const chosen = () => matches[index];
+  const explain = () => app.ask(host.program().ops[chosen()].value);
   const actions = element(
     "div",
     "ox-pair",
     button("go", "Go to the op that was found", () => host.visit(chosen())),
-    button("why", "Why the value that was found", () => app.ask(host.program().ops[chosen()].value)),
+    button("why", "Why the value that was found", explain),
   );
   let [matches, index, marked, searched] = [[], 0, [], null];
 

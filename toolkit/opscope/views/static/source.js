@@ -7,8 +7,10 @@ const SOURCE_ROWS = 12;
 function sourcePane(app) {
   const { excerpts, events } = app.data;
   const { root, heading, body } = framed("ox-source", "");
-  // As tall as the longest excerpt, so that the panes hold still while stepping.
-  const rows = excerpts.reduce((most, { lines }) => Math.max(most, lines.length), 0);
+  // As tall as the excerpt with the most steps, so that the panes hold still while stepping.
+  const uses = excerpts.map(() => 0);
+  for (const { source } of events) if (source) uses[source[0]]++;
+  const rows = Math.max(5, excerpts[uses.indexOf(Math.max(...uses))]?.lines.length ?? 0);
   body.style.setProperty("--rows", Math.min(rows, SOURCE_ROWS));
   let shown = null;
 
@@ -18,7 +20,10 @@ function sourcePane(app) {
   }
 
   function row(index, number, text) {
-    const code = element("span", "", ...text.split(WORDS).map(word));
+    const code = element("span", "", ...text.trimStart().split(WORDS).map(word));
+    // As padding, so that a line that wraps stays indented.
+    const indent = text.match(/^\s*/)[0].replaceAll("\t", "    ").length;
+    code.style.paddingLeft = `${indent + 2}ch`;
     const made = element("div", "ox-line", element("span", "ox-number", String(number)), code);
     made.addEventListener("click", (click) => {
       if (click.target.dataset.value) return;

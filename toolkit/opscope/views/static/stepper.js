@@ -27,6 +27,7 @@ function render({ model, el }) {
   const left = together("ox-column ox-left", [sourcePane(app), scopePane(app)]);
   const right = together("ox-column ox-right", [programPane(app), whyPane(app)]);
   const middle = together("ox-middle", [left, right]);
+  // The middle takes the height that the others leave, so it is drawn last.
   const panes = [controlsPane(app), toolsPane(app), reasonPane(app), memoryPane(app), middle];
   const [controls, tools, reason, memory] = panes.map((pane) => pane.root);
   const root = widgetRoot(model, "ox-stepper", controls, tools, reason, middle.root, memory);
@@ -34,10 +35,15 @@ function render({ model, el }) {
   root.setAttribute("aria-label", "Trace stepper. Left and Right move by one step.");
   listenToKeys(root, app);
   const focus = () => root.focus({ preventScroll: true });
+  // A control that was drawn anew, or hidden, has dropped the focus, and the keys with it.
+  function keepFocus() {
+    const { activeElement } = document;
+    if (!root.contains(activeElement) || activeElement.closest("[hidden]")) focus();
+  }
   app.keys.Escape = () => (app.closers.forEach((close) => close()), focus());
   root.addEventListener("click", ({ target }) => {
     if (target.dataset.value !== undefined) app.ask(target.dataset.value);
-    if (!root.contains(document.activeElement) || document.activeElement.closest("[hidden]")) focus();
+    keepFocus();
   });
 
   function show() {
@@ -46,9 +52,7 @@ function render({ model, el }) {
     root.classList.toggle("ox-failed", state.event?.kind === "error");
     for (const pane of panes) pane.show(state);
     root.dataset.step = state.step;
-    // A control that was drawn anew, or hidden, has dropped the focus, and the keys with it.
-    const { activeElement } = document;
-    if (hadFocus && (!root.contains(activeElement) || activeElement.closest("[hidden]"))) focus();
+    if (hadFocus) keepFocus();
   }
   app.refresh = show;
   el.append(root);

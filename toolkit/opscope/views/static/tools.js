@@ -71,7 +71,8 @@ function tripChooser(app) {
     if (!loops.has(String(event.op))) {
       const { name, lines } = programs[event.op[0]];
       const line = lines.find(([op]) => op === event.op[1])[1];
-      const label = `${name}: loop ${loops.size + 1}, ${line.match(/while\([^,)]*/)?.[0] ?? "while("}…)`;
+      const condition = line.match(/while\(([^,)]*)/)?.[1] ?? "";
+      const label = `${name}: while ${condition}`;
       loops.set(String(event.op), root.appendChild(Object.assign(element("optgroup"), { label })));
     }
     const parts = [...event.trips.map(grouped), event.elided?.map(grouped).join(" to ")];
@@ -92,7 +93,8 @@ function menu(app, title, ...children) {
   const summary = element("summary", "ox-button", title);
   const root = element("details", "ox-menu", summary, element("div", "ox-popup", ...children));
   root.addEventListener("toggle", () => {
-    for (const other of root.parentElement.children) if (root.open && other !== root) other.open = false;
+    if (!root.open) return;
+    for (const other of root.parentElement.children) other.open = other === root;
   });
   app.closers.push(() => (root.open = false));
   return { root, summary };

@@ -43,7 +43,7 @@ function viewport(app, pane, figure) {
 
   const root = element(
     "div",
-    "ox-pair ox-zoom",
+    "ox-pair",
     button("−", "Zoom out", app.keys["-"], "-"),
     button("fit", "Fit the whole graph", app.keys["0"], "0"),
     button("+", "Zoom in", app.keys["+"], "+"),
@@ -55,7 +55,8 @@ function panByDragging(pane) {
   let grip = null;
   pane.addEventListener("pointerdown", (down) => {
     const grips = down.pointerType === "mouse" && down.button === 0 && down.target.closest("svg");
-    grip = grips && { x: down.clientX, y: down.clientY, left: pane.scrollLeft, top: pane.scrollTop };
+    const { scrollLeft: left, scrollTop: top } = pane;
+    grip = grips && { x: down.clientX, y: down.clientY, left, top };
   });
   pane.addEventListener("pointermove", (move) => {
     if (!grip || move.buttons !== 1) return;

@@ -56,9 +56,12 @@ function whyPane(app) {
     body.replaceChildren(...lines.map(storyLine));
     root.hidden = false;
     body.scrollTop = 0;
+    app.refresh(); // the program has less room now
   }
   app.tell = tell;
-  app.ask = (name) => app.stories.has(name) && tell(`why(${JSON.stringify(name)})`, app.stories.get(name));
+  app.ask = (name) => {
+    if (app.stories.has(name)) tell(`why(${JSON.stringify(name)})`, app.stories.get(name));
+  };
   app.keys.w = () => app.ask(app.data.events[app.step()]?.value);
   return { root };
 }
