@@ -1,10 +1,11 @@
-"""Run notebooks again and store their outputs, so that the same outputs give the same file.
+"""Run lessons again and store their outputs, so that the same outputs give the same file.
 
 python tests/notebooks/refresh.py [NOTEBOOK ...]
 """
 
 import argparse
 import os
+import re
 from pathlib import Path
 
 import nbformat
@@ -12,6 +13,7 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = Path(__file__).resolve().parents[2] / "notebooks"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+PREDICTION = re.compile(r"(\*\*|## )Predict")
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -19,8 +21,19 @@ METADATA = {
 
 
 def shipped():
-    paths = sorted(NOTEBOOKS.rglob("*.ipynb"))
-    return [path for path in paths if ".ipynb_checkpoints" not in path.parts]
+    """The lessons. A lab's cells carry nbgrader's metadata, which `tidy` would drop."""
+    return sorted((NOTEBOOKS / "lessons").glob("*.ipynb"))
+
+
+def hide_answers(notebook):
+    """Fold the outputs that answer each prediction. Jupyter unfolds one when its cell is run."""
+    asked, previous = False, None
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            asked = bool(PREDICTION.search(cell.source)) or (asked and previous == "markdown")
+        elif asked:
+            cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
+        previous = cell.cell_type
 
 
 def tidy(notebook):
@@ -34,6 +47,7 @@ def tidy(notebook):
             # Without its kernel a widget shows "model not found", and hides the picture.
             output.get("data", {}).pop(WIDGET_VIEW, None)
             output.get("metadata", {}).pop(WIDGET_VIEW, None)
+    hide_answers(notebook)
 
 
 def refresh(path):
@@ -52,7 +66,7 @@ def refresh(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("notebooks", nargs="*", type=Path, help="default: all that are shipped")
+    parser.add_argument("notebooks", nargs="*", type=Path, help="default: every lesson")
     for path in parser.parse_args().notebooks or shipped():
         refresh(path)
         print(f"{path.name}: {path.stat().st_size // 1000} kB")

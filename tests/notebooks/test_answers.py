@@ -1,5 +1,6 @@
 """What the lessons say will happen when the reader edits a cell. nbval runs only unedited ones."""
 
+import linecache
 import re
 
 import nbformat
@@ -14,21 +15,30 @@ def cells_of(lesson):
 
 
 @pytest.fixture
-def run_edited(capsys):
+def run_edited(capsys, monkeypatch):
     """Run a lesson with one edit, up to the cell that holds `until`. Give what that cell prints."""
 
     def run(lesson, old, new, until):
         sources = [cell.source for cell in cells_of(lesson) if cell.cell_type == "code"]
         assert sum(old in source for source in sources) == 1
         namespace = {"__name__": "lesson"}
-        for source in sources:
+        for number, source in enumerate(sources):
             capsys.readouterr()
-            exec(source.replace(old, new), namespace)
+            # Capture reads a function's source from where IPython would have put it.
+            edited, name = source.replace(old, new), f"<cell {number} of lesson {lesson}>"
+            entry = (len(edited), None, edited.splitlines(keepends=True), name)
+            monkeypatch.setitem(linecache.cache, name, entry)
+            exec(compile(edited, name, "exec"), namespace)
             if until in source:
                 return capsys.readouterr().out, namespace
         pytest.fail(f"No cell holds {until!r}.")
 
     return run
+
+
+def test_an_array_on_both_paths_can_be_captured(run_edited):
+    printed, _ = run_edited(1, '"negative"', "np.zeros_like(x)", until="def roots")
+    assert "captured: [1. 2. 3.]" in printed
 
 
 def test_the_solution_interpreter_agrees_with_paddle(run_edited):
@@ -65,3 +75,29 @@ def test_a_view_fools_the_naive_pass(run_edited):
 def test_a_view_of_the_feed_lets_the_naive_pass_overwrite_it(run_edited):
     _, namespace = with_a_view_for_the_if(run_edited, "%x")
     assert namespace["small"]["x"].tolist() != [1, 2, 3]
+
+
+def test_a_harmless_input_mends_the_gradient_of_where(run_edited):
+    safe = "np.sqrt(np.where(x > 0, x, 1.0)), -x"
+    printed, _ = run_edited(9, "np.sqrt(x), -x", safe, until="def with_where")
+    assert "where: [-1.0]" in printed
+
+
+def test_without_cse_the_lazy_policies_pass(run_edited):
+    keywords = "unify_names=policy"
+    printed, _ = run_edited(10, keywords, keywords + ', passes=["lower"]', until="def do_nothing")
+    assert printed.count("the gradient is 2\n") == 2
+
+
+@pytest.mark.parametrize(
+    "mended", ["history.append(float(f(x, w)))", "with ox.no_grad(): history.append(f(x, w))"]
+)
+def test_a_mended_loop_holds_no_scope(run_edited, mended):
+    printed, _ = run_edited(11, "history.append(f(x, w))", mended, until="history = []")
+    assert printed == "scopes in use: 0\n"
+
+
+def test_setting_the_explorer_s_controls_makes_a_new_lookup(run_edited):
+    controls = '"w", "inner", "find_var_lock_free"'
+    printed, _ = run_edited(3, controls, '"t", "right", "find_var"', until=controls)
+    assert "Found t in scope right" in printed

@@ -1,4 +1,4 @@
-"""The notebooks as a reader first meets them: stored, untrusted, and with no kernel."""
+"""The lessons as a reader first meets them: stored, untrusted, and with no kernel."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ import nbformat
 import pytest
 from nbconvert import HTMLExporter
 
-from tests.notebooks.refresh import NOTEBOOKS, shipped, tidy
+from tests.notebooks.refresh import NOTEBOOKS, PREDICTION, shipped, tidy
 
 IMG = re.compile(r'<img [^>]*?src="data:image/svg\+xml;base64,([A-Za-z0-9+/=]+)"')
 MACHINE_PATH = re.compile(r"/(home|Users|tmp|work|root|usr|opt|var)/|site-packages|\b[A-Z]:\\\\")
@@ -108,6 +108,16 @@ def test_the_html_export_shows_every_picture(notebook):
     assert set(stored) <= set(exported)
 
 
+def test_each_prediction_has_a_hidden_answer(notebook):
+    cells = notebook.cells
+    asking = [i for i, cell in enumerate(cells) if PREDICTION.search(cell.source)]
+    assert asking
+    for i in asking:
+        assert "<details><summary>" in PREDICTION.split(cells[i].source)[-1]
+        answering = next(cell for cell in cells[i:] if cell.cell_type == "code")
+        assert answering.metadata.jupyter.outputs_hidden
+
+
 def test_links_lead_somewhere(path, notebook):
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     for target in LINK.findall(prose):
@@ -117,5 +127,6 @@ def test_links_lead_somewhere(path, notebook):
 def test_the_contents_list_every_notebook():
     contents = (NOTEBOOKS / "README.md").read_text(encoding="utf-8")
     listed = {NOTEBOOKS / target for target in LINK.findall(contents)}
+    labs = (NOTEBOOKS / "labs").glob("*.ipynb")
     assert shipped()
-    assert {path for path in listed if path.suffix == ".ipynb"} == set(shipped())
+    assert {path for path in listed if path.suffix == ".ipynb"} == {*shipped(), *labs}
