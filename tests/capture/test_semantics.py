@@ -132,6 +132,13 @@ pair = [x[0], x[1]]
 for i in range(n): pair[0], pair[1] = pair[1], pair[0] + pair[1]
 return pair, pair[n % 2]
 
+# a list as a stack, and one that is added to
+stack, path = [x[0]], [x[1]]
+for v in x:
+    while stack and stack[-1] < v: path = path + [stack.pop()]
+    stack.append(v)
+return np.array(stack), np.array(list(path))
+
 # a list that a helper appends to
 def log(items, v):
     if v > 0: items.append(v)
@@ -236,6 +243,11 @@ REFUSED = [
     ("return (1, 2)[n]", "needs an integer's value"),
     ("return [i for i in range(n)]", "only a `for` statement"),
     ("return [v for v in x if v > 0]", "needs a truth value"),
+    ("y = None\nif n: y = x\nreturn y == None", "is None"),
+    ("ys = []\nfor i in range(n): ys.append(x)\nreturn len([x] + ys)", "np.stack"),
+    ("a = b = [x]\nfor i in range(n): a.append(x); a = a + [x]\nreturn len(b)", "cannot be read"),
+    ("if n: a = b = [x]\nelse: a = b = [-x]\na.append(x)\nreturn len(b)", "cannot be read"),
+    ("a = b = {'k': x}\nif n: a = {'k': -x}\nb['k'] = 0\nreturn a", "a dict that a tensor"),
     ("return sorted(x)", "needs a truth value"),
     ("return x.flat", "has no .flat"),
     ("return f'{x[0]:.2f}'", "Formatting needs a value"),
@@ -323,10 +335,12 @@ def test_results_have_numpy_s_own_kinds():
     [
         ("y = x\nfor i in range(n): y = y * x\nreturn y", 2.0, 12),
         ("return np.sqrt(x) if x > 0 else 2 * x", -1.0, 2),
+        ("with ox.no_grad(): y = x * x\nreturn x * y * x.detach() * ox.tensor(0.5)", 2.0, 4),
+        ("ys = [x]\nfor i in range(n): ys.append(ys[-1] * x)\nreturn ys.pop() + ys.pop()", 2.0, 16),
     ],
 )
 def test_gradients_through_control_flow(place, body, x, gradient):
-    static = ox.to_static(function(body))
+    static = ox.to_static(function(body, ox=ox))
     leaf = ox.tensor(x, place=place, requires_grad=True)
     static(leaf, np.int64(2)).backward()
     assert leaf.grad == gradient

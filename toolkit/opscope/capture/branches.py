@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opscope.capture import joining, meeting
+from opscope.capture import joining, meeting, packing
 from opscope.capture.joining import NONE, Leaf, Unset
 from opscope.capture.lists import LocalList
 from opscope.capture.meeting import Shots, Variable
+from opscope.capture.numbers import as_python_number
 from opscope.capture.state import current
-from opscope.capture.values import Captured, as_python_number
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Block
 from opscope.ir.types import shape_text
@@ -79,14 +80,13 @@ def branch(
             continue
         for block, values, shot in zip(blocks, yielded, (a, b), strict=True):
             with capture.builder.inside(block):
-                values += joining.pack(form, shot)
+                values += packing.pack(form, shot)
     for block, values in zip(blocks, yielded, strict=True):
         with capture.here().inside(block):
             capture.builder.yield_(values)
     results = capture.here().if_(test, *blocks)
     links = meeting.links_in(templates, first, opened) | meeting.links_in(templates, second, opened)
     meeting.install(templates, results, links, ready)
-    meeting.link_containers(templates, (first, second), opened)
 
 
 def _trace(body: Thunk, variables: Sequence[Variable], opened: int) -> tuple[Block, Shots]:

@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from opscope.capture import effects, python_calls
+from opscope.capture.applying import holds_unknown
 from opscope.capture.lists import LocalList
 from opscope.capture.numpy_calls import call_numpy
 from opscope.capture.random_calls import call_random
 from opscope.capture.state import current
 from opscope.capture.syntax.compiling import is_rewritten, rebuilt
-from opscope.capture.values import Captured, holds_unknown
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.core.source import is_library
+from opscope.eager.tensors import tensor
 
 # Calling into these modules changes nothing outside the call.
 _PURE = {
@@ -177,6 +179,12 @@ def _refuse_frames(*arguments: Any) -> Any:
     raise CaptureError("eval, exec, locals, globals and vars hide what is read. Use plain names.")
 
 
+def _tensor(data: Any, dtype: Any = None, place: str = "cpu", requires_grad: bool = False) -> Any:
+    if requires_grad:
+        raise CaptureError("Make a Tensor that needs a gradient outside the function.")
+    return call_numpy(np.array, data, dtype).detach()
+
+
 def _copy(thing: Any) -> Any:
     return thing.copy() if isinstance(thing, LocalList) else effects.new(copy.copy(thing))
 
@@ -186,6 +194,8 @@ _NEED_CAPTURE: dict[Any, Callable[..., Any]] = {
     hasattr: _hasattr,
     setattr: lambda owner, name, value: setattr(effects.target(owner), name, value),
     copy.copy: _copy,
+    list: lambda things=(): things.copy() if isinstance(things, LocalList) else LocalList(things),
+    tensor: _tensor,
     map: lambda function, *things: map(call(function), *things),
     filter: lambda function, things: filter(function and call(function), things),
     functools.reduce: lambda function, *rest: functools.reduce(call(function), *rest),

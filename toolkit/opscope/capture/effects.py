@@ -10,11 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from opscope.capture.applying import name_value
 from opscope.capture.guards import is_feed, place_of_name
 from opscope.capture.lists import LocalList
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import PREFIX, RESULT
-from opscope.capture.values import Captured, name_value
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError, OpscopeError
 
 CONTAINERS = (list, dict, set, deque, bytearray)

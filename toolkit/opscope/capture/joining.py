@@ -4,21 +4,16 @@ A `Shot` describes a value at the end of one path. Joining two gives a template:
 both paths stays a Python object, and each tensor or number that differs needs a result of the op.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opscope.capture.cells import CapturedCell
-from opscope.capture.lists import Growing, Item, LocalList, as_value, element_of, item_of
-from opscope.capture.state import current
-from opscope.capture.values import Captured, Unsure, value_of
-from opscope.core.dtypes import BOOL
-from opscope.ir.program import Value
+from opscope.capture.lists import Item, LocalList, item_of
+from opscope.capture.values import Captured
 from opscope.ir.types import Type
 
 MIXED: Any = object()
-Path = tuple[Any, ...]
 
 
 class Unset(NamedTuple):
@@ -69,7 +64,8 @@ def shoot(thing: Any) -> Shot:
     if isinstance(thing, list | tuple | dict):
         kind = list if isinstance(thing, LocalList) else type(thing)
         keys = tuple(thing) if isinstance(thing, dict) else tuple(range(len(thing)))
-        return Shot(thing, Group(kind, keys, tuple(shoot(thing[key]) for key in keys)))
+        cells = (thing.cell,) if isinstance(thing, LocalList) else ()
+        return Shot(thing, Group(kind, keys, tuple(shoot(thing[key]) for key in keys)), cells)
     found = item_of(thing)
     if found is None or not isinstance(thing, Captured):
         return Shot(thing, found and Leaf(*found))
@@ -144,7 +140,8 @@ def _joined_forms(a: Shot, b: Shot, lenient: bool) -> Any:
         return item and Leaf(item, doubt=_worse(one.doubt, other.doubt))
     if isinstance(one, Group) and isinstance(other, Group) and one[:2] == other[:2]:
         items = tuple(join(x, y, lenient) for x, y in zip(one.items, other.items, strict=True))
-        return None if any(isinstance(x.form, Unset) for x in items) else one._replace(items=items)
+        lost = [each.form for each in items if isinstance(each.form, Unset)]
+        return lost[0] if lost else one._replace(items=items)
     if not all(
         isinstance(x, Sequence) or (isinstance(x, Group) and x.kind is list) for x in (one, other)
     ):
@@ -203,73 +200,3 @@ def signature(template: Shot) -> Any:
     if isinstance(template.form, Group):
         return [signature(each) for each in template.form.items]
     return template.form
-
-
-def parts(template: Shot, shot: Shot, path: Path = ()) -> Iterator[tuple[Path, Any, Shot]]:
-    """Yield each leaf or sequence that the template needs, with what one path has there."""
-    form = template.form
-    if template.original is not MIXED or isinstance(form, Unset):
-        return
-    if not isinstance(form, Group):
-        yield path, form, shot
-        return
-    given = shot.form.items if isinstance(shot.form, Group) else [shot] * len(form.items)
-    for position, (inner, part) in enumerate(zip(form.items, given, strict=True)):
-        yield from parts(inner, part, (*path, position))
-
-
-def types_of(form: Leaf | Sequence) -> list[Type]:
-    if isinstance(form, Sequence):
-        return [Type(form.item.type.dtype, is_array=True)]
-    return [form.item.type, *[Type(BOOL, ())] * bool(form.doubt)]
-
-
-def pack(form: Leaf | Sequence, shot: Shot) -> list[Value]:
-    """Return the values that one path yields for this part. What it lacks is filled with zeros."""
-    wanted, given = form.item.type, shot.form
-    if isinstance(form, Sequence):
-        if isinstance(given, Sequence):
-            return [as_value(given.array, wanted)]
-        builder = current().here()
-        array = builder.array_new(dtype=wanted.dtype)
-        for each in given.items if isinstance(given, Group) else ():
-            array = builder.array_write(array, as_value(_as_one_array(each), wanted))
-        return [array]
-    if not isinstance(given, Leaf):
-        zeros = np.zeros([size or 0 for size in wanted.shape or ()], wanted.dtype)
-        given = Leaf(form.item, zeros, is_set=False)
-    return [as_value(given.content, wanted), *(value_of(given.is_set) for _ in form.doubt[:1])]
-
-
-def _as_one_array(shot: Shot) -> Any:
-    if isinstance(shot.form, Group):
-        found = element_of([Captured(_as_one_array(each)) for each in shot.form.items])
-        return found and found[1]
-    return shot.form.content if isinstance(shot.form, Leaf) else None
-
-
-def cells_in(shot: Shot) -> list[CapturedCell]:
-    inner = shot.form.items if isinstance(shot.form, Group) else ()
-    return [*shot.cells, *(cell for each in inner for cell in cells_in(each))]
-
-
-def unpack(form: Leaf | Sequence, values: list[Value], subject: str) -> Any:
-    if isinstance(form, Sequence):
-        return LocalList(Growing(values[0], form.item))
-    unsure = Unsure(values[1], subject, form.doubt) if form.doubt else None
-    handle = Captured(values[0], form.item.weak, unsure)
-    handle.is_scalar = form.item.scalar
-    return handle
-
-
-def rebuild(template: Shot, made: dict[Path, Any], path: Path = ()) -> Any:
-    """Return the Python value, given what was made for each of its parts."""
-    form = template.form
-    if template.original is not MIXED:
-        return template.original
-    if not isinstance(form, Group):
-        return form if isinstance(form, Unset) else made[path]
-    items = [rebuild(each, made, (*path, position)) for position, each in enumerate(form.items)]
-    if issubclass(form.kind, dict):
-        return dict(zip(form.keys, items, strict=True))
-    return LocalList(items) if form.kind is list else getattr(form.kind, "_make", form.kind)(items)

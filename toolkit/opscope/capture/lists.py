@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from opscope.capture.applying import holds_unknown, value_of
 from opscope.capture.cells import CapturedCell
+from opscope.capture.numbers import as_python_number
 from opscope.capture.state import current
-from opscope.capture.values import Captured, as_python_number, holds_unknown, value_of
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Value
 from opscope.ir.types import Type, either
@@ -87,8 +89,8 @@ class _Hidden:
 
 def _refuse_growing() -> NoReturn:
     raise CaptureError(
-        "The length of this list depends on a tensor. It can take append, len, an index and a "
-        "`for` statement. For anything else, make it an array with np.stack or np.concatenate."
+        "The length of this list depends on a tensor. It can take append, pop, len, an index and "
+        "a `for` statement. For anything else, make it an array with np.stack or np.concatenate."
     )
 
 
@@ -116,6 +118,29 @@ class LocalList(list[Any]):
     def __iadd__(self, things: Iterable[Any]) -> "LocalList":  # type: ignore[misc]
         self.extend(things)
         return self
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        result = self.copy()
+        result.extend(other)
+        return result
+
+    def copy(self) -> "LocalList":
+        result = LocalList(self.cell.read())
+        for cell in self.cell.aliases:
+            if not isinstance(cell, ListCell):  # it has the same items, but is another list
+                result.cell.link(cell)
+        return result
+
+    def pop(self, index: Any = -1) -> Any:
+        if (growing := self.growing) is None:
+            return _as_plain_list("pop", changes=True)(self, index)
+        if type(index) is not int or index != -1:
+            _refuse_growing()
+        last, shorter = self[-1], current().here().array_pop(growing.array)
+        self.cell.change(CellState(growing._replace(array=shorter)))
+        return last
 
     def __getitem__(self, index: Any) -> Any:
         if self.growing is None and not holds_unknown(index):
@@ -223,7 +248,7 @@ def _as_plain_list(name: str, changes: bool) -> Callable[..., Any]:
     """The other methods work on a copy, so that a change can go through the cell."""
 
     def method(self: LocalList, *arguments: Any, **keywords: Any) -> Any:
-        if self.growing is not None:
+        if any(getattr(each, "growing", None) for each in (self, *arguments)):
             _refuse_growing()
         if not changes and name in ("__len__", "__iter__"):
             return getattr(list, name)(self)
@@ -231,40 +256,14 @@ def _as_plain_list(name: str, changes: bool) -> Callable[..., Any]:
         result = getattr(items, name)(*arguments, **keywords)
         if changes:
             self.cell.change(CellState(tuple(items)))
-        return (
-            self
-            if result is items
-            else LocalList(result)
-            if type(result) is list and name != "pop"
-            else result
-        )
+        if result is items:
+            return self
+        return LocalList(result) if name.endswith("mul__") else result
 
     return method
 
 
-for _name in (
-    "__setitem__",
-    "__delitem__",
-    "__imul__",
-    "insert",
-    "pop",
-    "remove",
-    "clear",
-    "sort",
-    "reverse",
-):
-    setattr(LocalList, _name, _as_plain_list(_name, changes=True))
-for _name in (
-    "__len__",
-    "__iter__",
-    "__reversed__",
-    "__contains__",
-    "__eq__",
-    "__add__",
-    "__mul__",
-    "__rmul__",
-    "copy",
-    "index",
-    "count",
-):
-    setattr(LocalList, _name, _as_plain_list(_name, changes=False))
+_CHANGING = "__setitem__ __delitem__ __imul__ insert remove clear sort reverse"
+_READING = "__len__ __iter__ __reversed__ __contains__ __eq__ __ne__ __mul__ __rmul__ index count"
+for _name in [*_CHANGING.split(), *_READING.split()]:
+    setattr(LocalList, _name, _as_plain_list(_name, changes=_name in _CHANGING.split()))

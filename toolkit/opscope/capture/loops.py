@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from opscope.capture import joining, meeting
+from opscope.capture import joining, meeting, packing
+from opscope.capture.applying import value_of
 from opscope.capture.branches import Thunk, and_, branch, not_, truth
 from opscope.capture.counting import as_counted
 from opscope.capture.effects import check_iterator
@@ -11,7 +12,6 @@ from opscope.capture.joining import MIXED, Shot, Unset
 from opscope.capture.meeting import Links, Shots, Variable
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import PREFIX
-from opscope.capture.values import value_of
 from opscope.core.errors import CaptureError, TripLimitError
 from opscope.ir.program import Block
 
@@ -117,7 +117,6 @@ def loop(condition: Any, test: Thunk, body: Thunk, variables: Sequence[Variable]
         capture.builder.yield_([next_condition, *meeting.pack_all(templates, trip.ends)])
     initial = meeting.pack_all(templates, start)
     meeting.install(templates, capture.here().while_(first, initial, trip.block), links)
-    meeting.link_containers(templates, (start, trip.ends), opened)
 
 
 def _trace(
@@ -130,14 +129,13 @@ def _trace(
 ) -> _Trip:
     capture = current()
     forms = (form for _, form, _ in meeting.all_parts(templates, templates))
-    types = [each for form in forms for each in joining.types_of(form)]
+    types = [each for form in forms for each in packing.types_of(form)]
     with (
         meeting.restoring(variables),
         capture.frame(opened) as frame,
         capture.builder.block(types) as block,
     ):
         meeting.install(templates, block.arguments, links)
-        meeting.link_containers(templates, (), opened)
         body()
         condition = test()
         return _Trip(block, condition, meeting.shoot_all(dict.fromkeys([*templates, *frame.saved])))

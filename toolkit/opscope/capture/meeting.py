@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from types import CellType
 from typing import Any
 
-from opscope.capture import joining
+from opscope.capture import packing
+from opscope.capture.applying import name_value
 from opscope.capture.cells import CapturedCell
-from opscope.capture.joining import MIXED, Group, Path, Shot, Unset, shoot
+from opscope.capture.joining import MIXED, Group, Shot, Unset, join, shoot
 from opscope.capture.lists import ListCell, LocalList
+from opscope.capture.packing import Path
 from opscope.capture.state import current, spoken
 from opscope.capture.syntax.nodes import RESULT
-from opscope.capture.values import Captured, name_value
+from opscope.capture.values import Captured
 from opscope.ir.program import Value
 from opscope.protocol.memory import CellState
 
@@ -75,32 +77,41 @@ def _shoot_place(place: Variable | CapturedCell) -> Shot:
 
 
 def join_all(first: Shots, second: Shots) -> Shots:
-    templates = {}
-    for place in first:
-        a, b = first[place], second[place]
-        lost = [
-            x.form for x in (a, b) if isinstance(x.form, Unset) and not isinstance(place, Variable)
-        ]
-        templates[place] = (
-            Shot(MIXED, lost[0]) if lost else joining.join(a, b, place.name == RESULT)
-        )
-    return templates
+    return {place: _join_place(place, first[place], second[place]) for place in first}
 
 
-def all_parts(templates: Shots, shots: Shots) -> Iterator[tuple[Path, Any, Shot]]:
+def _join_place(place: Variable | CapturedCell, a: Shot, b: Shot) -> Shot:
+    lost = [each.form for each in (a, b) if isinstance(each.form, Unset)]
+    if lost and not isinstance(place, Variable):  # unlike a variable, a cell has no run-time check
+        return Shot(MIXED, lost[0])
+    joined = join(a, b, lenient=place.name == RESULT)
+    if isinstance(joined.form, Unset) and not isinstance(place, Variable):
+        return Shot(MIXED, Unset(f"{place.name or 'it'} {joined.form.why}"))
+    return joined
+
+
+def _differing(templates: Shots, shots: Shots) -> Iterator[tuple[Path, Any, Shot]]:
     for place, template in templates.items():
-        yield from joining.parts(template, shots[place], (place,))
+        yield from packing.differing(template, shots[place], (place,))
+
+
+def all_parts(templates: Shots, shots: Shots) -> list[tuple[Path, Any, Shot]]:
+    """Return each leaf or sequence that needs values of the op."""
+    return [each for each in _differing(templates, shots) if not isinstance(each[1], Group)]
 
 
 def pack_all(templates: Shots, shots: Shots) -> list[Value]:
-    return [
-        value for _, form, shot in all_parts(templates, shots) for value in joining.pack(form, shot)
-    ]
+    parts = all_parts(templates, shots)
+    return [value for _, form, shot in parts for value in packing.pack(form, shot)]
 
 
 def links_in(templates: Shots, shots: Shots, opened: int) -> Links:
     """On this path, which parts share memory with each other, or with a cell from before?"""
-    cells = {path: joining.cells_in(shot) for path, _, shot in all_parts(templates, shots)}
+    cells = {}
+    for path, form, shot in _differing(templates, shots):
+        cells[path] = packing.cells_in(form, shot)
+        if isinstance(shot.original, dict):
+            packing.sealed(shot.original)
     reach = {path: {x for cell in own for x in cell.reach()} for path, own in cells.items() if own}
     links: Links = {(path, x) for path, near in reach.items() for x in near if x.born < opened}
     for a, b in itertools.combinations(reach, 2):
@@ -116,43 +127,20 @@ def install(
     supply, made = iter(values), dict(ready)
     for path, form, _ in all_parts(templates, templates):
         if path not in made:
-            own = list(itertools.islice(supply, len(joining.types_of(form))))
-            name = path[0].name
-            made[path] = joining.unpack(form, own, spoken(path[0].name))
+            name, own = path[0].name, [next(supply) for _ in packing.types_of(form)]
+            made[path] = packing.unpack(form, own, spoken(name))
             made[path].cell.name = name
             name_value(own[0], name)
+    contents = {place: packing.rebuild(each, made, (place,)) for place, each in templates.items()}
     cells = {path: each.cell for path, each in made.items()}
-    for place, template in templates.items():
-        value = joining.rebuild(template, made, (place,))
+    for place, content in contents.items():
         if isinstance(place, Variable):
-            place.set(value)
-        elif isinstance(value, Unset):
-            place.disturb(
-                value.why if not isinstance(place, ListCell) else f"this list {value.why}"
-            )
-        elif template.original is MIXED:
-            place.change(CellState(value.cell.state.content))
+            place.set(content)
+        elif isinstance(content, Unset):
+            place.disturb(content.why)
+        elif templates[place].original is MIXED:
+            place.change(CellState(content.cell.state.content))
             cells[place,] = place
     for a, b in links:
         if a in cells and (b in cells or isinstance(b, CapturedCell)):
             cells[a].link(cells.get(b, b))
-
-
-def link_containers(templates: Shots, paths: Iterable[Shots], opened: int) -> None:
-    """A list or dict that was joined may be an older one, so a change to either needs care."""
-    capture, paths = current(), list(paths)
-    for place, template in templates.items():
-        if (
-            isinstance(place, Variable)
-            and template.original is MIXED
-            and not isinstance(template.form, Unset)
-        ):
-            merged = place.get()
-            older = [shots[place].original for shots in paths]
-            if isinstance(merged, LocalList):
-                for each in older:
-                    if isinstance(each, LocalList) and each.cell.born < opened:
-                        merged.cell.link(each.cell)
-            elif isinstance(template.form, Group) and isinstance(merged, dict):
-                for each in [merged, *older]:
-                    capture.seal(each, "a dict that a tensor condition chose")

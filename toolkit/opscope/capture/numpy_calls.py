@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opscope.capture.applying import holds_unknown
 from opscope.capture.lists import LocalList
-from opscope.capture.values import Captured, as_python_number, holds_unknown, known
+from opscope.capture.numbers import as_python_number
+from opscope.capture.values import Captured, known
 from opscope.core.dtypes import FLOAT64, as_dtype
 from opscope.core.errors import CaptureError
 from opscope.ops.definition import op_named

@@ -12,7 +12,8 @@ from opscope.capture import counting
 from opscope.capture.branches import choose, not_, truth
 from opscope.capture.counting import Counted, as_counted
 from opscope.capture.lists import LocalList
-from opscope.capture.values import PYTHON_TYPES, Captured, as_python_number
+from opscope.capture.numbers import PYTHON_TYPES, as_python_number
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 
 

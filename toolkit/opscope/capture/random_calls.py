@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from opscope.capture.applying import apply_op
 from opscope.capture.effects import before_change
+from opscope.capture.numbers import as_python_number
 from opscope.capture.numpy_calls import call_numpy
 from opscope.capture.state import current
-from opscope.capture.values import apply_op, as_python_number
+from opscope.capture.values import Captured
 from opscope.core.dtypes import FLOAT64
 from opscope.core.errors import CaptureError
 from opscope.ir.program import find
@@ -18,7 +20,7 @@ def _draw(name: str, size: Any, **settings: Any) -> Any:
     if any(np.ndim(each) for each in settings.values()):
         raise CaptureError("The settings of a random draw must be single numbers. Scale the draw.")
     shape = [] if size is None else find([size], lambda item: True)
-    drawn = apply_op(op_named(name), [], {"shape": shape, "dtype": FLOAT64})
+    drawn: Any = Captured(apply_op(op_named(name), [], {"shape": shape, "dtype": FLOAT64}))
     offset, scale = settings.values()
     drawn = drawn if (type(offset), offset, scale) == (int, 0, 1) else offset + scale * drawn
     return as_python_number(drawn) if size is None else drawn

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
+from opscope.capture.applying import value_of
 from opscope.capture.lists import LocalList, item_of
 from opscope.capture.state import current
-from opscope.capture.values import Captured, value_of
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.core.payloads import TensorHolder
 from opscope.ir.program import Value

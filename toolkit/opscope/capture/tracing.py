@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from inspect import BoundArguments
 from typing import Any, NamedTuple
 
+from opscope.capture.applying import value_of
 from opscope.capture.calls import call
 from opscope.capture.guards import Arrays, Guard, Guards, feed_handle, key_of, with_handles
 from opscope.capture.results import Assemble, gather_results
 from opscope.capture.state import Capture, current
 from opscope.capture.syntax.nodes import PREFIX
-from opscope.capture.values import Captured, known, value_of
+from opscope.capture.values import Captured, known
 from opscope.core.errors import CaptureError, FeedError, ProgramError
 from opscope.core.events import collect
+from opscope.eager.tape import grad_mode
 from opscope.ir.names import Namer
 from opscope.ir.program import FEEDS, Program, Value
 from opscope.ir.types import could_match
@@ -34,7 +36,8 @@ def capture_call(
     """Return the capture, and the hidden inputs as they were."""
     capture, feeds, fetches = Capture(max_trips), list[str](), list[Value]()
     capture.guards = Guards()
-    with capture.active(), collect():
+    # A program is captured once for calls with and without gradients, so no_grad is set aside.
+    with capture.active(), collect(), grad_mode(True):
         given = BoundArguments(bound.signature, bound.arguments.copy())
         for parameter, thing in bound.arguments.items():
             given.arguments[parameter] = _argument(parameter, thing, feeds)

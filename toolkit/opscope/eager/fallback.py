@@ -34,7 +34,7 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
         return result if base is None else base.as_possible_view(result)
 
     def check_gradient() -> None:
-        if grad_enabled() and any(tensor.requires_grad for tensor, _ in seen):
+        if grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor, _ in seen):
             raise GradientError(
                 f"opscope has no op for NumPy's {name} with these arguments, and running it in "
                 "NumPy would lose a gradient. Write it with other functions, or call .detach() "

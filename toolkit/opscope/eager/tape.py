@@ -12,10 +12,14 @@ _grad_enabled = ContextVar("opscope_grad_enabled", default=True)
 grad_enabled = _grad_enabled.get
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+def no_grad() -> Any:
     """Inside this block nothing is put on the tape, and parameters can be updated in place."""
-    token = _grad_enabled.set(False)
+    return grad_mode(False)
+
+
+@contextmanager
+def grad_mode(enabled: bool) -> Iterator[None]:
+    token = _grad_enabled.set(enabled)
     try:
         yield
     finally:

@@ -159,6 +159,12 @@ def copy(xp: Namespace, x: Array) -> Array:
     return x.copy(order="K")
 
 
+@define(shape=same_shape, view=True, computes=False)
+def detach(xp: Namespace, x: Array) -> Array:
+    """The same data, through which no gradient flows."""
+    return x
+
+
 def _cast_dtypes(x: Any, *, dtype: DType) -> Dtypes:
     return Dtypes([dtype], dtype)
 
@@ -172,4 +178,5 @@ def cast(xp: Namespace, x: Array, *, dtype: DType) -> Array:
 real.gradient(unchanged)
 imag.gradient(lambda g, z, x: g * -1j)
 copy.gradient(unchanged)
+detach.gradient(None)
 cast.gradient(unchanged)

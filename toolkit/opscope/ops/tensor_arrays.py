@@ -41,6 +41,14 @@ def array_read(xp: Namespace, array: TensorArray, *, index: int) -> Array:
     return array[index]
 
 
+@define(dtype=like_first, **_HANDS_ON)
+def array_pop(xp: Namespace, array: TensorArray) -> TensorArray:
+    """The array without its last item."""
+    if not array:
+        raise IndexError("the tensor array is empty")
+    return TensorArray(array.storage[: len(array) - 1])
+
+
 @define(dtype=gives_int64, shape=lambda array: (), backends=HOST_ONLY)
 def array_length(xp: Namespace, array: ArrayMetadata) -> Array:
     return xp.int64(array.shape[0])
@@ -108,6 +116,7 @@ def array_sum_grad(xp: Namespace, first: TensorArray, second: TensorArray) -> Te
     return TensorArray(b if a is None else a if b is None else a + b for a, b in pairs)
 
 
+array_pop.gradient(lambda g, y, array: g)
 array_read.gradient(lambda g, y, array, index: array_read_grad(g, array, index=index))
 array_write.gradient(
     lambda g, y, array, item, index: array_write_grad(g, array, index=index),

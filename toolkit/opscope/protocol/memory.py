@@ -44,8 +44,8 @@ class Cell:
     def read(self) -> Any:
         if doubt := self.doubt:
             raise AliasError(
-                f"This array cannot be read, because {doubt}, and in NumPy the two might share "
-                "memory. Call .copy() on one of them before the write."
+                f"This cannot be read, because {doubt}. If two arrays might share memory in NumPy, "
+                "call .copy() on one of them before writing to the other."
             )
         return self.state.content
 

@@ -1,0 +1,76 @@
+"""Apply an op to captured values: run it now if all that it reads is known, and else append it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opscope.capture.numbers import with_numbers_typed
+from opscope.capture.state import current
+from opscope.core.errors import CaptureError, OpscopeError
+from opscope.core.events import collect
+from opscope.core.payloads import TensorHolder
+from opscope.dispatch.prepared import prepare
+from opscope.eager.tape import grad_enabled
+from opscope.ir.program import Value, find, substitute
+from opscope.ops.definition import Op
+from opscope.protocol.handle import Handle
+
+
+def apply_op(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    """Return the result's content, or a list of them."""
+    if find([inputs, *attributes.values()], lambda item: isinstance(item, TensorHolder)):
+        raise CaptureError(
+            "This Tensor was reached in a way that capture cannot watch. Pass it as an argument, "
+            "or keep it in a global, an attribute, a list or a dict."
+        )
+    inputs = with_numbers_typed(op, inputs, attributes)
+    settings = {name: substitute(each, _is_handle, _setting) for name, each in attributes.items()}
+    if not (op.random or holds_unknown([inputs, *attributes.values()])):
+        try:
+            with collect():
+                arrays = substitute(inputs, _is_handle, lambda item: item.content)
+                result = prepare(op.name, *arrays, **settings).run()
+            return substitute(result, lambda item: True, np.asarray)
+        except OpscopeError:
+            pass  # this path may never run, so it is for the program to fail
+    builder = current().here()
+    values = substitute(inputs, _is_handle, lambda item: value_of(item.content, item.cell.name))
+    result = builder.op(op.name, *values, **settings)
+    return result if grad_enabled() else substitute(result, lambda item: True, builder.detach)
+
+
+def _is_handle(item: Any) -> bool:
+    return isinstance(item, Handle)
+
+
+def _setting(handle: Any) -> Any:
+    return handle.numpy().tolist() if handle.is_known else handle.content
+
+
+def holds_unknown(nest: Any) -> bool:
+    """Is there anything in it that only a run can tell, a list's length included?"""
+    if isinstance(nest, slice):
+        nest = (nest.start, nest.stop, nest.step)
+    if isinstance(nest, list | tuple):
+        return bool(getattr(nest, "growing", None)) or any(map(holds_unknown, nest))
+    return _is_handle(nest) and not getattr(nest, "is_known", False)
+
+
+def value_of(content: Any, name: str = "") -> Value:
+    """Return the value for a content. Known data becomes a constant of the block that is open."""
+    if isinstance(content, Value):
+        return content
+    builder, array = current().here(), np.asarray(content)
+    if array.size > 16 and array.tobytes() == array.flat[:1].tobytes() * array.size:
+        settings = {"shape": list(array.shape), "value": array.flat[0].item(), "dtype": array.dtype}
+        value: Value = builder.full(**settings)
+    else:
+        value = builder.constant(array)
+    name_value(value, name)
+    return value
+
+
+def name_value(content: Any, name: str) -> None:
+    if name and isinstance(content, Value) and name not in content.variables:
+        content.variables += (name,)

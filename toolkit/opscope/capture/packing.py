@@ -1,0 +1,99 @@
+"""Between a template and an op: the values that each path yields, and the variables they become."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opscope.capture.applying import value_of
+from opscope.capture.cells import CapturedCell
+from opscope.capture.joining import MIXED, Group, Leaf, Sequence, Shot, Unset
+from opscope.capture.lists import Growing, LocalList, as_value, element_of
+from opscope.capture.state import current
+from opscope.capture.values import Captured, Unsure
+from opscope.core.dtypes import BOOL
+from opscope.ir.program import Value
+from opscope.ir.types import Type
+
+Path = tuple[Any, ...]
+"""A place, and then the positions that lead into its tuples, lists and dicts."""
+
+
+def differing(template: Shot, shot: Shot, path: Path) -> Iterator[tuple[Path, Any, Shot]]:
+    """Yield the form of all that differs between the paths, with what one path has there."""
+    form = template.form
+    if template.original is not MIXED or isinstance(form, Unset):
+        return
+    yield path, form, shot
+    if isinstance(form, Group):
+        given = shot.form.items if isinstance(shot.form, Group) else [shot] * len(form.items)
+        for position, (inner, part) in enumerate(zip(form.items, given, strict=True)):
+            yield from differing(inner, part, (*path, position))
+
+
+def types_of(form: Leaf | Sequence) -> list[Type]:
+    if isinstance(form, Sequence):
+        return [Type(form.item.type.dtype, is_array=True)]
+    return [form.item.type, *[Type(BOOL, ())] * bool(form.doubt)]
+
+
+def pack(form: Leaf | Sequence, shot: Shot) -> list[Value]:
+    """Return the values that one path yields for this part. What it lacks is filled with zeros."""
+    wanted, given = form.item.type, shot.form
+    if isinstance(form, Sequence):
+        if isinstance(given, Sequence):
+            return [as_value(given.array, wanted)]
+        builder = current().here()
+        array = builder.array_new(dtype=wanted.dtype)
+        for each in given.items if isinstance(given, Group) else ():
+            array = builder.array_write(array, as_value(_as_one_array(each), wanted))
+        return [array]
+    if not isinstance(given, Leaf):
+        zeros = np.zeros([size or 0 for size in wanted.shape or ()], wanted.dtype)
+        given = Leaf(form.item, zeros, is_set=False)
+    return [as_value(given.content, wanted), *(value_of(given.is_set) for _ in form.doubt[:1])]
+
+
+def _as_one_array(shot: Shot) -> Any:
+    if isinstance(shot.form, Group):
+        found = element_of([Captured(_as_one_array(each)) for each in shot.form.items])
+        return found and found[1]
+    return shot.form.content if isinstance(shot.form, Leaf) else None
+
+
+def cells_in(form: Any, shot: Shot) -> list[CapturedCell]:
+    """Return the memory that a part stands for. A tensor array stands for its items too."""
+    inner = shot.form.items if isinstance(shot.form, Group) and not isinstance(form, Group) else ()
+    return [*shot.cells, *(cell for each in inner for cell in cells_in(form, each))]
+
+
+def unpack(form: Leaf | Sequence, values: list[Value], subject: str) -> Any:
+    if isinstance(form, Sequence):
+        return LocalList(Growing(values[0], form.item))
+    unsure = Unsure(values[1], subject, form.doubt) if form.doubt else None
+    handle = Captured(values[0], form.item.weak, unsure)
+    handle.is_scalar = form.item.scalar
+    return handle
+
+
+def rebuild(template: Shot, made: dict[Path, Any], path: Path = ()) -> Any:
+    """Return the Python value, given what was made for each of its parts."""
+    form = template.form
+    if template.original is not MIXED:
+        return template.original
+    if not isinstance(form, Group):
+        return form if isinstance(form, Unset) else made[path]
+    items = [rebuild(each, made, (*path, position)) for position, each in enumerate(form.items)]
+    if form.kind is list:
+        made[path] = LocalList(items)
+        made[path].cell.name = path[0].name
+        return made[path]
+    if issubclass(form.kind, dict):
+        return sealed(dict(zip(form.keys, items, strict=True)))
+    return getattr(form.kind, "_make", form.kind)(items)
+
+
+def sealed(chosen: Any) -> Any:
+    """A dict that was joined may be an older one, so neither can be changed any more."""
+    current().seal(chosen, "a dict that a tensor condition chose")
+    return chosen
