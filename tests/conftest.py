@@ -22,3 +22,9 @@ def pytest_runtest_setup(item):
             require_gpu(0)
         except DeviceError as error:
             pytest.skip(str(error).split(".")[0])
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The GPU tests run where only NumPy, CuPy, Hypothesis and pytest are installed."""
+    needs_jupyter = collection_path.name in ("cli", "labs", "notebooks", "views")
+    return (needs_jupyter and config.getoption("markexpr") == "gpu") or None

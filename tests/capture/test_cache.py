@@ -170,3 +170,40 @@ def test_keywords_and_wrong_calls():
     for mistake in (lambda: ox.to_static(3), lambda: ox.to_static(plac="cpu"), lambda: static.pool):
         with pytest.raises(ox.OpscopeError):
             mistake()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "counts['t'] += 1; return x * counts['t']",
+        "log.append(1); return x * len(log)",
+        "return x * next(batches)[0]",
+    ],
+)
+def test_a_function_that_reads_what_it_changes_is_never_frozen(body):
+    cells = run_cell(f"counts, log, batches = {{'t': 0}}, [], iter(np.c_[1:9])\ndef f(x): {body}")
+    static = ox.to_static(cells["f"])
+    assert [static(np.int64(1)) for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "expression", ["[x * w for w in net][0]", "x * net[0]", "x * copy.deepcopy(plain).layers[0]"]
+)
+def test_what_code_that_is_not_rewritten_reads_is_watched_too(expression):
+    cells = run_cell(
+        f"""
+        import copy
+        class Plain:
+            def __init__(self): self.layers = [np.ones(1)]
+        class Net(Plain):
+            def __iter__(self): return iter(self.layers)
+            def __getitem__(self, i): return self.layers[i]
+        net, plain = Net(), Plain()
+        def f(x): return {expression}
+        """
+    )
+    static = ox.to_static(cells["f"])
+    assert static(np.ones(1)) == 1 and captures(lambda: static(np.ones(1))) == []
+    for name in ("net", "plain"):
+        cells[name].layers[0].fill(3)
+    assert static(np.ones(1)) == 3

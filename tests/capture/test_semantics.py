@@ -151,6 +151,26 @@ ys = [v * 2 if v > 0 else v for v in x]
 g = lambda *v, by=2: sum(v) * by if n else 0.0
 return np.stack(ys), g(*ys), list(map(lambda v: -v if v > 1 else v, x)), any(v > 2 for v in x)
 
+# comprehensions whose course a tensor decides
+rows = [x * i * v for i in range(n + 1) for j, v in enumerate(x) if v > 0 and j != 0 or j == 1]
+return np.array(rows[::-1]), np.stack(rows[-2:]), sum(1 for v in x if v > 2), sum(v for v in x[:n])
+
+# a tensor picks the place in a list
+counts = [0] * 3
+for v in x: counts[int(v > 0) - 2 * int(v > 1)] += 1
+return counts
+
+# a named tuple in a loop
+import collections
+state = collections.namedtuple("State", "x k")(x, 0)
+for i in range(n): state = state._replace(x=state.x * 2, k=i)
+return tuple(state)
+
+# more of NumPy and math
+import math
+m = np.outer(x, x); np.fill_diagonal(m, n)
+return m, np.meshgrid(x, x[:2]), math.isclose(x[0], 1), math.radians(x[1]), math.exp(x[2])
+
 # recursion on a Python number
 def power(v, k): return v if k == 1 else v * power(v, k - 1)
 return power(x, 3)
@@ -241,8 +261,11 @@ REFUSED = [
     ("return np.cumprod(x)", "no op for NumPy's cumprod"),
     ("try: return np.cumprod(x)\nexcept Exception: return x", "no op"),
     ("return (1, 2)[n]", "needs an integer's value"),
-    ("return [i for i in range(n)]", "only a `for` statement"),
-    ("return [v for v in x if v > 0]", "needs a truth value"),
+    ("return {i for i in range(n)}", "only a `for` statement"),
+    ("return [*(v for v in x if v > 0)]", "needs a truth value"),
+    ("return str(x[0])", "has no text"),
+    ("return np.linspace(0, x[0], 3, retstep=True)", "cannot be captured"),
+    ("g = lambda k: 1 if k < 1 else k * g(k - 1)\nreturn g(n)", "Write it as a loop"),
     ("y = None\nif n: y = x\nreturn y == None", "is None"),
     ("ys = []\nfor i in range(n): ys.append(x)\nreturn len([x] + ys)", "np.stack"),
     ("a = b = [x]\nfor i in range(n): a.append(x); a = a + [x]\nreturn len(b)", "cannot be read"),
@@ -259,7 +282,7 @@ REFUSED = [
     ("a = x * 1; b = a.reshape(3, 1); a += 1\nreturn b", "cannot be read"),
     ("a = x * 1; ys = []\nfor i in range(n): a += 1; ys.append(a)", "cannot be read"),
     ("a, b = [x], [x]; c = a if n else b; c.append(x)\nreturn len(a)", "cannot be read"),
-    ("ys = []\nfor i in range(n): ys.append(x)\nreturn ys[1:]", "np.stack"),
+    ("ys = []\nfor i in range(n): ys.append(x)\nreturn ys * 2", "np.stack"),
     ("ys = [n]\nfor i in range(n): ys.append(x[0])", "variable|one dtype"),
 ]
 
@@ -280,8 +303,10 @@ def test_an_error_that_quotes_the_line(body, message):
         ("if n: y = x\nreturn y", "The variable y is not set on this path"),
         ("for i in range(n): pass\nreturn i", "The variable i is not set"),
         ("if n: return x", "The return value is None on this path"),
+        ("return 6 / int(n)", "division by zero"),
+        ("import math\nreturn math.log(x[0])", "math domain"),
         ("return 6 // int(n)", "division or modulo by zero"),
-        ("k = 1\nfor i in range(90 - 28 * n): k *= 3\nreturn k", "does not fit int64"),
+        ("k = 1\nfor i in range(90 - 28 * n): k *= 3\nreturn k", "no integer that fits int64"),
     ],
 )
 def test_a_path_that_has_no_answer_fails_when_it_is_taken(body, message):
@@ -334,6 +359,7 @@ def test_results_have_numpy_s_own_kinds():
     ("body", "x", "gradient"),
     [
         ("y = x\nfor i in range(n): y = y * x\nreturn y", 2.0, 12),
+        ("ys = [x * i for i in range(n + 2)]\nreturn ys[::-2][0] * ys[1:][0]", 2.0, 12),
         ("return np.sqrt(x) if x > 0 else 2 * x", -1.0, 2),
         ("with ox.no_grad(): y = x * x\nreturn x * y * x.detach() * ox.tensor(0.5)", 2.0, 4),
         ("ys = [x]\nfor i in range(n): ys.append(ys[-1] * x)\nreturn ys.pop() + ys.pop()", 2.0, 16),

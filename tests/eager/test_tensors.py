@@ -105,6 +105,7 @@ def test_python_s_own_questions(place):
     assert (len(t), float(t[0, 0]), int(t[0, 1]), bool(t.sum() > 3)) == (1, 1.5, 2, True)
     assert (f"{t.mean():.2f}", [float(x) for x in t[0]], 2.5 in t) == ("2.00", [1.5, 2.5], True)
     assert "abc"[ox.tensor(1, place=place)] == "b" and place in repr(t)
+    assert len(set(ox.tensor([1, 1, 2], place=place))) == 2 and t in {t: "state"}
     with pytest.raises(ValueError, match=r"shape \[1, 2\]"):
         bool(t)
     for twin in (copy.deepcopy(t), copy.copy(t), pickle.loads(pickle.dumps(t))):
@@ -217,7 +218,7 @@ def test_a_function_with_no_op_falls_back_to_numpy(place):
     assert np.argwhere(w > 1).tolist() == [[0], [2]] and np.isin(w, [1]).sum() == 1
     with ox.no_grad():
         assert np.unique(w).tolist() == [1, 2]
-    np.fill_diagonal(t, 0)
+    np.put(t, [0, 3], 0)
     assert t.tolist() == [[0, 1], [1, 0]]
 
 

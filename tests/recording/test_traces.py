@@ -120,6 +120,12 @@ def test_why_tells_of_each_value_that_has_the_name():
     assert str(story).count("defined by") == 2 and "did not run" in str(story)
 
 
+def test_why_tells_of_a_value_that_forward_keeps_and_backward_frees():
+    square, x = ox.to_static(lambda x: x * x), ox.tensor(3.0, requires_grad=True)
+    forward, backward = str(ox.trace(lambda: square(x).backward()).why("x")).split("kwarg()")
+    assert "never freed" in forward and "Freed %x" in backward and "never" not in backward
+
+
 def test_questions_that_have_no_answer():
     trace = executor(WHY).trace({"x": floats(0, 0)})
     with pytest.raises(ox.OpscopeError, match="no value %deed. Did you mean %dead"):

@@ -14,8 +14,9 @@ import numpy as np
 
 from opscope.capture import effects, python_calls
 from opscope.capture.applying import holds_unknown
+from opscope.capture.keys import everything_in, is_users_object
 from opscope.capture.lists import LocalList
-from opscope.capture.numpy_calls import call_numpy
+from opscope.capture.numpy_calls import call_numpy, handles_in
 from opscope.capture.random_calls import call_random
 from opscope.capture.state import current
 from opscope.capture.syntax.compiling import is_rewritten, rebuilt
@@ -80,6 +81,12 @@ def call(callee: Any, method: str | None = None) -> Callable[..., Any]:
     return partial(_call_library, callee)
 
 
+def iterated(things: Any) -> Any:
+    """Return what a `for` should go through. An `__iter__` of the user's is rewritten too."""
+    method = getattr(type(things), "__iter__", None)
+    return _noted(call(method)(things)) if _is_users(method) else things
+
+
 def _is_users(function: Any) -> bool:
     return isinstance(function, FunctionType) and not is_library(
         function.__globals__.get("__name__") or ""
@@ -126,18 +133,23 @@ def _call_library(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _noted(replacement(*arguments, **keywords))
     if module.startswith("numpy") or isinstance(getattr(callee, "__self__", callee), np.ufunc):
         return call_numpy(callee, *arguments, **keywords)
+    for each in everything_in(arguments, set(), into_objects=False):
+        if is_users_object(each) and not current().was_made(each):
+            current().guards.watch_all_of(each)
     if isinstance(owner, effects.CONTAINERS) and name in _CHANGING:
         arguments = tuple(effects.before_change(owner, *arguments))
         keywords = dict(
             zip(keywords, effects.before_change(owner, *keywords.values()), strict=True)
         )
-    elif not isinstance(callee, type) and (
+    elif not (isinstance(callee, type) or isinstance(owner, tuple)) and (
         module.partition(".")[0] not in _PURE or callee in _IMPURE
     ):
         effects.refuse_under_condition(f"Calling {name}")
     result = callee(*arguments, **keywords)
     is_new = isinstance(callee, type) or callee is sorted or name in ("copy", "deepcopy", "replace")
-    return effects.new(result) if is_new else _noted(result)
+    return (
+        effects.new(result) if is_new else _noted(handles_in(result) if callee is next else result)
+    )
 
 
 def _noted(result: Any) -> Any:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opscope.capture.applying import name_value
-from opscope.capture.guards import is_feed, place_of_name
+from opscope.capture.guards import place_of_name
+from opscope.capture.keys import is_feed
 from opscope.capture.lists import LocalList
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import PREFIX, RESULT
@@ -73,6 +74,8 @@ def before_change(thing: Any, *stored: Any) -> list[Any]:
         raise CaptureError(f"This changes {why}. Make a copy inside the function, and return it.")
     if not capture.is_safe_to_change(thing):
         refuse_under_condition(f"Changing this {kind}")
+    if isinstance(thing, CONTAINERS) and not capture.was_made(thing):
+        capture.guards.note_change(thing)
     return (
         list(stored)
         if capture.was_made(thing)
@@ -167,8 +170,12 @@ def _about_to_update(thing: Any) -> Any:
 
 
 def check_iterator(thing: Any) -> None:
-    if isinstance(thing, Iterator) and not current().is_safe_to_change(thing):
+    if not isinstance(thing, Iterator):
+        return
+    if not current().is_safe_to_change(thing):
         refuse_under_condition("Taking items from an iterator that was made earlier")
+    if id(thing) in current().guards.names:
+        current().guards.never_reuse("it takes items from an iterator outside it")
 
 
 def caught() -> None:

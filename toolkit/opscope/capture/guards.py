@@ -4,93 +4,34 @@ Arrays become hidden inputs, which are fetched again for every call. Everything 
 the program, so it gets a guard: if it has changed, the function is captured again.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
 
+from opscope.capture.keys import (
+    MAX_NESTING,
+    Arrays,
+    describe,
+    everything_in,
+    fingerprint,
+    is_feed,
+    is_users_object,
+    items_of,
+    key_of,
+)
 from opscope.capture.state import current
 from opscope.capture.values import Captured, known
 from opscope.core.dtypes import as_dtype
 from opscope.core.errors import CaptureError
-from opscope.eager.tensors import Tensor
 from opscope.ir.types import Type
 
-MAX_NESTING = 20
-_BY_VALUE = (
-    type(None),
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    bytearray,
-    range,
-    slice,
-    np.generic,
-    np.dtype,
-)
-
-Arrays = list[tuple[str, Any]]
-
-
-class _Identity:
-    """Compares by identity, and keeps its object alive so that the identity is not reused."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.thing is self.thing
-
-    def __hash__(self) -> int:
-        return id(self.thing)
-
-
-def is_feed(thing: Any, scalars: bool) -> bool:
-    kinds = (np.ndarray, np.generic) if scalars else np.ndarray
-    return isinstance(thing, Tensor) or (isinstance(thing, kinds) and thing.dtype.kind in "biufc")
-
-
-def key_of(thing: Any, name: str, arrays: Arrays, scalars: bool = False, depth: int = 0) -> Any:
-    """Return all that a program may assume of a thing, and add the arrays in it to `arrays`.
-
-    With `scalars`, NumPy's scalars count as arrays.
-    """
-    if is_feed(thing, scalars):
-        arrays.append((name, thing))
-        more = (
-            (thing.place, thing.requires_grad, thing.is_scalar) if isinstance(thing, Tensor) else ()
-        )
-        return (type(thing), thing.dtype, thing.shape, *more)
-    if isinstance(thing, _BY_VALUE):
-        return (type(thing), thing if isinstance(thing, int | str) else repr(thing))
-    if isinstance(thing, list | tuple | deque | dict) and depth < MAX_NESTING:
-        items = [
-            (repr(k), key_of(v, f"{name}.{k}", arrays, scalars, depth + 1))
-            for k, v in _items(thing)
-        ]
-        return (type(thing), *items)
-    if isinstance(thing, set | frozenset):
-        return (type(thing), frozenset(map(repr, thing)))
-    if isinstance(thing, np.ndarray):
-        return (thing.dtype, repr(thing.tolist()))
-    if isinstance(thing, BuiltinMethodType) or hasattr(
-        type(thing), "__func__"
-    ):  # made anew each time
-        return (
-            _Identity(thing.__self__),
-            _Identity(getattr(thing, "__func__", None)),
-            thing.__name__,
-        )
-    return _Identity(thing)
-
-
-def _items(container: Any) -> Any:
-    return container.items() if isinstance(container, dict) else enumerate(container)
+# Python calls these by itself, so they run as they were written.
+_OPERATORS = "getitem iter len bool contains add radd sub rsub mul rmul truediv matmul rmatmul neg"
+_UNWATCHED = [f"__{name}__" for name in _OPERATORS.split()]
 
 
 def with_handles(
@@ -101,7 +42,7 @@ def with_handles(
         return next(handles)
     if not isinstance(thing, list | tuple | deque | dict) or depth >= MAX_NESTING:
         return thing
-    pairs = [(k, with_handles(v, handles, owner, scalars, depth + 1)) for k, v in _items(thing)]
+    pairs = [(k, with_handles(v, handles, owner, scalars, depth + 1)) for k, v in items_of(thing)]
     kind = type(thing) if isinstance(thing, tuple) else list
     copy = (
         dict(pairs)
@@ -123,21 +64,6 @@ def feed_handle(name: str, array: Any, owner: str) -> tuple[str, Captured]:
     handle.is_scalar = isinstance(array, np.generic) or bool(getattr(array, "is_scalar", False))
     handle.cell.name, handle.cell.owner = name, owner
     return handle.content.name, handle
-
-
-def describe(thing: Any, depth: int = 0) -> str:
-    if isinstance(thing, Tensor):
-        return (
-            f"a Tensor of {thing.type} on {thing.place}"
-            + " that needs a gradient" * thing.requires_grad
-        )
-    if isinstance(thing, np.ndarray):
-        return f"{thing.dtype}{list(thing.shape)}"
-    if isinstance(thing, _BY_VALUE):
-        return repr(thing)[:40]
-    if isinstance(thing, list | tuple) and len(thing) < 5 and depth < 2:
-        return f"[{', '.join(describe(each, depth + 1) for each in thing)}]"
-    return f"a {type(thing).__name__}"
 
 
 @dataclass
@@ -165,12 +91,14 @@ class Guard:
 class Guards:
     def __init__(self) -> None:
         self.guards: list[Guard] = []
+        self.objections: list[Callable[[], str]] = []
         self.feeds: dict[str, Any] = {}
         """The hidden inputs, as they were during the capture."""
 
         self.names: dict[int, str] = {}
         """How the source refers to each outside object, for naming its attributes."""
 
+        self._changed: dict[int, Any] = {}
         self._seen: dict[Hashable, tuple[Any, Any]] = {}
         self._before_writes: dict[Hashable, tuple[Hashable, str]] = {}
 
@@ -193,6 +121,8 @@ class Guards:
         # What it reads after its own write follows from what was there before.
         guard.key, guard.was = self._before_writes.get(place, (guard.key, guard.was))
         self.guards.append(guard)
+        if any(id(each) in self._changed for each in everything_in(thing, set(), False)):
+            self.never_reuse(f"it reads {name}, which it also changes")
         self.label(thing, name)
         self._seen[place] = (
             thing,
@@ -202,8 +132,38 @@ class Guards:
 
     def label(self, thing: Any, name: str) -> None:
         self.names.setdefault(id(thing), name)
-        for key, item in _items(thing) if isinstance(thing, list | tuple | dict) else ():
+        for each in everything_in(thing, set(), into_objects=False):
+            if is_users_object(each) and any(hasattr(type(each), x) for x in _UNWATCHED):
+                self.watch_all_of(each)
+        for key, item in items_of(thing) if isinstance(thing, list | tuple | dict) else ():
             self.names.setdefault(id(item), f"{name}.{key}")
+
+    def watch_all_of(self, thing: Any) -> None:
+        """Code that is not rewritten will read this object, so any change to it counts."""
+        if ("all of", id(thing)) not in self._seen:
+            self._seen["all of", id(thing)] = thing, thing
+            name, before = self.names.get(id(thing), type(thing).__name__), fingerprint(thing)
+            self.objections.append(
+                lambda: "" if fingerprint(thing) == before else f"{name} has changed"
+            )
+
+    def never_reuse(self, why: str) -> None:
+        self.objections.append(lambda: why)
+
+    def note_change(self, container: Any) -> None:
+        self._changed[id(container)] = container
+
+    def why_stale(self, feeds: dict[str, Any]) -> str:
+        """Say why the capture cannot be used again. If it can, add the hidden inputs to `feeds`."""
+        answers = itertools.chain(
+            (x.check(feeds) for x in self.guards), (x() for x in self.objections)
+        )
+        return next(filter(None, answers), "")
+
+    def finish(self) -> dict[str, Any]:
+        """Let go of what only the capture needed, and return the hidden inputs as they were."""
+        feeds, self.feeds, self._seen, self._changed = self.feeds, {}, {}, {}
+        return feeds
 
     def note_write(self, place: Hashable, get: Callable[[], Any]) -> None:
         try:

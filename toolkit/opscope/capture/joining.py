@@ -176,7 +176,7 @@ def _element(shot: Shot) -> Item | None:
 def _conflict(a: Shot, b: Shot) -> str:
     return (
         f"is {_told(a)} on one path and {_told(b)} on another. Where a tensor condition or loop "
-        "ends, it needs one dtype and one structure. Give it those from the start, or use .astype()"
+        "ends, it can differ only in its numbers and shapes. Give it one dtype from the start"
     )
 
 

@@ -1,7 +1,7 @@
 """A list that the function made. If a tensor decides its length, it becomes a tensor array."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from opscope.capture.numbers import as_python_number
 from opscope.capture.state import current
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
-from opscope.ir.program import Value
+from opscope.ir.program import Value, substitute
 from opscope.ir.types import Type, either
 from opscope.ops.definition import op_named
 from opscope.ops.numbers import is_number
@@ -69,8 +69,7 @@ def as_value(content: Any, wanted: Type) -> Value:
         return value_of(np.asarray(content).astype(wanted.dtype))
     if content.type.dtype == wanted.dtype:
         return content
-    cast: Value = current().here().cast_any(content, wanted.dtype)
-    return cast
+    return current().here().cast_any(content, wanted.dtype)
 
 
 class Growing(NamedTuple):
@@ -89,8 +88,8 @@ class _Hidden:
 
 def _refuse_growing() -> NoReturn:
     raise CaptureError(
-        "The length of this list depends on a tensor. It can take append, pop, len, an index and "
-        "a `for` statement. For anything else, make it an array with np.stack or np.concatenate."
+        "The length of this list depends on a tensor. It can take append, pop, len, an index, a "
+        "slice and a `for` statement. For anything else, make it an array, as with np.stack."
     )
 
 
@@ -147,6 +146,14 @@ class LocalList(list[Any]):
             found = super().__getitem__(index)
             return LocalList(found) if isinstance(index, slice) else found
         growing = self.growing or to_growing(self)
+        if isinstance(index, slice) and self.growing:
+            bounds = substitute(
+                index, lambda x: isinstance(x, Captured), lambda x: value_of(x.content)
+            )
+            result = self.copy()
+            array = current().here().array_slice(growing.array, key=[bounds])
+            result.cell.change(CellState(growing._replace(array=array)))
+            return result
         if isinstance(index, slice) or growing.item.packed:
             _refuse_growing()
         position = index.content if isinstance(index, Captured) else index
@@ -159,6 +166,16 @@ class LocalList(list[Any]):
                 for cell in holder.cell.reach():
                     read.cell.link(cell)
         return read
+
+    def __setitem__(self, index: Any, thing: Any) -> None:
+        if not holds_unknown(index) or isinstance(index, slice) or self.growing:
+            return cast(None, _as_plain_list("__setitem__", changes=True)(self, index, thing))
+        item = common_item(map(item_of, [*self, thing]))
+        if item is None or not item.scalar:
+            raise CaptureError("A tensor can pick where to write only in a list of numbers.")
+        items = index.lift(as_array([*self]).astype(item.type.dtype))
+        items[index] = thing
+        self.cell.change(CellState(tuple(items.tolist() if item.weak else items)))
 
     def length(self) -> Any:
         if self.growing is None:
@@ -263,7 +280,7 @@ def _as_plain_list(name: str, changes: bool) -> Callable[..., Any]:
     return method
 
 
-_CHANGING = "__setitem__ __delitem__ __imul__ insert remove clear sort reverse"
+_CHANGING = "__delitem__ __imul__ insert remove clear sort reverse"
 _READING = "__len__ __iter__ __reversed__ __contains__ __eq__ __ne__ __mul__ __rmul__ index count"
 for _name in [*_CHANGING.split(), *_READING.split()]:
     setattr(LocalList, _name, _as_plain_list(_name, changes=_name in _CHANGING.split()))

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 from opscope.capture import joining, meeting, packing
 from opscope.capture.applying import value_of
 from opscope.capture.branches import Thunk, and_, branch, not_, truth
+from opscope.capture.calls import iterated
 from opscope.capture.counting import as_counted
 from opscope.capture.effects import check_iterator
 from opscope.capture.joining import MIXED, Shot, Unset
+from opscope.capture.lists import LocalList
 from opscope.capture.meeting import Links, Shots, Variable
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import PREFIX
@@ -48,7 +50,7 @@ def _refuse_endless() -> NoReturn:
 
 
 def for_(things: Any, names: str, body: Callable[[Any], Any], broke: Thunk = lambda: False) -> None:
-    variables = meeting.variables_of(names, body)
+    variables, things = meeting.variables_of(names, body), iterated(things)
     if (counted := as_counted(things, only_if_needed=True)) is not None:
         return _count(counted, 0, body, broke, variables)
     check_iterator(things)
@@ -71,6 +73,13 @@ def for_(things: Any, names: str, body: Callable[[Any], Any], broke: Thunk = lam
             body(item)
         else:
             branch(going, lambda item=item: body(item), lambda: None, variables)  # type: ignore[misc]
+
+
+def built(fill: Callable[[Callable[[Any], None]], None]) -> LocalList:
+    """A list comprehension. It arrives as the loops and conditions that append its items."""
+    items = LocalList()
+    fill(items.append)
+    return items
 
 
 def _count(

@@ -47,7 +47,7 @@ class Variable:
 
 def variables_of(names: str, *functions: Callable[..., Any] | None) -> list[Variable]:
     cells: dict[str, CellType] = {}
-    for function in filter(None, functions):
+    for function in filter(None, functions if names else ()):
         cells.update(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     return [Variable(name, cells[name]) for name in names.split()]
 

@@ -15,7 +15,7 @@ from opscope.core.errors import CaptureError
 from opscope.ir.program import find, substitute
 from opscope.ops.definition import Op, op_named
 from opscope.ops.numbers import is_number, numbers_to_arrays, wanted_dtypes
-from opscope.ops.python_numbers import python_int
+from opscope.ops.python_numbers import python_int, require
 from opscope.protocol.handle import Handle
 
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -53,6 +53,9 @@ def python_operation(name: str, operands: Sequence[Any]) -> Any:
     kinds = {_kind(each) for each in operands}
     if not (name.startswith("bitwise") and kinds == {"b"}):
         operands = [_as_int(each) if _kind(each) == "b" else each for each in operands]
+    divides = name in ("divide", "floor_divide", "remainder") and not is_number(operands[1])
+    if divides and (name == "divide" or "f" in kinds):
+        return require(op_named(name)(*operands), condition=operands[1], message="division by zero")
     if name not in _CHECKED or not kinds <= {"b", "i"} or _is_safe(name, *operands):
         return op_named(name)(*operands)
     first, second = operands

@@ -15,6 +15,7 @@ from opscope.capture.lists import LocalList
 from opscope.capture.numbers import PYTHON_TYPES, as_python_number
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
+from opscope.ops.python_numbers import require
 
 
 def _len(thing: Any) -> Any:
@@ -55,6 +56,9 @@ def _like_items(result: Any, things: Any) -> Any:
 
 
 def _sum(things: Any, start: Any = 0) -> Any:
+    if (growing := getattr(things, "growing", None)) and growing.item.type.size is not None:
+        zeros = np.zeros(growing.item.type.shape, growing.item.type.dtype)
+        things = things + [zeros.item() if growing.item.weak else zeros[()]]  # it may be empty
     whole = _whole(things)
     if whole is None:
         return sum(things, start)
@@ -129,9 +133,28 @@ ALWAYS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    a, b = as_python_number(a, float), as_python_number(b, float)
+    tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return truth((a == b) | (np.isfinite(a - b) & (abs(a - b) <= tolerance)))
+
+
+def _refuse_text(thing: Any) -> str:
+    raise CaptureError("This value has no text until the program runs. Return it instead.")
+
+
+_ALWAYS_DEFINED = (np.sin, np.cos, np.tanh, np.arctan, np.arctan2, np.fabs, np.cbrt, np.hypot)
+
+
 def _math(function: Any, result: type | None = None) -> Callable[..., Any]:
     def call(*numbers: Any) -> Any:
-        return as_python_number(function(*(as_python_number(x, float) for x in numbers)), result)
+        floats = [as_python_number(each, float) for each in numbers]
+        value = function(*floats)
+        if value.dtype.kind == "f" and function not in _ALWAYS_DEFINED:
+            # Where NumPy gives NaN or infinity, math raises.
+            is_fine = np.isfinite(value) | ~np.isfinite(floats[0])
+            value = require(value, condition=is_fine, message="math domain or range error")
+        return as_python_number(value, result)
 
     return call
 
@@ -154,6 +177,10 @@ ON_UNKNOWNS: dict[Any, Callable[..., Any]] = {
     float: lambda x: as_python_number(x, float),
     complex: lambda real, imag=0: as_python_number(real, complex) + 1j * as_python_number(imag),
     round: _round,
+    str: _refuse_text,
+    math.isclose: _isclose,
+    math.radians: lambda x: as_python_number(x, float) * (math.pi / 180),
+    math.degrees: lambda x: as_python_number(x, float) * (180 / math.pi),
     range: counting.counted_range,
     math.log: _math(lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x)),
     **{getattr(math, name): _math(getattr(np, name)) for name in _SAME_NAME.split()},

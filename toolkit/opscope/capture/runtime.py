@@ -13,10 +13,10 @@ from opscope.capture.effects import (
     update,
 )
 from opscope.capture.guards import outer
-from opscope.capture.loops import for_, while_
+from opscope.capture.loops import built, for_, while_
 
 __all__ = [
-    "and_", "asserted", "attribute", "before_rebinding", "call", "caught", "choose", "compare",
-    "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "returning",
+    "and_", "asserted", "attribute", "before_rebinding", "built", "call", "caught", "choose",
+    "compare", "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "returning",
     "target", "truth", "update", "while_",
 ]  # fmt: skip

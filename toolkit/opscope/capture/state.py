@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -48,6 +49,7 @@ class Capture:
         self.frames: list[Frame] = []
         self.tick = itertools.count().__next__
         self.guards: Any = None
+        self.fixed_line: SourceLine | None = None
         self.unset: dict[int, tuple[Any, str, str]] = {}
         """The variables that were left unbound at the end of a block: cell, name and why."""
 
@@ -78,7 +80,7 @@ class Capture:
 
     def here(self) -> Builder:
         """Return the builder, set to credit new ops to the user's present line."""
-        builder, line = self.builder, calling_line()
+        builder, line = self.builder, self.fixed_line or calling_line()
         builder.source, builder.origin = line, str(line or "")
         if len(builder.names.taken) > MAX_OPS:
             raise TripLimitError(
@@ -115,6 +117,17 @@ class Capture:
         new, why_unset = error, self.why_unset(error)
         if why_unset:
             new = CaptureError(why_unset)
+        elif isinstance(error, RecursionError):
+            new = CaptureError(
+                "The calls nest too deep. Capture follows both ways of a tensor condition, so a "
+                "recursion that only a tensor ends never ends. Write it as a loop."
+            )
+        elif isinstance(error, TypeError) and _raised_in_opscope(error):
+            new = (
+                error
+                if isinstance(error, OpscopeError)
+                else CaptureError(f"This call cannot be captured: {error}")
+            )
         elif not isinstance(error, OpscopeError):
             if not self.frames:
                 return error  # the function itself would have raised this
@@ -123,7 +136,7 @@ class Capture:
                 "a program cannot raise. Return a flag and check it outside the function, or "
                 "make the condition a Python one."
             )
-        line = _last_user_line(error)
+        line = self.fixed_line or _last_user_line(error)
         if line is not None and str(line) not in str(new):
             new.args = (f"{new}\n  at {line}",)
         new.quotes_source = True  # type: ignore[attr-defined]
@@ -142,10 +155,13 @@ def spoken(name: str) -> str:
     return {RESULT: "The return value", "": "This expression"}.get(name, f"The variable {name}")
 
 
+def _raised_in_opscope(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("opscope.")
+
+
 def _last_user_line(error: Exception) -> SourceLine | None:
-    line, traceback = None, error.__traceback__
-    while traceback is not None:
-        if not is_library(traceback.tb_frame.f_globals.get("__name__") or ""):
-            line = line_of(traceback.tb_frame, traceback.tb_lineno)
-        traceback = traceback.tb_next
-    return line or calling_line()
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library(frame.f_globals.get("__name__") or ""):
+            return line_of(frame, number)
+    return calling_line()

@@ -1,18 +1,21 @@
 """Capture one call: make a handle for each array, run the rewritten function, tidy the program."""
 
+import linecache
 from collections.abc import Mapping
 from inspect import BoundArguments
 from typing import Any, NamedTuple
 
 from opscope.capture.applying import value_of
 from opscope.capture.calls import call
-from opscope.capture.guards import Arrays, Guard, Guards, feed_handle, key_of, with_handles
+from opscope.capture.guards import Guards, feed_handle, with_handles
+from opscope.capture.keys import Arrays, key_of
 from opscope.capture.results import Assemble, gather_results
 from opscope.capture.state import Capture, current
 from opscope.capture.syntax.nodes import PREFIX
 from opscope.capture.values import Captured, known
 from opscope.core.errors import CaptureError, FeedError, ProgramError
 from opscope.core.events import collect
+from opscope.core.source import SourceLine
 from opscope.eager.tape import grad_mode
 from opscope.ir.names import Namer
 from opscope.ir.program import FEEDS, Program, Value
@@ -26,7 +29,7 @@ class Traced(NamedTuple):
     feeds: list[str]
     """The feed of each array among the arguments, in order."""
 
-    guards: list[Guard]
+    guards: Guards
     assemble: Assemble
 
 
@@ -42,6 +45,7 @@ def capture_call(
         for parameter, thing in bound.arguments.items():
             given.arguments[parameter] = _argument(parameter, thing, feeds)
         result = call(function)(*given.args, **given.kwargs)
+        capture.fixed_line = _last_line(function)
         assemble = gather_results(result, fetches)
         capture.builder.source, capture.builder.origin = None, ""
         try:
@@ -54,7 +58,16 @@ def capture_call(
                 f"changes there in plain variables.\n{error}"
             ) from error
     program.name = name
-    return Traced(_tidied(program), feeds, capture.guards.guards, assemble), capture.guards.feeds
+    return Traced(_tidied(program), feeds, capture.guards, assemble), capture.guards.finish()
+
+
+def _last_line(function: Any) -> SourceLine | None:
+    """The result is fetched after the function has returned, so its last line gets the blame."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    last = max(line or 0 for _, _, line in code.co_lines())
+    return SourceLine(code.co_name, last, linecache.getlines(code.co_filename))
 
 
 def _argument(name: str, thing: Any, feeds: list[str]) -> Any:

@@ -165,7 +165,7 @@ class Captured(ArrayLike):
         return bool(self.data("Python needs a truth value here", advice))
 
     def __index__(self) -> int:
-        advice = "Index a NumPy array in place of a tuple or an outside list."
+        advice = "Use NumPy arrays and NumPy's functions in place of Python's own."
         return self.data("Python needs an integer's value here", advice).__index__()
 
     def __int__(self) -> int:

@@ -22,6 +22,10 @@ def kernel_error(
     name: str, error: Exception, inputs: Iterable[tuple[str, Any]], where: str = ""
 ) -> errors.OpscopeError:
     kind, advice = next((new, advice) for old, new, advice in _KINDS if isinstance(error, old))
+    if kind is errors.KernelValueError and not any(
+        x in str(error) for x in ("shape", "dim", "axis")
+    ):
+        advice = ""
     blame = "" if kind is errors.PolicyError else f"{name} failed: "
     lines = [blame + (str(error).strip() or type(error).__name__), where]
     lines += [f"  {label} is {_describe(data)}" for label, data in dict(inputs).items()]

@@ -173,7 +173,9 @@ class Tensor(ArrayLike, TensorHolder):
     def __deepcopy__(self, memo: Any) -> "Tensor":
         return tensor(self, None, self.place, self._leaf is not None)
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """A scalar is its number, as in NumPy. An array can be a key too, as an optimiser needs."""
+        return hash(self.item()) if self.is_scalar else id(self)
 
     # What a handle must supply
 

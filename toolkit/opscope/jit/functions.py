@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opscope.capture.calls import Inlined, call
-from opscope.capture.guards import Arrays, describe, key_of
+from opscope.capture.keys import Arrays, describe, key_of
 from opscope.capture.state import capturing
 from opscope.capture.syntax.compiling import rewritten
 from opscope.capture.tracing import Traced, capture_call
@@ -108,8 +108,7 @@ class StaticFunction(Inlined):
         key, feeds = tuple(keys.values()), dict[str, Any]()
         with self._lock:
             entry = self._entries.get(key)
-            changes = (guard.check(feeds) for guard in entry.traced.guards) if entry else ()
-            why = next(filter(None, changes), "") if entry else self._why_new(keys, bound)
+            why = entry.traced.guards.why_stale(feeds) if entry else self._why_new(keys, bound)
             if why or entry is None:
                 entry, feeds = self._capture(bound, keys, why)
             self._entries[key] = entry

@@ -34,7 +34,7 @@ def python_int(xp: Namespace, x: Array, y: Array, *, operator: str, dtype: DType
     runs_away = b > 64 and (abs(a) > 1 if operator == "**" else operator == "<<" and a != 0)
     result = None if runs_away else OPERATORS[operator](a, b)
     if not isinstance(result, int) or not xp.iinfo(dtype).min <= result <= xp.iinfo(dtype).max:
-        raise ValueError(f"{a} {operator} {b} does not fit {dtype}. Use a float")
+        raise ValueError(f"{a} {operator} {b} is no integer that fits {dtype}. Use a float")
     return dtype.type(result)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from opscope.core.dtypes import FLOAT32, DType
 from opscope.core.payloads import Array, TensorArray
+from opscope.dispatch.attributes import Key
 from opscope.dispatch.opdef import Dtypes
 from opscope.dispatch.signature import ArrayMetadata, Metadata
 from opscope.ops.definition import HOST_ONLY, Namespace, define
@@ -47,6 +48,12 @@ def array_pop(xp: Namespace, array: TensorArray) -> TensorArray:
     if not array:
         raise IndexError("the tensor array is empty")
     return TensorArray(array.storage[: len(array) - 1])
+
+
+@define(dtype=like_first, **_HANDS_ON)
+def array_slice(xp: Namespace, array: TensorArray, *, key: Key) -> TensorArray:
+    """`key` holds one slice."""
+    return TensorArray(array[position] for position in range(len(array))[key[0]])
 
 
 @define(dtype=gives_int64, shape=lambda array: (), backends=HOST_ONLY)
@@ -116,6 +123,18 @@ def array_sum_grad(xp: Namespace, first: TensorArray, second: TensorArray) -> Te
     return TensorArray(b if a is None else a if b is None else a + b for a, b in pairs)
 
 
+@define(dtype=like_first, view=True)
+def array_slice_grad(
+    xp: Namespace, g: TensorArray, array: ArrayMetadata, *, key: Key
+) -> TensorArray:
+    items = [xp.zeros((), g[0].dtype)] * array.shape[0] if g else []
+    part: slice = key[0]
+    for position, item in zip(range(array.shape[0])[part], g, strict=False):
+        items[position] = item
+    return TensorArray(items)
+
+
+array_slice.gradient(lambda g, y, array, key: array_slice_grad(g, array, key=key))
 array_pop.gradient(lambda g, y, array: g)
 array_read.gradient(lambda g, y, array, index: array_read_grad(g, array, index=index))
 array_write.gradient(

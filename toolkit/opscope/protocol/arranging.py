@@ -247,3 +247,21 @@ def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
 @implements(np.ones_like)
 def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     return _full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any) -> Any:
+    if not isinstance(a, Handle) or len(a.type.shape or ()) != 2:
+        return NotImplemented
+    matrix: Any = a
+    positions = np.arange(min(map(int, matrix.shape)))
+    matrix[positions, positions] = val
+    return None
+
+
+@implements(np.meshgrid)
+def _meshgrid(x: Any, y: Any, *, indexing: str = "xy") -> Any:
+    x, y = np.ravel(as_array(x)), np.ravel(as_array(y))
+    x, y = (x[None], y[:, None]) if indexing == "xy" else (x[:, None], y[None])
+    shape = [x.shape[0] * y.shape[0], x.shape[1] * y.shape[1]]
+    return tuple(np.copy(np.broadcast_to(each, shape)) for each in (x, y))

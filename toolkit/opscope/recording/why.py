@@ -42,7 +42,8 @@ def explain_value(
     if name not in known:
         hint = did_you_mean(name, sorted(known), "%")
         raise NotFoundError(f"The program has no value {name_text(name)}.{hint}")
-    why, kept = Why([], []), any(name in program.skip_gc_vars for program in programs)
+    why = Why([], [])
+    kept = {x for program in programs for x in program.values() if x.name in program.skip_gc_vars}
     # Sibling blocks may each have a value of this name, and a source variable may name many.
     names = {name}
     for value, op, block in definitions:
@@ -50,7 +51,7 @@ def explain_value(
             names.add(value.name)
             ops = {op, *block.walk()}
             own = [e for e in events if e.op in ops and value.name in (*e.inputs, *e.outputs)]
-            why.lines += _story(value, op, own, kept)
+            why.lines += _story(value, op, own, value in kept)
             why.events += own
     why.lines = why.lines or [f"{name_text(name)} is not in the program that ran."]
     why.lines += [f"  {stage} pass: {note}" for stage, note in notes if names & set(note.names)]
@@ -79,5 +80,5 @@ def _story(value: Value, op: Operation, events: list[Event], kept: bool) -> list
     elif not events:
         lines.append("  No recorded step made it: its block did not run, or only in elided trips.")
     elif kept:
-        lines.append("  It was never freed, because it is named in skip_gc_vars.")
+        lines.append("  Its program never freed it, because it is named in skip_gc_vars.")
     return lines

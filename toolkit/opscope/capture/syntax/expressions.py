@@ -68,6 +68,9 @@ class ExpressionRewriter(ast.NodeTransformer):
         if isinstance(callee, ast.Name) and callee.id == "super" and not node.args:
             # Inside one of the new block functions, super() would not find its arguments.
             return expression(f"super(__class__, {self.first_arguments[-1]})", node)
+        if _is_used_up_at_once(node) and self.is_outer(callee.id):  # type: ignore[attr-defined]
+            source: Any = node.args[0]
+            node.args[0] = ast.copy_location(ast.ListComp(source.elt, source.generators), source)
         if isinstance(callee, ast.Name) and callee.id == "bool" and len(node.args) == 1:
             node.func = expression("_ox.call(CALLEE)", node, CALLEE=self.visit(callee))
             node.args = [self.condition(node.args[0])]
@@ -153,18 +156,45 @@ class ExpressionRewriter(ast.NodeTransformer):
     def generic_visit(self, node: Any) -> Any:
         """Containers that are made here are the function's own, and it may change them."""
         if isinstance(node, COMPREHENSIONS):
+            # A lambda inside would see its own loop variable, where Python shows it the last.
+            may_be_loops = not contains([node], (*_PINNED, ast.Lambda))
             first = node.generators[0]
             source, first.iter = self.visit(first.iter), ast.Constant(None)
             self.scopes.append(set(bound_names(each.target for each in node.generators)))
             super().generic_visit(node)
             self.scopes.pop()
             first.iter = source
+            if isinstance(node, ast.ListComp) and may_be_loops:
+                return _as_loops(node)
         else:
             super().generic_visit(node)
         is_container = isinstance(node, (ast.List, ast.Dict, ast.Set, *COMPREHENSIONS))
         if is_container and isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
             return expression("_ox.new(X)", node, X=node)
         return node
+
+
+def _is_used_up_at_once(call: ast.Call) -> bool:
+    """In `sum(... for ...)` a list does as well, and a tensor may decide its length."""
+    takes_all = getattr(call.func, "id", "") in ("sum", "min", "max", "list", "tuple")
+    return takes_all and bool(call.args) and isinstance(call.args[0], ast.GeneratorExp)
+
+
+def _as_loops(node: ast.ListComp) -> Any:
+    """Spell a comprehension as `for` and `if`, so that a tensor may decide its course."""
+    body = expression("_ox_append(ITEM)", node, ITEM=node.elt)
+    for each in reversed(node.generators):
+        for test in reversed(each.ifs):
+            body = expression("_ox.if_(TEST, '', lambda: BODY)", node, TEST=test, BODY=body)
+        name = each.target.id if isinstance(each.target, ast.Name) else "_ox_item"
+        if name == "_ox_item":  # a lambda cannot unpack its argument, and a comprehension can
+            body = expression(
+                "[BODY for TARGET in [_ox_item]]", node, BODY=body, TARGET=each.target
+            )
+        body = expression(
+            f"_ox.for_(ITEMS, '', lambda {name}: BODY)", node, ITEMS=each.iter, BODY=body
+        )
+    return expression("_ox.built(lambda _ox_append: BODY)", node, BODY=body)
 
 
 def parameter_names(arguments: ast.arguments) -> list[str]:
