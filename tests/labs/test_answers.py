@@ -177,3 +177,7 @@ def test_students_get_puzzles_of_their_own(lab, part):
     for wrong in (-1, np.array([right[key]])):
         verdict = check(lab, lambda x=wrong: right | {key: x}, part=part, name="student 0")
         assert not verdict and verdict.message.endswith(f": {key}.")
+
+
+def test_a_picture_of_two_programs_does_not_give_away_the_renames():
+    assert all(puzzle(7, part, "student").picture.renames == {} for part in PUZZLES)

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -23,7 +25,10 @@ def course(tmp_path_factory):
 
 
 def python(folder, *arguments, status=0):
-    result = subprocess.run([sys.executable, "-m", *arguments], cwd=folder, capture_output=True)
+    # As in an activated environment: nbgrader starts alembic by name.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command, variables = [sys.executable, "-m", *arguments], os.environ | {"PATH": path}
+    result = subprocess.run(command, cwd=folder, env=variables, capture_output=True)
     output = (result.stdout + result.stderr).decode(errors="replace")
     assert result.returncode == status, output
     return output
@@ -71,13 +76,13 @@ def test_init_leaves_a_student_s_work_alone(tmp_path):
 
 def test_pytest_in_a_course_folder_notices_a_changed_reason_and_a_changed_picture(course):
     pytest.importorskip("nbval")
-    notebook = json.loads(SOURCES[0].read_bytes())
+    notebook = json.loads(SOURCES[1].read_bytes())
     notebook["cells"] = notebook["cells"][:5]
     text = json.dumps(notebook)
     edits = {
         "same": text,
-        "reason": text.replace("Took the read lock", "Got the read lock"),
-        "picture": text.replace("border-radius:6px", "border-radius:7px"),
+        "reason": text.replace("falls back to", "drops back to"),
+        "picture": text.replace("<svg ", "<svg opacity='0.5' "),
     }
     (course / "mine").mkdir()
     for name, edited in edits.items():

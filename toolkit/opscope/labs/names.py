@@ -63,7 +63,10 @@ def before_unifying(program: Program) -> ProgramPair:
 
     pair: ProgramPair = to_static(program, unify_names=watched).halves(**leaves(program))
     kept = [name for name in seen[1].feeds if name not in pair.output_grads]
-    return replace(pair, forward=seen[0], backward=seen[1], kept=kept, no_need_buffers=[])
+    forward, backward = seen
+    return replace(
+        pair, forward=forward, backward=backward, renames={}, kept=kept, no_need_buffers=[]
+    )
 
 
 def merged(random: Random) -> Iterator[Case]:

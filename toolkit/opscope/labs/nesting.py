@@ -103,7 +103,7 @@ def test_certain(program: Program, always_read: Any) -> None:
 
 
 def predictions(random: Random) -> Puzzle:
-    program = nested(random, 3)
+    program = nested(random, random.randint(2, 4))
     feeds = random.choice([each for each in paths(program) if each["c0"]])
     run = Executor(program, "sim:0", passes=[]).trace(feeds)
     path = listed(f"{name}={x}" for name, x in feeds.items() if isinstance(x, bool))
@@ -119,7 +119,7 @@ def predictions(random: Random) -> Puzzle:
 
 def bug(random: Random) -> Puzzle:
     while True:
-        program = nested(random, 1)
+        program = nested(random, random.randint(2, 3))
         exe = Executor(program, passes=[], outside_inputs=broken.top_level_only)
         if error := failure_of(partial(exe.run, feeds_for(program))):
             story = "Every condition is true, and someone's outside_inputs overlooked a value."

@@ -56,7 +56,7 @@ class Verdict(Shown):
 
     def html(self) -> str:
         parts = [_line(f"{badge(self.status, HUES[self.status])} {tag('b', text(self.title))}")]
-        parts.append(_line(text(self.message)))
+        parts += [_line(text(line)) for line in self.message.splitlines()]
         if self.hint:
             parts.append(_line(tag("b", "Hint: ") + text(self.hint)))
         if self.case:

@@ -9,6 +9,7 @@ import numpy as np
 
 from opscope.core.errors import OpscopeError
 from opscope.formats.text import parse
+from opscope.ir.printer import brief_text
 from opscope.ir.program import Program
 from opscope.labs.pictures import Puzzle
 from opscope.recording.trace import Trace
@@ -81,6 +82,7 @@ def nested(random: Random, constructs: int) -> Program:
     body = branch("%y", "%c0", ["%a", "%b", "%d"], constructs)
     feeds = [f"%{name} = data() : float32[3]" for name in "abd"]
     feeds += [f"{name} = data() : bool[]" for name in conditions]
+    random.shuffle(feeds)
     return program_of([*feeds, *body, "fetch(%y)"])
 
 
@@ -101,6 +103,6 @@ def early_free(story: str, program: Program, error: OpscopeError) -> Puzzle:
         "step": "At which step was that value freed?",
     }
     hint = "Find the instructions that have not run yet, and look for their inputs among the frees."
-    last = error.trace.events[-1]
-    listing = f"{program}\n\n{steps_of(error.trace)} It was running {last.op.name}."
+    running = brief_text(error.trace.events[-1].op)
+    listing = f"{program}\n\n{steps_of(error.trace)} It was running {running}."
     return Puzzle(story, program, questions, [found[1], int(found[2])], hint, listing)

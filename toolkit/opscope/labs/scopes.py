@@ -18,7 +18,7 @@ def tree(random: Random, size: int, crowding: float = 0.4) -> list[Scope]:
     for scope in scopes:
         for name in "wx":
             if random.random() < crowding:
-                scope.var(name)
+                scope.var(name).set([1.0])
     return scopes
 
 
@@ -92,7 +92,7 @@ def test_home(scopes: list[Scope], readers: list[Scope], best_home: Any) -> None
 def predictions(random: Random) -> Puzzle:
     scopes = tree(random, 8, crowding=0.2)
     for name in "wx":
-        scopes[0].var(name)
+        scopes[0].var(name).set([1.0])
     first, second = random.sample(scopes[3:], 2)
     home, locks = observe(first, "w", lock_free=False)
     questions = {
@@ -107,7 +107,7 @@ def predictions(random: Random) -> Puzzle:
 
 def bug(random: Random) -> Puzzle:
     scopes = tree(random, 6, crowding=0)
-    scopes[0].var("w")
+    scopes[0].var("w").set([1.0])
     culprit = random.choice(scopes[1:])
     with collect() as events:
         for scope in random.choices(scopes, k=random.randint(1, 4)):

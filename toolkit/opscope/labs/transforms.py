@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.events import collect
 from opscope.core.layout import Layout
 from opscope.core.place import CPU, Place
 from opscope.dispatch import transforms as real
@@ -172,7 +173,8 @@ def bug(random: Random) -> Puzzle:
 
     def train() -> None:
         exe.run(feeds_for(program))
-        add_one(exe, changed)
+        with collect():  # its lookups would name the weight
+            add_one(exe, changed)
         exe.run(feeds_for(program))
 
     error = failure_of(lambda: trace(train))
