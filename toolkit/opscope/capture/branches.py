@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.capture import joining, meeting, packing
-from opscope.capture.joining import NONE, Leaf, Unset
+from opscope.capture import joining, meeting
+from opscope.capture.joining import NONE, Unset
 from opscope.capture.lists import LocalList
 from opscope.capture.meeting import Shots, Variable
 from opscope.capture.numbers import as_python_number
+from opscope.capture.packing import Path
 from opscope.capture.state import current
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
@@ -18,6 +19,7 @@ from opscope.ir.program import Block
 from opscope.ir.types import shape_text
 
 Thunk = Callable[[], Any]
+_UNSET = joining.shoot(Unset())
 
 
 def truth(thing: Any) -> Any:
@@ -59,34 +61,30 @@ def branch(
     """Trace both blocks from the same state, and make an `if` whose results are what differs."""
     capture, test = current(), condition.content
     opened = capture.tick()
-    blocks, paths = zip(
-        *(_trace(body, variables, opened) for body in (then, otherwise)), strict=True
-    )
-    written = sorted({x for shots in paths for x in shots} - set(variables), key=lambda x: x.born)
-    untouched = meeting.shoot_all(written)
-    first, second = (
-        {x: shots.get(x) or untouched[x] for x in (*variables, *written)} for shots in paths
-    )
+    then_block, first = _trace(then, variables, opened)
+    else_block, second = _trace(otherwise, variables, opened)
+    # A cell that only one branch wrote is, on the other path, as it was before.
+    written = sorted({*first, *second} - {*variables}, key=lambda cell: cell.born)
+    before = dict.fromkeys(variables, _UNSET) | meeting.shoot_all(written)
+    first, second = before | first, before | second
     templates = meeting.join_all(first, second)
-
-    # A flag that one branch sets and the other clears is the condition itself.
-    ready, yielded = {}, ([], [])  # type: ignore[var-annotated]
-    pairs = zip(
-        meeting.all_parts(templates, first), meeting.all_parts(templates, second), strict=True
-    )
-    for (path, form, a), (_, _, b) in pairs:
-        if type(a.original) is type(b.original) is bool and isinstance(form, Leaf):
-            ready[path] = condition if a.original else not_(condition)
-            continue
-        for block, values, shot in zip(blocks, yielded, (a, b), strict=True):
-            with capture.builder.inside(block):
-                values += packing.pack(form, shot)
-    for block, values in zip(blocks, yielded, strict=True):
+    flags = _flags(condition, templates, first, second)
+    for block, shots in ((then_block, first), (else_block, second)):
         with capture.here().inside(block):
-            capture.builder.yield_(values)
-    results = capture.here().if_(test, *blocks)
+            capture.builder.yield_(meeting.pack_all(templates, shots, without=flags))
+    results = capture.here().if_(test, then_block, else_block)
     links = meeting.links_in(templates, first, opened) | meeting.links_in(templates, second, opened)
-    meeting.install(templates, results, links, ready)
+    meeting.install(templates, results, links, flags)
+
+
+def _flags(condition: Captured, templates: Shots, first: Shots, second: Shots) -> dict[Path, Any]:
+    """A flag that one branch sets and the other clears is the condition, and needs no result."""
+    parts = [meeting.all_parts(templates, shots) for shots in (first, second)]
+    return {
+        path: condition if a.original else not_(condition)
+        for (path, _, a), (_, _, b) in zip(*parts, strict=True)
+        if type(a.original) is type(b.original) is bool
+    }
 
 
 def _trace(body: Thunk, variables: Sequence[Variable], opened: int) -> tuple[Block, Shots]:

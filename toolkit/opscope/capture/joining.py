@@ -10,6 +10,7 @@ import numpy as np
 
 from opscope.capture.cells import CapturedCell
 from opscope.capture.lists import Item, LocalList, item_of
+from opscope.capture.numbers import PYTHON_TYPES
 from opscope.capture.values import Captured
 from opscope.ir.types import Type
 
@@ -165,11 +166,9 @@ def _element(shot: Shot) -> Item | None:
     if not parts or None in parts:
         return None
     types = [part.type for part in parts if part]
-    shape = (
-        None
-        if len({each.shape for each in types}) > 1 or types[0].shape is None
-        else (len(parts), *types[0].shape)
-    )
+    shapes = {each.shape for each in types}
+    common = shapes.pop() if len(shapes) == 1 else None
+    shape = None if common is None else (len(parts), *common)
     return Item(Type(np.result_type(*(each.dtype for each in types)), shape), packed=True)
 
 
@@ -184,12 +183,10 @@ def _told(shot: Shot) -> str:
     form = shot.form
     if isinstance(form, Group):
         return f"a {form.kind.__name__} ({', '.join(map(_told, form.items[:4]))})"
+    if isinstance(form, Leaf) and form.item.weak:
+        return f"a Python {PYTHON_TYPES[form.item.type.dtype.kind].__name__}"
     if isinstance(form, Leaf):
-        return (
-            f"a Python {form.item.type.dtype.name.rstrip('123468')}"
-            if form.item.weak
-            else str(form.item.type)
-        )
+        return str(form.item.type)
     return f"a list of {form.item.type}" if isinstance(form, Sequence) else repr(shot.original)[:40]
 
 

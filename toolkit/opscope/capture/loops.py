@@ -1,6 +1,7 @@
 """`while` and `for`. A loop runs in Python, unrolled, for as long as its condition is known."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from opscope.capture import joining, meeting, packing
@@ -18,6 +19,7 @@ from opscope.core.errors import CaptureError, TripLimitError
 from opscope.ir.program import Block
 
 MAX_TRACES = 30
+_END = object()
 
 
 def while_(test: Thunk, names: str, body: Thunk, broke: Thunk = lambda: False) -> None:
@@ -66,13 +68,13 @@ def for_(things: Any, names: str, body: Callable[[Any], Any], broke: Thunk = lam
                 return _count(as_counted(things), position, body, broke, variables)
             except CaptureError:
                 may_roll = False
-        item = next(items, MIXED)
-        if item is MIXED:
+        item = next(items, _END)
+        if item is _END:
             return None
         if going is True:
             body(item)
         else:
-            branch(going, lambda item=item: body(item), lambda: None, variables)  # type: ignore[misc]
+            branch(going, partial(body, item), lambda: None, variables)
 
 
 def built(fill: Callable[[Callable[[Any], None]], None]) -> LocalList:

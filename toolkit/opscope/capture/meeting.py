@@ -1,7 +1,7 @@
 """The places whose contents a block may change: variables, and the cells that it writes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CellType
 from typing import Any
@@ -100,8 +100,8 @@ def all_parts(templates: Shots, shots: Shots) -> list[tuple[Path, Any, Shot]]:
     return [each for each in _differing(templates, shots) if not isinstance(each[1], Group)]
 
 
-def pack_all(templates: Shots, shots: Shots) -> list[Value]:
-    parts = all_parts(templates, shots)
+def pack_all(templates: Shots, shots: Shots, without: Container[Path] = ()) -> list[Value]:
+    parts = [each for each in all_parts(templates, shots) if each[0] not in without]
     return [value for _, form, shot in parts for value in packing.pack(form, shot)]
 
 

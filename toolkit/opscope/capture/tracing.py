@@ -1,27 +1,23 @@
 """Capture one call: make a handle for each array, run the rewritten function, tidy the program."""
 
 import linecache
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from inspect import BoundArguments
 from typing import Any, NamedTuple
 
-from opscope.capture.applying import value_of
 from opscope.capture.calls import call
 from opscope.capture.guards import Guards, feed_handle, with_handles
 from opscope.capture.keys import Arrays, key_of
 from opscope.capture.results import Assemble, gather_results
 from opscope.capture.state import Capture, current
 from opscope.capture.syntax.nodes import PREFIX
-from opscope.capture.values import Captured, known
-from opscope.core.errors import CaptureError, FeedError, ProgramError
+from opscope.core.errors import CaptureError, ProgramError
 from opscope.core.events import collect
 from opscope.core.source import SourceLine
 from opscope.eager.tape import grad_mode
 from opscope.ir.names import Namer
-from opscope.ir.program import FEEDS, Program, Value
-from opscope.ir.types import could_match
+from opscope.ir.program import FEEDS, Block, Program, Value
 from opscope.passes.dead_code import dce
-from opscope.protocol.handle import as_array
 
 
 class Traced(NamedTuple):
@@ -42,10 +38,12 @@ def capture_call(
     # A program is captured once for calls with and without gradients, so no_grad is set aside.
     with capture.active(), collect(), grad_mode(True):
         given = BoundArguments(bound.signature, bound.arguments.copy())
+        capture.fixed_line = _line_of(function, min)
         for parameter, thing in bound.arguments.items():
             given.arguments[parameter] = _argument(parameter, thing, feeds)
+        capture.fixed_line = None
         result = call(function)(*given.args, **given.kwargs)
-        capture.fixed_line = _last_line(function)
+        capture.fixed_line = _line_of(function, max)
         assemble = gather_results(result, fetches)
         capture.builder.source, capture.builder.origin = None, ""
         try:
@@ -61,13 +59,13 @@ def capture_call(
     return Traced(_tidied(program), feeds, capture.guards, assemble), capture.guards.finish()
 
 
-def _last_line(function: Any) -> SourceLine | None:
-    """The result is fetched after the function has returned, so its last line gets the blame."""
+def _line_of(function: Any, pick: Callable[[list[int]], int]) -> SourceLine | None:
+    """Feeds come before the function runs, and results after. They get its first or last line."""
     code = getattr(function, "__code__", None)
     if code is None:
         return None
-    last = max(line or 0 for _, _, line in code.co_lines())
-    return SourceLine(code.co_name, last, linecache.getlines(code.co_filename))
+    number = pick([line for _, _, line in code.co_lines() if line])
+    return SourceLine(code.co_name, number, linecache.getlines(code.co_filename))
 
 
 def _argument(name: str, thing: Any, feeds: list[str]) -> Any:
@@ -98,36 +96,9 @@ def _tidied(program: Program) -> Program:
     return program
 
 
-def _in_order_of_definition(block: Any) -> Any:
+def _in_order_of_definition(block: Block) -> Iterator[Value]:
     yield from block.arguments
     for op in block.ops:
         for inner in op.blocks:
             yield from _in_order_of_definition(inner)
         yield from op.results
-
-
-def inline_program(program: Program, feeds: Mapping[str, Any]) -> list[Captured]:
-    """Append a copy of a program's ops to the capture, and return its outputs."""
-    builder, copy = current().here(), program.copy()
-    replacements: dict[Value, Value] = {}
-    for op in copy.block.ops:
-        for each in op.walk():
-            each.replace_operands(replacements)
-            each.source = builder.source
-            for value in [*each.results, *(x for block in each.blocks for x in block.arguments)]:
-                value.name = value.name if op.name in FEEDS else builder.names.fresh()
-        if op.name in FEEDS:
-            replacements[op.results[0]] = _fed(op.results[0], feeds[op.results[0].name])
-        elif op.name != "fetch":
-            builder.append(op)
-    return [Captured(value) for value in copy.fetches]
-
-
-def _fed(wanted: Value, given: Any) -> Value:
-    array = as_array(given)
-    handle = array if isinstance(array, Captured) else known(array)
-    if not could_match(handle.type.shape, wanted.type.shape) or "biufc".index(
-        handle.dtype.kind.replace("u", "i")
-    ) > "biufc".index(wanted.type.dtype.kind.replace("u", "i")):
-        raise FeedError(f"The feed {wanted.name!r} is {handle.type}, but must be {wanted.type}.")
-    return value_of(handle.astype(wanted.type.dtype, copy=False).content)

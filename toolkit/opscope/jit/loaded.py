@@ -3,8 +3,8 @@
 from typing import Any
 
 from opscope.capture.calls import Inlined, attribute
+from opscope.capture.inlining import inline_program
 from opscope.capture.lists import LocalList
-from opscope.capture.tracing import inline_program
 from opscope.core.errors import FeedError, PreconditionError
 from opscope.eager.tensors import tensor
 from opscope.executor.feeds import check_feed_names, check_parameters

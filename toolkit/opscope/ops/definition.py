@@ -23,7 +23,7 @@ NOT_ON_SIM = ("cpu", "cuda")
 """Like any young accelerator, `sim` lacks some kernels. That is what shows fallback on a laptop."""
 
 
-class Operand:
+class HandleBase:
     """The base of whatever an op can be called on: a Tensor runs it, and a Symbol appends it."""
 
     __slots__ = ()
@@ -35,7 +35,7 @@ class Operand:
 
 def leader(*nests: Any) -> Any:
     """Return the operand that decides how a call is carried out, or None if there is none."""
-    operands = find(nests, lambda item: isinstance(item, Operand))
+    operands = find(nests, lambda item: isinstance(item, HandleBase))
     return max(operands, key=lambda operand: operand.priority, default=None)
 
 

@@ -53,7 +53,7 @@ def array_pop(xp: Namespace, array: TensorArray) -> TensorArray:
 @define(dtype=like_first, **_HANDS_ON)
 def array_slice(xp: Namespace, array: TensorArray, *, key: Key) -> TensorArray:
     """`key` holds one slice."""
-    return TensorArray(array[position] for position in range(len(array))[key[0]])
+    return TensorArray(list(array)[key[0]])
 
 
 @define(dtype=gives_int64, shape=lambda array: (), backends=HOST_ONLY)

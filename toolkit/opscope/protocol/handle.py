@@ -9,14 +9,14 @@ from opscope.core.dtypes import DType
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.ir.program import find
 from opscope.ir.types import Type, covers
-from opscope.ops.definition import Operand, op_named
+from opscope.ops.definition import HandleBase, op_named
 from opscope.ops.elementwise import cast
 from opscope.ops.indexing import setitem
 from opscope.ops.numbers import is_number
 from opscope.protocol.memory import Cell, Step, path_to
 
 
-class Handle(Operand):
+class Handle(HandleBase):
     __slots__ = ("cell", "step", "is_scalar", "_own", "_seen")
 
     def __init__(self, cell: Cell) -> None:

@@ -54,16 +54,15 @@ class Rewriter(ExpressionRewriter):
         self.scopes.append({*parameters, *assigned})
         self.first_arguments.append(parameters[0] if parameters else "None")
         # `y: object` makes y a local variable without setting it, so a block can call it nonlocal.
-        outside_blocks = [
-            each for each in body if not contains([each], ast.If | ast.For | ast.While)
-        ]
-        unbound = [x for x in assigned if x not in (*parameters, *bound_names(outside_blocks))]
+        plain = bound_names(x for x in body if not contains([x], ast.If | ast.For | ast.While))
+        unbound = [x for x in assigned if x not in (*parameters, *plain)]
         node.body = [
             *statements("\n".join(f"{name}: object" for name in unbound), node),
             *self.declarations(node, []),
             *self.block(body),
         ] or statements("pass", node)
-        self.functions.pop(), self.scopes.pop(), self.first_arguments.pop()
+        for stack in (self.functions, self.scopes, self.first_arguments):
+            del stack[-1]
         return node
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> Any:
@@ -80,22 +79,20 @@ class Rewriter(ExpressionRewriter):
         return statements("\n".join(lines), at)
 
     def block(self, body: Sequence[Any]) -> list[Any]:
-        done = []
-        for node in body:
-            is_simple = not hasattr(node, "body") and not isinstance(node, ast.Match)
-            bound = bound_names([node]) if is_simple and not isinstance(node, ast.Delete) else []
-            if isinstance(node, ast.AnnAssign) and node.value is None:
-                bound = []
-            own = self.own(bound)
-            for name in (name for name in bound if name not in own):
-                done += statements(f"_ox.before_rebinding(lambda: {name})", node)
-            result = self.visit(node)
-            done += result if isinstance(result, list) else [result]
-            for name in (name for name in bound if name not in own and self.is_outer(name)):
-                done += statements(f"{name} = _ox.for_outside({name}, {name!r})", node)
-            if named := [f"{name}={name}" for name in own if not name.startswith(PREFIX)]:
-                done += statements(f"_ox.named({', '.join(named)})", node)
-        return done
+        return [new for node in body for new in self.statement(node)]
+
+    def statement(self, node: Any) -> list[Any]:
+        """Around an assignment: check a write to an outer variable, and name the new values."""
+        bound = _assigned_by(node)
+        own = self.own(bound)
+        others = [name for name in bound if name not in own]
+        before = [f"_ox.before_rebinding(lambda: {name})" for name in others]
+        after = [f"{x} = _ox.for_outside({x}, {x!r})" for x in others if self.is_outer(x)]
+        if named := [f"{name}={name}" for name in own if not name.startswith(PREFIX)]:
+            after.append(f"_ox.named({', '.join(named)})")
+        result = self.visit(node)
+        itself = result if isinstance(result, list) else [result]
+        return statements("\n".join(before), node) + itself + statements("\n".join(after), node)
 
     def define(self, role: str, at: ast.AST, body: list[Any], parameter: str = "") -> Any:
         names = self.own(bound_names(body))
@@ -181,6 +178,14 @@ class Rewriter(ExpressionRewriter):
         if isinstance(node, ast.ExceptHandler):
             node.body[:0] = statements("_ox.caught()", node)
         return result
+
+
+def _assigned_by(node: Any) -> list[str]:
+    """Return the names that surely have a new value after this statement."""
+    is_annotation = isinstance(node, ast.AnnAssign) and node.value is None
+    if is_annotation or not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        return []
+    return bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
 
 
 def _broke(loop: ast.For | ast.While) -> str:

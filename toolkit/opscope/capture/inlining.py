@@ -1,0 +1,45 @@
+"""A loaded program that is called during a capture becomes part of the new program."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opscope.capture.applying import value_of
+from opscope.capture.state import current
+from opscope.capture.values import Captured, known
+from opscope.core.errors import FeedError
+from opscope.ir.program import FEEDS, Program, Value
+from opscope.ir.types import could_match
+from opscope.protocol.handle import as_array
+
+
+def inline_program(program: Program, feeds: Mapping[str, Any]) -> list[Captured]:
+    """Append a copy of a program's ops to the capture, and return its outputs."""
+    builder, copy = current().here(), program.copy()
+    replacements: dict[Value, Value] = {}
+    for op in copy.block.ops:
+        for each in op.walk():
+            each.replace_operands(replacements)
+            each.source = builder.source
+            for value in [*each.results, *(x for block in each.blocks for x in block.arguments)]:
+                value.name = value.name if op.name in FEEDS else builder.names.fresh()
+        if op.name in FEEDS:
+            replacements[op.results[0]] = _fed(op.results[0], feeds[op.results[0].name])
+        elif op.name != "fetch":
+            builder.append(op)
+    return [Captured(value) for value in copy.fetches]
+
+
+def _fed(wanted: Value, given: Any) -> Value:
+    array = as_array(given)
+    handle = array if isinstance(array, Captured) else known(array)
+    if not (
+        could_match(handle.type.shape, wanted.type.shape) and _fits(handle.dtype, wanted.type.dtype)
+    ):
+        raise FeedError(f"The feed {wanted.name!r} is {handle.type}, but must be {wanted.type}.")
+    return value_of(handle.astype(wanted.type.dtype, copy=False).content)
+
+
+def _fits(given: Any, wanted: Any) -> bool:
+    return {given.kind, wanted.kind} <= {"i", "u"} or np.can_cast(given, wanted, "same_kind")
