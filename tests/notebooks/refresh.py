@@ -14,6 +14,12 @@ from nbclient import NotebookClient
 NOTEBOOKS = Path(__file__).resolve().parents[2] / "notebooks"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 PREDICTION = re.compile(r"(\*\*|## )Predict")
+# JupyterLab previews the text of a folded cell's first output. This transparent pixel has no text,
+# and nbval does not compare it.
+BLANK = {
+    "image/png": "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAQAAAC1HAwCAAAAC0lEQVR4nGNg"
+    "YAAAAAMAAbitOmMAAAAASUVORK5CYII="
+}
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -33,6 +39,8 @@ def hide_answers(notebook):
             asked = bool(PREDICTION.search(cell.source)) or (asked and previous == "markdown")
         elif asked:
             cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
+            if cell.outputs and cell.outputs[0].get("data") != BLANK:
+                cell.outputs.insert(0, nbformat.v4.new_output("display_data", BLANK))
         previous = cell.cell_type
 
 

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 from nbconvert import HTMLExporter
 
-from tests.notebooks.refresh import NOTEBOOKS, PREDICTION, shipped, tidy
+from tests.notebooks.refresh import BLANK, NOTEBOOKS, PREDICTION, shipped, tidy
 
 IMG = re.compile(r'<img [^>]*?src="data:image/svg\+xml;base64,([A-Za-z0-9+/=]+)"')
 MACHINE_PATH = re.compile(r"/(home|Users|tmp|work|root|usr|opt|var)/|site-packages|\b[A-Z]:\\\\")
@@ -116,6 +116,7 @@ def test_each_prediction_has_a_hidden_answer(notebook):
         assert "<details><summary>" in PREDICTION.split(cells[i].source)[-1]
         answering = next(cell for cell in cells[i:] if cell.cell_type == "code")
         assert answering.metadata.jupyter.outputs_hidden
+        assert answering.outputs[0].data == BLANK
 
 
 def test_links_lead_somewhere(path, notebook):
