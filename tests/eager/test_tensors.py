@@ -104,6 +104,7 @@ def test_python_s_own_questions(place):
     t = ox.tensor([[1.5, 2.5]], place=place)
     assert (len(t), float(t[0, 0]), int(t[0, 1]), bool(t.sum() > 3)) == (1, 1.5, 2, True)
     assert (f"{t.mean():.2f}", [float(x) for x in t[0]], 2.5 in t) == ("2.00", [1.5, 2.5], True)
+    assert f"{t[0, 0]}" == "1.5"
     assert "abc"[ox.tensor(1, place=place)] == "b" and place in repr(t)
     assert len(set(ox.tensor([1, 1, 2], place=place))) == 2 and t in {t: "state"}
     with pytest.raises(ValueError, match=r"shape \[1, 2\]"):

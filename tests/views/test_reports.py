@@ -98,3 +98,15 @@ def test_awkward_names_stay_text():
     for name in NAMES:
         assert shown_text(trace.why(name)) == " ".join(repr(trace.why(name)).split())
         assert f"%{name} " in shown_text(lifetimes(trace))
+
+
+def test_a_broadcast_has_the_bytes_of_its_buffer():
+    text = """
+    %x = data() : float32[2]
+    %s = sum(%x)
+    %wide = broadcast_to(%s, shape=[1000])
+    %t = max(%wide)
+    fetch(%t)
+    """
+    rows = lifetimes(ox.Executor(ox.parse(text)).trace({"x": [1, 2]})).rows
+    assert [row.nbytes for row in rows if "wide" in row.names] == [4]

@@ -22,6 +22,9 @@ class Summary(NamedTuple):
     buffer: int | None = None
     """Tensors with the same number are views of one allocation."""
 
+    buffer_bytes: int = 0
+    """The size of that allocation. A slice is smaller than it, and a broadcast is larger."""
+
     @property
     def type(self) -> str:
         if self.kind in ("tensor_array", "ref_array", "stack"):
@@ -47,7 +50,7 @@ class Summary(NamedTuple):
         return self.type if self.place is None else f"{self.type} on {self.place.label}"
 
 
-def summarize(payload: Any, buffer: int | None = None) -> Summary:
+def summarize(payload: Any, buffer: int | None = None, buffer_bytes: int = 0) -> Summary:
     if isinstance(payload, Hollow):
         return Summary("hollow", payload.shape, payload.dtype)
     if isinstance(payload, Stack):
@@ -60,7 +63,7 @@ def summarize(payload: Any, buffer: int | None = None) -> Summary:
         return Summary("tensor_array", (len(payload),), payload[0].dtype, place_of(payload[0]))
     place = place_of(payload)
     sample = tuple(device_at(place).peek(payload, PREVIEW_LENGTH))
-    return Summary("tensor", payload.shape, payload.dtype, place, sample, buffer)
+    return Summary("tensor", payload.shape, payload.dtype, place, sample, buffer, buffer_bytes)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -160,7 +160,9 @@ class Tensor(ArrayLike, TensorHolder):
         return round(float(self)) if digits is None else np.round(self, digits)
 
     def __format__(self, spec: str) -> str:
-        return format(self._one_number("A format"), spec) if spec else str(self)
+        if spec:
+            return format(self._one_number("A format"), spec)
+        return str(self) if self.ndim else format(self.numpy()[()])
 
     def __repr__(self) -> str:
         numbers = np.array2string(np.asarray(self), separator=", ", prefix="tensor(")

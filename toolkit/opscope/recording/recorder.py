@@ -158,4 +158,4 @@ class Recorder:
         if variable.value is None:
             return None
         buffer = self.memory.held.get(variable)
-        return summarize(variable.value, buffer.number if buffer else None)
+        return summarize(variable.value, *((buffer.number, buffer.nbytes) if buffer else ()))

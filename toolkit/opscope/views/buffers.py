@@ -45,7 +45,7 @@ def _follow(trace: Trace) -> list[Lifetime]:
             held[scope, name] = content
             if content is not None and content.place is not None and new not in resident:
                 life = found.setdefault(new, Lifetime(content.place.label))
-                life.nbytes = max(life.nbytes, content.nbytes)
+                life.nbytes = max(life.nbytes, content.buffer_bytes)
                 life.names += [name] * (name not in life.names)
                 if not holders[new]:
                     life.spans.append([step, len(trace.events)])
