@@ -25,12 +25,14 @@ lint: $(VENV)/.dev
 # Run the notebooks again and store their outputs.
 notebooks: $(VENV)/.dev
 	$(BIN)/python tests/notebooks/refresh.py
+	$(BIN)/python -m tests.labs.refresh
 
 docs: $(VENV)/.dev
 	$(BIN)/python tests/docs/op_table.py
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python tests/benchmarks/run_loop.py
+	$(BIN)/python tests/benchmarks/views.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
