@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import opscope as ox
+from opscope.core.payloads import Stack, TensorArray, hollowed
+from opscope.core.summary import summarize
 from tests.helpers import events, everywhere, executor, floats
 
 COUNT = """
@@ -124,6 +126,19 @@ def test_why_tells_of_a_value_that_forward_keeps_and_backward_frees():
     square, x = ox.to_static(lambda x: x * x), ox.tensor(3.0, requires_grad=True)
     forward, backward = str(ox.trace(lambda: square(x).backward()).why("x")).split("kwarg()")
     assert "never freed" in forward and "Freed %x" in backward and "never" not in backward
+    assert ", in forward" in forward and ", in backward" in forward.splitlines()[-2]
+
+
+def test_an_overwritten_operand_shows_what_its_buffer_now_holds():
+    program = ox.parse("%x = data() : float64[2] %a = sin(%x) %b = exp(%a) fetch(%b)")
+    trace = ox.Executor(program).trace({"x": np.zeros(2)})
+    [event] = [each for each in trace.events if "overwrote" in each.reason]
+    assert {x.name: x.content.sample for x in event.changes} == {"a": (1, 1), "b": (1, 1)}
+
+
+def test_a_stack_without_its_buffers_is_still_shown_as_a_stack():
+    assert summarize(hollowed(hollowed(Stack(depth=3)))).type == "stack of 3"
+    assert summarize(hollowed(TensorArray([np.ones(2)]))).type == "tensor array of 1"
 
 
 def test_questions_that_have_no_answer():

@@ -55,6 +55,8 @@ class Hollow:
 
     shape: tuple[int, ...] = (0,)
     dtype: DType = FLOAT32
+    was: str = "tensor"
+    """Of a `stack` or a `tensor_array`, the shape is its length."""
 
 
 class TensorArray:
@@ -120,10 +122,12 @@ class Stack:
 
 def hollowed(payload: Any) -> Hollow:
     """Return what is left of a payload without its buffers. Of a list, that is its length."""
+    if isinstance(payload, Hollow):
+        return payload
     if isinstance(payload, Stack):
-        return Hollow((payload.depth,))
+        return Hollow((payload.depth,), was="stack")
     if isinstance(payload, TensorArray):
-        return Hollow((len(payload),), payload[0].dtype if payload else FLOAT32)
+        return Hollow((len(payload),), payload[0].dtype if payload else FLOAT32, "tensor_array")
     return Hollow(payload.shape, payload.dtype)
 
 

@@ -25,10 +25,13 @@ class Summary(NamedTuple):
     buffer_bytes: int = 0
     """The size of that allocation. A slice is smaller than it, and a broadcast is larger."""
 
+    was: str = ""
+    """The kind that a hollow payload had."""
+
     @property
     def type(self) -> str:
-        if self.kind in ("tensor_array", "ref_array", "stack"):
-            return f"{self.kind.replace('_', ' ')} of {self.shape[0]}"
+        if (kind := self.was or self.kind) != "tensor":
+            return f"{kind.replace('_', ' ')} of {self.shape[0]}"
         return f"{self.dtype}{list(self.shape)}"
 
     @property
@@ -52,7 +55,7 @@ class Summary(NamedTuple):
 
 def summarize(payload: Any, buffer: int | None = None, buffer_bytes: int = 0) -> Summary:
     if isinstance(payload, Hollow):
-        return Summary("hollow", payload.shape, payload.dtype)
+        return Summary("hollow", payload.shape, payload.dtype, was=payload.was)
     if isinstance(payload, Stack):
         return Summary("stack", (payload.depth,))
     if isinstance(payload, VariableRefArray):

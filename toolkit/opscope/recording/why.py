@@ -34,10 +34,10 @@ def explain_value(
     events: Sequence[Event],
     notes: Sequence[tuple[str, Note]],
 ) -> Why:
-    definitions = [each for program in programs for each in _definitions(program.block)]
-    known = {value.name for value, _, _ in definitions}
+    definitions = [(*each, x) for x in programs for each in _definitions(x.block)]
+    known = {value.name for value, *_ in definitions}
     known.update(name for _, note in notes for name in note.names)
-    known.update(variable for value, _, _ in definitions for variable in value.variables)
+    known.update(variable for value, *_ in definitions for variable in value.variables)
     name = bare_name(typed, known)
     if name not in known:
         hint = did_you_mean(name, sorted(known), "%")
@@ -46,12 +46,14 @@ def explain_value(
     kept = {x for program in programs for x in program.values() if x.name in program.skip_gc_vars}
     # Sibling blocks may each have a value of this name, and a source variable may name many.
     names = {name}
-    for value, op, block in definitions:
+    has_several = len({program.name for program in programs}) > 1
+    for value, op, block, program in definitions:
         if name in (value.name, *value.variables):
             names.add(value.name)
             ops = {op, *block.walk()}
             own = [e for e in events if e.op in ops and value.name in (*e.inputs, *e.outputs)]
-            why.lines += _story(value, op, own, value in kept)
+            why.lines.append(f"{value!r}, in {program.name}" if has_several else repr(value))
+            why.lines += _story(op, own, value in kept)
             why.events += own
     why.lines = why.lines or [f"{name_text(name)} is not in the program that ran."]
     why.lines += [f"  {stage} pass: {note}" for stage, note in notes if names & set(note.names)]
@@ -67,8 +69,8 @@ def _definitions(block: Block) -> Iterator[tuple[Value, Operation, Block]]:
             yield from _definitions(inner)
 
 
-def _story(value: Value, op: Operation, events: list[Event], kept: bool) -> list[str]:
-    lines = [repr(value), f"  defined by {brief_text(op)}" + (op.origin and f"  ({op.origin})")]
+def _story(op: Operation, events: list[Event], kept: bool) -> list[str]:
+    lines = [f"  defined by {brief_text(op)}" + (op.origin and f"  ({op.origin})")]
     repeats = defaultdict(list)
     for event in events:
         repeats[event.op, event.kind, event.inputs].append(event)

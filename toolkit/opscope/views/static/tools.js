@@ -8,9 +8,11 @@ const HELP = [
   ["L, N, T", "the next line, event of the chosen kind, or trip"],
   ["with Shift", "the same, backwards"],
   ["click an op", "go to where it runs"],
-  ["click a value, or W", "why it was made, copied and freed"],
+  ["click a value", "why it was made, copied and freed"],
+  ["W", "the same for this step's value, if it has one"],
   ["/", "find an op or a value"],
-  ["+, -, 0, drag", "zoom in, zoom out, fit, and pan the graph"],
+  ["+, -, Ctrl+wheel", "zoom the graph"],
+  ["0, drag", "fit the graph, and pan it"],
   ["Escape", "close what is open"],
 ];
 
