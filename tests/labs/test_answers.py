@@ -111,6 +111,11 @@ def forgets_to_tell(forward, backward):
     return {}
 
 
+def renames_an_input(forward, backward):
+    names = Names(forward)
+    return unify_names(forward, backward) | names.rename(names.named_values()[0], "mine")
+
+
 WRONG = [
     (1, "practice", [no_locks_if_lock_free], "ancestors"),
     (2, "practice", [any_dtype], "another dtype"),
@@ -128,6 +133,7 @@ WRONG = [
     (6, "practice", [lambda users, before: np.array([users])], "list of positions"),
     (7, "practice", [broken.rename_forward_only], "kwargs must follow"),
     (7, "practice", [forgets_to_tell], "every change"),
+    (7, "practice", [renames_an_input], "caller feeds it"),
     (8, "practice", [lambda backward: list(backward.feeds)], "only the shape"),
     (8, "practice", [broken.shape_read_wins], "One data read"),
     # The practice's answer, or the first idea, never solves a variant.
@@ -181,3 +187,7 @@ def test_students_get_puzzles_of_their_own(lab, part):
 
 def test_a_picture_of_two_programs_does_not_give_away_the_renames():
     assert all(puzzle(7, part, "student").picture.renames == {} for part in PUZZLES)
+
+
+def test_a_puzzle_lists_its_program_once():
+    assert repr(puzzle(5, "predictions", "a")).count("fetch(") == 1

@@ -83,6 +83,9 @@ def test_names(program: Program, pair: ProgramPair, unify: Any) -> None:
     renames = unify(forward, backward)
     if not isinstance(renames, Mapping):
         raise wrong_kind(renames, "a dict from each old name to its new one")
+    if fed := [name for name in (*pair.forward.feeds, *pair.output_grads) if name in renames]:
+        hint = "The caller feeds it by that name. An input's own name is the first of its names."
+        raise Wrong(f"You renamed the input {fed[0]}.", hint)
     exported = set()
     for half in (forward, backward):
         names = Names(half)

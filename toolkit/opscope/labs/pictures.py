@@ -87,7 +87,9 @@ class Puzzle(Shown):
 
     def __repr__(self) -> str:
         asked = [f"{key}: {question}" for key, question in self.questions.items()]
-        return "\n".join(filter(None, [self.story, repr(self.picture), self.listing, *asked]))
+        # As text, the picture of a program is its listing.
+        parts = dict.fromkeys([self.story, repr(self.picture), self.listing, *asked])
+        return "\n".join(filter(None, parts))
 
     def html(self) -> str:
         asked = Table(["Key", "Question"], list(self.questions.items()))
