@@ -35,6 +35,13 @@ def test_a_profile_counts_calls_and_bytes_and_shows_no_times_unless_asked():
     assert all(row.seconds > 0 for row in profile(trace).rows if "copy" not in row.op)
 
 
+def test_a_profile_counts_a_result_made_in_place_once():
+    program = ox.parse("%x = data() : float64[2] %a = sin(%x) %b = exp(%a) fetch(%b)")
+    trace = ox.Executor(program).trace({"x": np.zeros(2)})
+    assert any("overwrote" in event.reason for event in trace.events)
+    assert {row.op: row.nbytes for row in profile(trace).rows} == {"sin": 16, "exp": 16}
+
+
 def test_a_profile_accounts_for_eager_ops_and_trips_left_out():
     training = samples.training_trace()
     assert sum(row.calls for row in profile(training).rows) == training.counts["kernel"]

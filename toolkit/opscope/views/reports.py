@@ -138,7 +138,8 @@ def _op_and_place(event: Event) -> tuple[str, str]:
 def _result_bytes(event: Event) -> int:
     if event.kind == "transform":
         return event.nbytes
-    return sum(change.content.nbytes for change in event.changes if change.content)
+    results = event.changes[: len(event.outputs)]  # an overwritten operand comes after them
+    return sum(change.content.nbytes for change in results if change.content)
 
 
 def _left_out(trace: Trace, rows: list[OpTotals]) -> Iterator[str]:
