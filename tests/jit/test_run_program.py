@@ -2,6 +2,8 @@
 
 import gc
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -138,8 +140,8 @@ def test_dropped_and_failed_calls_give_their_scope_back(mode):
         assert not f(x=1, n=3)[0].requires_grad and held(f.pool.root) == []
 
 
-@everywhere
-def test_1000_training_steps_leave_memory_and_the_pool_flat(place):
+def train(place):
+    """Return the bytes that the last 100 steps added, the size of the pool, and the weight."""
     f = static(POWER, place=place)
     w, sizes = f.parameters["w"], []
     try:
@@ -156,8 +158,16 @@ def test_1000_training_steps_leave_memory_and_the_pool_flat(place):
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert len(f.pool) == 1 and sizes[1] - sizes[0] < 2000
-    assert abs(float(w) - 3) < 1e-3
+    return sizes[1] - sizes[0], len(f.pool), float(w)
+
+
+@everywhere
+def test_1000_training_steps_leave_memory_and_the_pool_flat(place):
+    # tracemalloc counts the whole process, and this one has the test runner's threads too.
+    with ProcessPoolExecutor(1, get_context("spawn")) as alone:
+        growth, scopes, w = alone.submit(train, place).result()
+    assert scopes == 1 and growth < 2000
+    assert abs(w - 3) < 1e-3
 
 
 def test_between_the_halves_the_scope_holds_data_only_where_backward_reads_it():
