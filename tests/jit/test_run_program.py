@@ -140,7 +140,7 @@ def test_dropped_and_failed_calls_give_their_scope_back(mode):
         assert not f(x=1, n=3)[0].requires_grad and held(f.pool.root) == []
 
 
-def train(place):
+def train_1000_steps(place):
     """Return the bytes that the last 100 steps added, the size of the pool, and the weight."""
     f = static(POWER, place=place)
     w, sizes = f.parameters["w"], []
@@ -165,7 +165,7 @@ def train(place):
 def test_1000_training_steps_leave_memory_and_the_pool_flat(place):
     # tracemalloc counts the whole process, and this one has the test runner's threads too.
     with ProcessPoolExecutor(1, get_context("spawn")) as alone:
-        growth, scopes, w = alone.submit(train, place).result()
+        growth, scopes, w = alone.submit(train_1000_steps, place).result()
     assert scopes == 1 and growth < 2000
     assert abs(w - 3) < 1e-3
 
