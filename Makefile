@@ -55,5 +55,5 @@ $(PEERS)/.peers: pyproject.toml tests/models/requirements.txt | $(PEERS)/bin/pip
 	@touch $@
 
 $(PEERS)/.cuda%: $(PEERS)/.peers
-	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --editable ".[cuda$*]" torch torchvision transformers
+	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --editable ".[cuda$*]" torch transformers onnxscript
 	@touch $@

@@ -72,8 +72,9 @@ def machine():
     details = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", details.read_text()) if details.exists() else []
     processor = names[0] if names else platform.processor()
+    installed = {each.name: each.version for each in metadata.distributions()}
     packages = ("opscope", "numpy", "paddlepaddle", "onnxruntime")
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
+    versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
     return (
         f"{processor}, {os.cpu_count()} cores, {platform.system()} {platform.machine()}\n"
         f"Python {platform.python_version()}, {versions}\n"
