@@ -6,6 +6,7 @@ Only they need gradients, so only the ops between them cost anything in backward
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from opscope.core.dtypes import is_inexact
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.registry import OPS
 from opscope.ir.program import MOVES, Operation, Program, Value
@@ -17,7 +18,7 @@ def active_values(program: Program, inputs: Iterable[Value]) -> set[Value]:
     backwards: dict[Value, list[Value]] = defaultdict(list)
     for op in program.walk():
         for source, target in _flows(op):
-            if source.type.dtype.kind in "fc" and target.type.dtype.kind in "fc":
+            if is_inexact(source.type.dtype) and is_inexact(target.type.dtype):
                 forwards[source].append(target)
                 backwards[target].append(source)
     return _reach(inputs, forwards) & _reach(program.fetches, backwards)

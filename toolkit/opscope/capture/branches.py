@@ -14,6 +14,7 @@ from opscope.capture.numbers import as_python_number
 from opscope.capture.packing import Path
 from opscope.capture.state import current
 from opscope.capture.values import Captured
+from opscope.core.dtypes import is_bool
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Block
 from opscope.ir.types import shape_text
@@ -118,7 +119,7 @@ def or_(first: Any, rest: Thunk) -> Any:
 
 
 def _is_captured_bool(thing: Any) -> bool:
-    return isinstance(thing, Captured) and thing.weak and thing.dtype.kind == "b"
+    return isinstance(thing, Captured) and thing.weak and is_bool(thing.dtype)
 
 
 def compare(left: Any, *chain: Any) -> Any:

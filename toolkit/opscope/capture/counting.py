@@ -8,6 +8,7 @@ import numpy as np
 from opscope.capture.lists import LocalList
 from opscope.capture.numbers import as_python_number
 from opscope.capture.values import Captured
+from opscope.core.dtypes import is_integral
 from opscope.core.errors import CaptureError
 from opscope.ops.python_numbers import require
 
@@ -34,7 +35,7 @@ def _plain(function: Any, *numbers: Any) -> Any:
 def _integer(bound: Any) -> Any:
     if not isinstance(bound, Captured):
         return range(bound).stop
-    if bound.dtype.kind not in "biu" or bound.type.shape:
+    if not is_integral(bound.dtype) or bound.type.shape:
         raise CaptureError(f"range needs single integers, and this is {bound.type}. Use int().")
     return as_python_number(bound, int)
 

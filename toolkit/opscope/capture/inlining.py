@@ -8,6 +8,7 @@ import numpy as np
 from opscope.capture.applying import value_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured, known
+from opscope.core.dtypes import is_integer
 from opscope.core.errors import FeedError
 from opscope.ir.program import FEEDS, Program, Value
 from opscope.ir.types import could_match
@@ -42,4 +43,4 @@ def _fed(wanted: Value, given: Any) -> Value:
 
 
 def _fits(given: Any, wanted: Any) -> bool:
-    return {given.kind, wanted.kind} <= {"i", "u"} or np.can_cast(given, wanted, "same_kind")
+    return (is_integer(given) and is_integer(wanted)) or np.can_cast(given, wanted, "same_kind")

@@ -8,9 +8,9 @@ import numpy as np
 from opscope.capture.applying import value_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured
+from opscope.core.dtypes import is_number, is_numeric
 from opscope.ir.program import Value
 from opscope.ir.types import Type, either
-from opscope.ops.numbers import is_number
 from opscope.ops.rules import common_dtype
 from opscope.protocol.handle import as_array
 
@@ -49,7 +49,7 @@ def item_of(thing: Any) -> tuple[Item, Any] | None:
         return Item(thing.type.on(None), thing.weak, thing.is_scalar), thing.unchecked
     if is_number(thing) or isinstance(thing, np.generic | np.ndarray):
         array = np.asarray(thing)
-        if array.dtype.kind in "biufc":
+        if is_numeric(array.dtype):
             scalar = not isinstance(thing, np.ndarray)
             return Item(Type(array.dtype, array.shape), is_number(thing), scalar), array
     return None

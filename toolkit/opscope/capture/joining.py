@@ -12,7 +12,7 @@ import numpy as np
 from opscope.capture.cells import CapturedCell
 from opscope.capture.items import Item, covering, item_of
 from opscope.capture.lists import LocalList
-from opscope.capture.numbers import PYTHON_TYPES
+from opscope.capture.numbers import python_type_of
 from opscope.capture.values import Captured
 from opscope.ir.types import Type
 
@@ -194,7 +194,7 @@ def _told(snapshot: Snapshot) -> str:
     if isinstance(form, Group):
         return f"a {form.kind.__name__} ({', '.join(map(_told, form.items[:4]))})"
     if isinstance(form, Leaf) and form.item.weak:
-        return f"a Python {PYTHON_TYPES[form.item.type.dtype.kind].__name__}"
+        return f"a Python {python_type_of(form.item.type.dtype).__name__}"
     if isinstance(form, Leaf):
         return str(form.item.type)
     return (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_numeric
 from opscope.core.source import is_library
 from opscope.eager.tensors import Tensor
 
@@ -35,7 +36,7 @@ class _Identity:
 
 def is_feed(thing: Any, scalars: bool) -> bool:
     kinds = (np.ndarray, np.generic) if scalars else np.ndarray
-    return isinstance(thing, Tensor) or (isinstance(thing, kinds) and thing.dtype.kind in "biufc")
+    return isinstance(thing, Tensor) or (isinstance(thing, kinds) and is_numeric(thing.dtype))
 
 
 def key_of(thing: Any, name: str, arrays: Arrays, scalars: bool = False, depth: int = 0) -> Any:

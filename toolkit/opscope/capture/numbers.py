@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, INT64, as_dtype
+from opscope.core.dtypes import BOOL, INT64, DType, as_dtype, is_number
 from opscope.core.errors import CaptureError
 from opscope.ir.program import find, substitute
 from opscope.ops.definition import Op, op_named
-from opscope.ops.numbers import is_number, numbers_to_arrays, wanted_dtypes
+from opscope.ops.numbers import numbers_to_arrays, wanted_dtypes
 from opscope.ops.python_numbers import python_int, require
 from opscope.protocol.handle import Handle
-
-PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 # With these, a Python integer can outgrow int64, or be divided by zero.
 _CHECKED = {
@@ -32,6 +30,10 @@ _CHECKED = {
 }
 
 
+def python_type_of(dtype: DType) -> type:
+    return type(dtype.type(0).item())
+
+
 def is_weak(item: Any) -> bool:
     return isinstance(item, Handle) and getattr(item, "weak", False)
 
@@ -43,7 +45,7 @@ def as_python_number(x: Any, python_type: type | None = None) -> Any:
     if x.type.size not in (None, 1):
         raise CaptureError(f"One number is needed here, and this is {x.type}. Reduce it first.")
     single: Any = x if x.type.shape == () else op_named("reshape")(x, shape=[])
-    dtype = as_dtype(python_type or PYTHON_TYPES[x.dtype.kind])
+    dtype = as_dtype(python_type or python_type_of(x.dtype))
     single = single if single.dtype == dtype else op_named("cast")(single, dtype=dtype)
     return single.numpy().item() if single.is_known else type(single)(single.content, weak=True)
 
@@ -89,7 +91,7 @@ def with_numbers_typed(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]
 
 
 def _rule_dtype(item: Handle) -> Any:
-    return PYTHON_TYPES[item.dtype.kind] if is_weak(item) and item.dtype != BOOL else item.dtype
+    return python_type_of(item.dtype) if is_weak(item) and item.dtype != BOOL else item.dtype
 
 
 def _typed(number: Any, dtype: Any) -> Any:

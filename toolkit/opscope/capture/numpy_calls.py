@@ -9,7 +9,7 @@ from opscope.capture.applying import holds_unknown
 from opscope.capture.lists import LocalList
 from opscope.capture.numbers import as_python_number
 from opscope.capture.values import Captured, known
-from opscope.core.dtypes import FLOAT64, as_dtype
+from opscope.core.dtypes import FLOAT64, as_dtype, is_numeric
 from opscope.core.errors import CaptureError
 from opscope.ops.definition import op_named
 from opscope.protocol.handle import as_array, holds_handle
@@ -52,7 +52,7 @@ def _lifted(first: Any, function: Any) -> Any:
 
 
 def handles_in(result: Any) -> Any:
-    if isinstance(result, np.ndarray) and result.dtype.kind in "biufc":
+    if isinstance(result, np.ndarray) and is_numeric(result.dtype):
         return known(result)
     if type(result) is list:
         return LocalList(map(handles_in, result))

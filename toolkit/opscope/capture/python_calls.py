@@ -12,8 +12,9 @@ from opscope.capture import counting
 from opscope.capture.branches import choose, not_, truth
 from opscope.capture.counting import Counted, needs_counting
 from opscope.capture.lists import LocalList
-from opscope.capture.numbers import PYTHON_TYPES, as_python_number, is_weak
+from opscope.capture.numbers import as_python_number, is_weak, python_type_of
 from opscope.capture.values import Captured
+from opscope.core.dtypes import is_bool, is_float
 from opscope.core.errors import CaptureError
 from opscope.ops.python_numbers import require
 
@@ -33,20 +34,20 @@ def _type(thing: Any) -> Any:
     if thing.is_scalar is None or thing.unsure is not None:
         raise CaptureError("The Python type of this value depends on a tensor condition.")
     if thing.weak:
-        return PYTHON_TYPES[thing.dtype.kind]
+        return python_type_of(thing.dtype)
     return thing.dtype.type if thing.is_scalar else np.ndarray
 
 
 def _int(x: Any) -> Any:
     """A cast would turn NaN, or a float beyond int64, into an arbitrary integer."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         x = as_python_number(x, float)
         x = require(x, condition=abs(x) < 2.0**63, message="this float does not fit an int64")
     return as_python_number(x, int)
 
 
 def _rounding(function: Any) -> Callable[[Any], Any]:
-    return lambda x: _int(function(x) if x.dtype.kind == "f" else x)
+    return lambda x: _int(function(x) if is_float(x.dtype) else x)
 
 
 def _round(x: Any, ndigits: Any = None) -> Any:
@@ -74,7 +75,7 @@ def _sum(things: Any, start: Any = 0) -> Any:
     whole = _whole(things)
     if whole is None:
         return sum(things, start)
-    dtype = None if whole.dtype.kind == "b" else whole.dtype
+    dtype = None if is_bool(whole.dtype) else whole.dtype
     return start + _like_items(whole.sum(0, dtype), things)
 
 
@@ -105,7 +106,7 @@ def _position_of_extreme(name: str, array: Any, key: Any) -> Any:
             f"{name} cannot take a key here, because a tensor decides how many items there are. "
             f"Put the keys in an array, and use np.arg{name}."
         )
-    if array.dtype.kind == "f":  # for Python a NaN wins only if it is first, and for NumPy always
+    if is_float(array.dtype):  # for Python a NaN wins only if it is first, and for NumPy always
         array = np.where(np.isnan(array), array[0], array)
     return getattr(np, f"arg{name}")(array)
 
@@ -182,7 +183,7 @@ def _math(function: Any) -> Callable[..., Any]:
     def call(*numbers: Any) -> Any:
         floats = [as_python_number(each, float) for each in numbers]
         value = function(*floats)
-        if value.dtype.kind == "f" and function not in _ALWAYS_DEFINED:
+        if is_float(value.dtype) and function not in _ALWAYS_DEFINED:
             # math raises where NumPy makes a NaN or an infinity that was not among its inputs.
             is_fine = np.isfinite(value)
             for each in floats:

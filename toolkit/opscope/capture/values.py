@@ -9,14 +9,13 @@ from opscope.capture.applying import apply_op, holds_unknown, name_value, value_
 from opscope.capture.cells import CapturedCell
 from opscope.capture.numbers import as_python_number, is_weak, python_operation
 from opscope.capture.state import current
-from opscope.core.dtypes import as_dtype
+from opscope.core.dtypes import as_dtype, is_number
 from opscope.core.errors import CaptureError
 from opscope.eager.fallback import run_in_numpy
 from opscope.eager.tape import grad_enabled
 from opscope.ir.program import Value, substitute
 from opscope.ir.types import Type
 from opscope.ops.definition import Op, op_named
-from opscope.ops.numbers import is_number
 from opscope.protocol.arrays import ArrayLike
 
 

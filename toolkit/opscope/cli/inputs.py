@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_bool, is_inexact
 from opscope.core.errors import FeedError, FileMissingError, LoadError
 from opscope.formats.arrays import open_archive
 from opscope.formats.finding import VERSION_ENTRY
@@ -62,9 +63,9 @@ def _shape(wanted: Type) -> list[int]:
 def _random(generator: np.random.Generator, name: str, wanted: Type, shape: list[int]) -> Any:
     if "mask" in name.lower():  # a row of zeros would hide a whole input, and often gives NaN
         return np.ones(shape, wanted.dtype)
-    if wanted.dtype.kind in "fc":
+    if is_inexact(wanted.dtype):
         return generator.standard_normal(shape).astype(wanted.dtype)
     # One integer is often a count of trips, and many are often indices. Both should be small.
-    is_count = wanted.dtype.kind != "b" and wanted.size == 1
+    is_count = not is_bool(wanted.dtype) and wanted.size == 1
     low, high = (2, 4) if is_count else (0, 2)
     return generator.integers(low, high, shape).astype(wanted.dtype)

@@ -1,4 +1,11 @@
-"""The element types. They are NumPy's own, and mean what they mean there."""
+"""The element types. They are NumPy's own, and mean what they mean there.
+
+Ask what sort of number a dtype holds with the predicates here, and not by NumPy's `dtype.kind`
+letter. A float type that another library adds, such as bfloat16, has the letter of raw bytes.
+
+>>> is_float(FLOAT32), is_inexact(INT64), is_integral(BOOL)
+(True, False, True)
+"""
 
 from typing import Any, TypeAlias
 
@@ -38,3 +45,38 @@ def as_dtype(wanted: Any) -> DType:
             f"{wanted} is not a dtype that opscope computes with.{did_you_mean(wanted, BY_NAME)} "
             f"The dtypes are {', '.join(BY_NAME)}."
         ) from None
+
+
+def is_bool(dtype: DType) -> bool:
+    return dtype.kind == "b"
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype in FLOATS
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_integral(dtype: DType) -> bool:
+    """A bool or an integer: arithmetic on it is exact."""
+    return is_bool(dtype) or is_integer(dtype)
+
+
+def is_inexact(dtype: DType) -> bool:
+    """A float or a complex number: only these can have a gradient."""
+    return is_float(dtype) or is_complex(dtype)
+
+
+def is_numeric(dtype: DType) -> bool:
+    return is_integral(dtype) or is_inexact(dtype)
+
+
+def is_number(item: object) -> bool:
+    """One of Python's own numbers, which has no dtype until it meets a tensor."""
+    return type(item) in (bool, int, float, complex)

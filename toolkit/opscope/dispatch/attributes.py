@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import numpy as np
 
 from opscope.core.devices import is_array
-from opscope.core.dtypes import DType, as_dtype
+from opscope.core.dtypes import DType, as_dtype, is_float, is_integer, is_number, is_numeric
 from opscope.ir.types import Type
 
 MAX_INT_ARRAY = 10_000
@@ -45,31 +45,31 @@ class _Unknown:
 UNKNOWN: Any = _Unknown()
 
 
-def _number(setting: Any, kinds: str, description: str) -> Any:
+def _number(setting: Any, fits: Callable[[DType], bool], description: str) -> Any:
     if isinstance(setting, Pending):
         dtype, size = setting.type.dtype, setting.type.size
-        if dtype.kind in kinds and size in (None, 1) and setting.type.kind == "tensor":
+        if fits(dtype) and size in (None, 1) and setting.type.kind == "tensor":
             return UNKNOWN
         raise TypeError(f"must be {description}, not a tensor of type {setting.type}")
     if is_array(setting):
         if setting.size != 1:
             raise ValueError(f"must be {description}, not a tensor of shape {list(setting.shape)}")
         setting = setting.item()
-    if {bool: "b", int: "i", float: "f", complex: "c"}.get(type(setting), "?") not in kinds:
+    if not is_number(setting) or not fits(np.dtype(type(setting))):
         raise TypeError(f"must be {description}, not {setting!r}")
     return setting
 
 
 def to_int(setting: Any) -> Any:
-    return _number(setting, "iu", "one integer")
+    return _number(setting, is_integer, "one integer")
 
 
 def to_float(setting: Any) -> Any:
-    return _number(setting, "iuf", "one real number")
+    return _number(setting, lambda dtype: is_integer(dtype) or is_float(dtype), "one real number")
 
 
 def to_scalar(setting: Any) -> Any:
-    return _number(setting, "biufc", "one number")
+    return _number(setting, is_numeric, "one number")
 
 
 def to_int_array(setting: Any) -> Any:

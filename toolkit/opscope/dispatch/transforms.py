@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opscope.core.devices import device_at, on_its_device, place_of, to_host
-from opscope.core.dtypes import DType
+from opscope.core.dtypes import DType, is_bool, is_complex
 from opscope.core.errors import PolicyError
 from opscope.core.events import Event, Reason, emit, listening
 from opscope.core.layout import Layout, copy_as, has_layout, layout_of
@@ -101,7 +101,9 @@ def _cast(array: Array, want: Form) -> Array:
     if array.dtype == want.dtype:
         return array
     # NumPy drops the imaginary part too, but prints a warning.
-    drops_imaginary = array.dtype.kind == "c" and want.dtype.kind not in "bc"
+    drops_imaginary = is_complex(array.dtype) and not (
+        is_bool(want.dtype) or is_complex(want.dtype)
+    )
     return on_its_device(array, lambda x: (x.real if drops_imaginary else x).astype(want.dtype))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from opscope.core.dtypes import is_number
 from opscope.core.events import listener
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import DECISIONS
@@ -16,7 +17,7 @@ from opscope.eager.shortcuts import Shortcut, attributes_key, remember
 from opscope.eager.tape import Edge, grad_enabled
 from opscope.ir.program import find, substitute
 from opscope.ops.definition import Op
-from opscope.ops.numbers import is_number, numbers_to_arrays
+from opscope.ops.numbers import numbers_to_arrays
 from opscope.protocol.table import UFUNC_OPS, call_ufunc
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_inexact, is_numeric
 from opscope.core.errors import GradientError, InvalidArgumentError
 from opscope.core.source import calling_line
 from opscope.eager.tape import grad_enabled
@@ -25,9 +26,9 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
         return _rebuilt(item, unwrap)
 
     def wrap(item: Any) -> Any:
-        if not isinstance(item, np.ndarray | np.generic) or item.dtype.kind not in "biufc":
+        if not isinstance(item, np.ndarray | np.generic) or not is_numeric(item.dtype):
             return _rebuilt(item, wrap)
-        if item.dtype.kind in "fc":
+        if is_inexact(item.dtype):
             check_gradient()
         result = first.lift(item)
         base = next((tensor for tensor, array in seen if np.may_share_memory(item, array)), None)

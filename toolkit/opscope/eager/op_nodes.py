@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from opscope.core.dtypes import is_inexact
 from opscope.core.payloads import DenseTensor
 from opscope.eager.tape import Node
 from opscope.ir.program import find, substitute
@@ -20,7 +21,7 @@ def record_op(
 ) -> Node | None:
     """Return the op's node, or None if no gradient can flow through it."""
     payloads = result if isinstance(result, list) else [result]
-    if not payloads or payloads[0].array.dtype.kind not in "fc":
+    if not payloads or not is_inexact(payloads[0].array.dtype):
         return None
     slots = [slot.name for slot in op.signature.slots if slot.name != "out"]
     flowing = differentiable_slots(op)

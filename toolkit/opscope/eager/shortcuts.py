@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_number
 from opscope.core.layout import Layout
 from opscope.core.place import CPU
 from opscope.core.quiet import QUIET
@@ -20,7 +21,6 @@ from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import DECISIONS, is_built_in, kernels
 from opscope.ir.program import find
 from opscope.ops.definition import HandleBase, Op, op_named
-from opscope.ops.numbers import is_number
 
 MAX_DECISIONS = 4096
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from opscope.core.devices import device_at, is_array, place_of, to_host
-from opscope.core.dtypes import as_dtype
+from opscope.core.dtypes import as_dtype, is_inexact, is_integer
 from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError, OpscopeError
 from opscope.core.payloads import DenseTensor
 from opscope.core.place import Place
@@ -44,7 +44,7 @@ class Tensor(Computing):
             return
         if self.step is not None or (self.requires_grad and self._leaf is None):
             raise GradientError("Only a leaf can change requires_grad. Use .detach() to get one.")
-        if wanted and self.dtype.kind not in "fc":
+        if wanted and not is_inexact(self.dtype):
             raise InvalidTypeError(f"Only floats can have a gradient, and this is {self.dtype}.")
         self.cell = Cell(Content(self.payload, Edge(Leaf()) if wanted else None))
         self.is_scalar = False
@@ -124,7 +124,7 @@ class Tensor(Computing):
         return complex(self._one_number("complex()"))
 
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.ndim:
+        if not is_integer(self.dtype) or self.ndim:
             raise InvalidTypeError(f"An index must be one integer, and this is {self.type}.")
         return int(self)
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opscope.core.devices import is_array, to_host
+from opscope.core.dtypes import is_integer, is_numeric
 from opscope.core.errors import FeedError, FeedTypeError, did_you_mean
 from opscope.core.payloads import DenseTensor, TensorHolder
 from opscope.ir.program import Program
@@ -75,11 +76,11 @@ def _as_array(given: Any, name: str) -> Any:
 def _check_cast(array: Any, wanted: Type, name: str) -> None:
     """A cast may round, but it may not drop a fraction or an imaginary part, or wrap around."""
     source, target = array.dtype, wanted.dtype
-    if source.kind not in "biufc":
+    if not is_numeric(source):
         raise FeedTypeError(f"{name!r} must be {wanted}, but holds no numbers: it is {source}.")
     if array.size == 0:
         return
-    if source.kind in "iu" and target.kind in "iu":
+    if is_integer(source) and is_integer(target):
         host, limits = to_host(array), np.iinfo(target)
         if int(host.min()) < limits.min or int(host.max()) > limits.max:
             raise FeedError(f"{name!r} holds numbers that do not fit {target}.")

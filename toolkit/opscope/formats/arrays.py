@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_numeric
 from opscope.core.errors import LoadError, OpscopeError
 from opscope.formats.finding import refuse_stand_ins
 
@@ -66,7 +67,7 @@ class Archive:
         if read_header is None:
             raise LoadError(f"{self.file} does not hold plain arrays: {name} has a new header.")
         shape, is_fortran, dtype = read_header(stream)
-        if dtype.kind not in "biufc":
+        if not is_numeric(dtype):
             what = "pickled objects, which are never loaded" if dtype.hasobject else dtype
             raise LoadError(f"{self.file} does not hold plain arrays: {name} holds {what}.")
         declared, held = math.prod(shape) * dtype.itemsize, self.size_of(name) - stream.tell()

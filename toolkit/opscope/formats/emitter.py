@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT32, INT64, DType
+from opscope.core.dtypes import (
+    FLOAT32,
+    INT64,
+    DType,
+    is_bool,
+    is_complex,
+    is_float,
+    is_inexact,
+    is_integer,
+    is_numeric,
+)
 from opscope.core.errors import UnsupportedError
 from opscope.dispatch.attributes import MAX_INT_ARRAY
 from opscope.dispatch.registry import find_op
@@ -64,7 +74,7 @@ class Emitter(Builder):
 
     def floating(self, x: Value) -> Any:
         """Paddle computes functions of integers in float32, however wide the integers are."""
-        return x if x.type.dtype.kind in "fc" else self.to(x, FLOAT32)
+        return x if is_inexact(x.type.dtype) else self.to(x, FLOAT32)
 
     def widened(self, x: Value) -> Any:
         """Sums and squares soon overflow in float16."""
@@ -85,7 +95,7 @@ class Emitter(Builder):
         return self.to(x, dtype) if known is None else converted(known, dtype or known.dtype).item()
 
     def integer(self, x: Value) -> Any:
-        return self.scalar(x, None if x.type.dtype.kind in "iu" else INT64)
+        return self.scalar(x, None if is_integer(x.type.dtype) else INT64)
 
     def integers(self, x: Value | list[Value]) -> Any:
         """Return a list of integers and values, or one value that holds the whole list."""
@@ -98,7 +108,7 @@ class Emitter(Builder):
             return converted(self.known(x), INT64).ravel().tolist()
         if x.type.size in (0, 1):
             return [self.integer(x) for _ in range(x.type.size or 0)]
-        return x if x.type.dtype.kind in "iu" else self.to(x, INT64)
+        return x if is_integer(x.type.dtype) else self.to(x, INT64)
 
     def each_integer(self, x: Value | list[Value], count: int | None = None) -> list[Any]:
         """As `integers`, but always a list."""
@@ -195,15 +205,15 @@ def all_known(settings: Any) -> bool:
 def converted(numbers: Any, dtype: DType) -> Any:
     """Convert as C does: fractions are cut off, and integers wrap around."""
     array = np.asarray(numbers)
-    if array.dtype.kind not in "biufc":
+    if not is_numeric(array.dtype):
         raise TypeError(f"{str(numbers)[:40]} is not a number")
     with np.errstate(all="ignore"):
-        return (array if dtype.kind in "bc" else array.real).astype(dtype)
+        return (array if is_bool(dtype) or is_complex(dtype) else array.real).astype(dtype)
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:
     """Return the lowest and the highest finite number."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_integer
 from opscope.core.errors import LoadError, PreconditionError, UnsupportedError
 from opscope.core.progress import tracked
 from opscope.core.writing import replacing
@@ -71,7 +72,7 @@ def _check_version(archive: Archive) -> None:
             "opscope.save writes programs, and np.load reads data."
         )
     version = archive.read(VERSION_ENTRY)
-    if version.shape or version.dtype.kind not in "iu" or version < 1:
+    if version.shape or not is_integer(version.dtype) or version < 1:
         raise LoadError(f"{archive.file} is damaged: {VERSION_ENTRY} is not a version number.")
     if version > VERSION:
         raise UnsupportedError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BY_NAME, DType, as_dtype
+from opscope.core.dtypes import BY_NAME, DType, as_dtype, is_integral
 from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.place import Place
 from opscope.ir.lexer import Token, Tokens
@@ -91,7 +91,7 @@ def constant_array(literal: Any, declared: Type | None) -> np.ndarray[Any, Any]:
     dtype = as_dtype(np.array(literal).dtype) if declared is None else declared.dtype
     with np.errstate(over="raise"):
         array = np.array(literal, dtype=dtype)
-    if dtype.kind in "biu" and array.tolist() != literal:
+    if is_integral(dtype) and array.tolist() != literal:
         raise ValueError(f"These numbers do not all fit {dtype}.")
     if declared is not None and declared.size == array.size == 0:
         return array.reshape([size or 0 for size in declared.shape or ()])

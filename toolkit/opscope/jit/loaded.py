@@ -5,6 +5,7 @@ from typing import Any
 from opscope.capture.calls import Inlined, attribute
 from opscope.capture.inlining import inline_program
 from opscope.capture.lists import LocalList
+from opscope.core.dtypes import is_inexact
 from opscope.core.errors import FeedError, PreconditionError
 from opscope.eager.tensors import tensor
 from opscope.executor.feeds import check_feed_names, check_parameters
@@ -32,7 +33,7 @@ class StaticProgram(Inlined):
         for op in self.body.block.ops:
             if op.name == "parameter":
                 [value] = op.results
-                trainable = op.attributes.get("trainable", True) and value.type.dtype.kind in "fc"
+                trainable = op.attributes.get("trainable", True) and is_inexact(value.type.dtype)
                 data = weights[value.name].array
                 self.parameters[value.name] = tensor(data, None, settings.place or "cpu", trainable)
                 op.name, op.attributes = "data", {}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_inexact
 from opscope.core.errors import GradientError
 from opscope.core.payloads import DenseTensor, Hollow, hollowed
 from opscope.dispatch.transforms import Form
@@ -44,7 +45,7 @@ class RunProgram:
             raise
         node = self._node(lease, inputs, payloads) if self.wanted else None
         return [
-            Tensor(each, Edge(node, i) if node and each.array.dtype.kind in "fc" else None)
+            Tensor(each, Edge(node, i) if node and is_inexact(each.array.dtype) else None)
             for i, each in enumerate(payloads)
         ]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_float
 from opscope.executor.executor import Executor
 from opscope.ir.program import Program
 from opscope.jit.preparing import ProgramPair
@@ -68,7 +69,7 @@ def finite_differences(program: Program, step: float = 1e-6) -> list[Any]:
         up, down = (exe.run(feeds | {name: feeds[name] + x})[0].sum() for x in (nudge, -nudge))
         return (up - down) / (2 * step)
 
-    floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
+    floats = {name: x for name, x in feeds.items() if is_float(x.dtype)}
     return [[slope(name, row) for row in step * np.eye(x.size)] for name, x in floats.items()]
 
 

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 from opscope.autodiff.naming import Names, unify_names
+from opscope.core.dtypes import is_float
 from opscope.core.errors import OpscopeError
 from opscope.eager.tensors import tensor
 from opscope.ir.program import Program
@@ -43,7 +44,7 @@ def twins(random: Random, size: int) -> Program:
 
 def leaves(program: Program) -> dict[str, Any]:
     feeds = feeds_for(program).items()
-    return {name: tensor(x, requires_grad=x.dtype.kind == "f") for name, x in feeds}
+    return {name: tensor(x, requires_grad=is_float(x.dtype)) for name, x in feeds}
 
 
 def results(program: Program, **policy: Any) -> list[Any]:

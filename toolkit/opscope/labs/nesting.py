@@ -6,6 +6,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from opscope.core.dtypes import is_bool
 from opscope.executor.executor import Executor
 from opscope.ir.analysis import outside_inputs
 from opscope.ir.program import Block, Program, Value
@@ -34,7 +35,7 @@ IN_AN_ATTRIBUTE = [
 
 def paths(program: Program) -> Iterator[dict[str, Any]]:
     """Yield feeds for every way through the program."""
-    conditions = [name for name, kind in program.feeds.items() if kind.dtype.kind == "b"]
+    conditions = [name for name, kind in program.feeds.items() if is_bool(kind.dtype)]
     for choices in itertools.product([True, False], repeat=len(conditions)):
         yield feeds_for(program) | dict(zip(conditions, choices, strict=True))
 

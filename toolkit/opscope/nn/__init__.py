@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_float, is_integer
 from opscope.core.errors import InvalidArgumentError
 from opscope.ops import adaptive_pooling, convolution, normalization, pooling, selection
 from opscope.ops.error_function import erf as erf_op
@@ -92,9 +93,9 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     `labels` holds a class number for each row, or else a row of probabilities for each.
     """
     logs, labels = log_softmax(logits), as_array(labels)
-    if labels.dtype.kind == "f" and labels.ndim == logs.ndim:
+    if is_float(labels.dtype) and labels.ndim == logs.ndim:
         return -np.mean(np.sum(labels * logs, axis=-1))
-    if labels.dtype.kind not in "iu" or labels.ndim != logs.ndim - 1:
+    if not is_integer(labels.dtype) or labels.ndim != logs.ndim - 1:
         raise InvalidArgumentError(
             f"Logits of rank {logs.ndim} need integer labels of rank {logs.ndim - 1}, or "
             f"probabilities of their own shape. These are {labels.dtype} of rank {labels.ndim}."

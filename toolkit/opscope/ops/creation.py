@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opscope.core.dtypes import FLOAT32, FLOATS, INT64, INTEGERS, DType
+from opscope.core.dtypes import FLOAT32, FLOATS, INT64, INTEGERS, DType, is_integer
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import UNKNOWN, IntArray, Scalar
 from opscope.ir.types import Dims
@@ -19,7 +19,7 @@ def full(xp: Namespace, *, shape: IntArray, value: Scalar, dtype: DType = FLOAT3
 def _range_shape(*, start: Any, stop: Any, step: Any, dtype: DType) -> Dims:
     if any(number is UNKNOWN for number in (start, stop, step)):
         return (None,)
-    if dtype.kind in "iu" and (start % 1 or step % 1):
+    if is_integer(dtype) and (start % 1 or step % 1):
         raise ValueError(f"steps of {step} from {start} need a float dtype, and not {dtype}")
     if step == 0 or not math.isfinite((stop - start) / step):
         raise ValueError(f"a range from {start} to {stop} in steps of {step} never ends")

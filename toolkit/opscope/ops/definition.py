@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
 
-from opscope.core.dtypes import ALL_DTYPES, as_dtype
+from opscope.core.dtypes import ALL_DTYPES, as_dtype, is_complex
 from opscope.core.errors import InvalidTypeError
 from opscope.core.layout import Layout
 from opscope.core.place import BACKENDS
@@ -85,7 +85,7 @@ def define(
         definition = Op(signature, kernel, dtype, shape, Layout(layout), **traits)
         register_op(definition)
         for backend in backends:
-            offered = [d for d in map(as_dtype, dtypes) if backend != "sim" or d.kind != "c"]
+            offered = [d for d in map(as_dtype, dtypes) if backend != "sim" or not is_complex(d)]
             register_kernel(definition.name, backend, offered, layout)(kernel)
         return definition
 

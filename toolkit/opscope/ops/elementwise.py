@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import DType
+from opscope.core.dtypes import DType, is_complex
 from opscope.core.payloads import Array
 from opscope.dispatch.opdef import Dtypes
 from opscope.ops.definition import Namespace, Op, define
@@ -62,11 +62,11 @@ def _power_exponent(g: Any, z: Any, x: Any, y: Any) -> Any:
 
 
 def _abs(g: Any, z: Any, x: Any) -> Any:
-    return g * conjugate(sign(x)) if x.dtype.kind == "c" else g * sign(x)
+    return g * conjugate(sign(x)) if is_complex(x.dtype) else g * sign(x)
 
 
 def _sign(g: Any, z: Any, x: Any) -> Any:
-    if x.dtype.kind != "c":
+    if not is_complex(x.dtype):
         return zeros_like(g)
     return np.where(x == 0, 0, (g - conjugate(g * z * z)) / (2 * abs(x)))
 

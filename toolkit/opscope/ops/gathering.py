@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_integer
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
 from opscope.dispatch.opdef import Dtypes
@@ -56,7 +57,7 @@ def _gathered(x: Dims, indices: list[Dims], *, key: Key) -> Dims:
 
 def _index_dtypes(x: Any, *others: Any, **attributes: Any) -> Dtypes:
     *values, indices = others
-    if any(np.dtype(each).kind not in "iu" for each in indices):
+    if any(not is_integer(np.dtype(each)) for each in indices):
         raise TypeError("its indices must be integers")
     return Dtypes([x, *(x for _ in values), None], x)
 

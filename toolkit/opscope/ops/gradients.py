@@ -8,6 +8,7 @@ broadcasting, conjugating for complex numbers, and giving the gradient its tenso
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from opscope.core.dtypes import is_complex
 from opscope.core.errors import GradientError
 from opscope.dispatch.opdef import OpDef
 from opscope.ir.program import find
@@ -57,7 +58,7 @@ def input_gradients(
 
 def _conjugated(grad: Any) -> Any:
     """Rules multiply by the derivative, and a complex gradient needs its conjugate instead."""
-    return conjugate(grad) if grad.dtype.kind == "c" else grad
+    return conjugate(grad) if is_complex(grad.dtype) else grad
 
 
 def _may_be_repeated(item: Any, inputs: Sequence[Any]) -> bool:
@@ -67,6 +68,6 @@ def _may_be_repeated(item: Any, inputs: Sequence[Any]) -> bool:
 
 def in_dtype_of(tensor: Any, gradient: Any) -> Any:
     """A gradient has the dtype of its tensor. A real input to a complex op gets the real part."""
-    if gradient.dtype.kind == "c" and tensor.dtype.kind != "c":
+    if is_complex(gradient.dtype) and not is_complex(tensor.dtype):
         gradient = real(gradient)
     return gradient if gradient.dtype == tensor.dtype else cast(gradient, dtype=tensor.dtype)

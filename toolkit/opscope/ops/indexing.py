@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS
+from opscope.core.dtypes import FLOATS, is_integer
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
 from opscope.dispatch.opdef import Dtypes
@@ -69,7 +69,7 @@ def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Ke
 
 
 def _take_dtypes(x: Any, indices: Any, **attributes: Any) -> Dtypes:
-    if np.dtype(indices).kind not in "iu":
+    if not is_integer(np.dtype(indices)):
         raise TypeError("its indices must be integers")
     return like_first(x, indices)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_inexact
 from opscope.core.payloads import Array, Hollow
 from opscope.dispatch.opdef import Dtypes
 from opscope.dispatch.signature import Metadata
@@ -67,7 +68,7 @@ matmul.gradient(
 
 
 def _solve_dtypes(a: Any, b: Any) -> Dtypes:
-    common = common_dtype(*(each if np.dtype(each).kind in "fc" else "float64" for each in (a, b)))
+    common = common_dtype(*(each if is_inexact(np.dtype(each)) else "float64" for each in (a, b)))
     return Dtypes([common, common], common)
 
 

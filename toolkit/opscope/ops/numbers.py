@@ -6,16 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, INT64
+from opscope.core.dtypes import BOOL, INT64, is_integer, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.dispatch.opdef import OpDef
 from opscope.ir.program import find, substitute
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-
-
-def is_number(item: Any) -> bool:
-    return type(item) in (bool, int, float, complex)
 
 
 def wanted_dtypes(
@@ -34,7 +30,7 @@ def wanted_dtypes(
     signature = definition.signature
     given = substitute(inputs, lambda item: item is not None, rule_dtype)
     given += [None] * (signature.input_count - len(given))
-    if definition.name in COMPARISONS and all(np.dtype(each).kind in "iu" for each in given):
+    if definition.name in COMPARISONS and all(is_integer(np.dtype(each)) for each in given):
         # NumPy compares an int8 with 1000 rightly, so the number must not be narrowed.
         given = [INT64 if each is int else each for each in given]
     try:

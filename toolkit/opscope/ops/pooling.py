@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS, INTEGERS
+from opscope.core.dtypes import FLOATS, INTEGERS, is_float
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.signature import Metadata
@@ -45,7 +45,7 @@ def max_pool(
 ) -> Array:
     """With `ceil_mode`, a last window that does not quite fit is kept."""
     axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
     return _combined(xp, xp.maximum, x, axes, lowest)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT64, REALS
+from opscope.core.dtypes import FLOAT64, REALS, is_complex, is_inexact
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
 from opscope.dispatch.opdef import Dtypes
@@ -56,7 +56,7 @@ def prod(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: boo
 
 
 def _mean_dtypes(x: Any, **attributes: Any) -> Dtypes:
-    dtype = np.dtype(x) if np.dtype(x).kind in "fc" else FLOAT64
+    dtype = np.dtype(x) if is_inexact(np.dtype(x)) else FLOAT64
     return Dtypes([dtype], dtype)
 
 
@@ -167,7 +167,7 @@ def _extreme_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool, if_e
 
 def _norm_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool) -> Any:
     return sum_grad(where(y == 0, 0, g / y), x, axis=axis) * (
-        x.conj() if x.dtype.kind == "c" else x
+        x.conj() if is_complex(x.dtype) else x
     )
 
 

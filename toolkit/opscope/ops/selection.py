@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, FLOATS, INTEGERS
+from opscope.core.dtypes import BOOL, FLOATS, INTEGERS, is_float
 from opscope.core.payloads import Array
 from opscope.dispatch.opdef import Dtypes
 from opscope.ops.definition import Namespace, define
@@ -45,7 +45,7 @@ clip.gradient(
 @define(shape=same_shape, dtypes=(*INTEGERS, *FLOATS), overwrites=("x",))
 def relu(xp: Namespace, x: Array, out: Array = None) -> Array:
     # Given both bounds, clip has a loop that is three times as fast as that of maximum(x, 0).
-    return x.clip(0, np.inf if x.dtype.kind == "f" else None, out=out)
+    return x.clip(0, np.inf if is_float(x.dtype) else None, out=out)
 
 
 # Going by the result lets the input be freed, or overwritten.

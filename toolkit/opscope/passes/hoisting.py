@@ -5,6 +5,7 @@ It then runs even if the loop makes no trip. So only ops that cannot fail are mo
 
 from collections import Counter
 
+from opscope.core.dtypes import is_integer
 from opscope.core.events import Reason
 from opscope.dispatch.registry import OPS, is_built_in
 from opscope.ir.names import Namer
@@ -83,7 +84,7 @@ def _cannot_fail(op: Operation) -> bool:
     if OPS[op.name].shape_rule is not broadcast:
         takes_values_as_settings = op.operands != Operation(op.name, op.inputs).operands
         return op.name in _SAFE and all_known and not takes_values_as_settings
-    if op.name == "power" and result.dtype.kind in "iu":  # NumPy refuses a negative exponent
+    if op.name == "power" and is_integer(result.dtype):  # NumPy refuses a negative exponent
         return False
     fits = all_known or (result.shape is not None and all(x == () for x in shapes[1:]))
     return is_built_in(OPS[op.name].kernel) and fits

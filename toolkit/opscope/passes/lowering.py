@@ -7,6 +7,7 @@ from collections import ChainMap
 
 import numpy as np
 
+from opscope.core.dtypes import is_integral
 from opscope.core.events import Reason
 from opscope.core.layout import Layout, layout_of
 from opscope.core.place import CPU, Place
@@ -126,7 +127,7 @@ class _Lowering:
         stays = (
             (reads_shapes or not self.from_shapes.isdisjoint(data))
             and all(value in self.from_shapes or value in self.constants for value in data)
-            and all(x.type.dtype.kind in "biu" and x.type.kind == "tensor" for x in op.results)
+            and all(is_integral(x.type.dtype) and x.type.kind == "tensor" for x in op.results)
         )
         if stays and self.place != CPU:
             self.from_shapes.update(op.results)

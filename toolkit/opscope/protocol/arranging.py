@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opscope.core.dtypes import as_dtype
+from opscope.core.dtypes import as_dtype, is_bool, is_complex
 from opscope.ops import elementwise, indexing, joining, like, shapes
 from opscope.protocol.handle import Handle, as_array, as_operand, holds_handle
 from opscope.protocol.table import implements
@@ -25,7 +25,7 @@ implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 implements(np.size)(lambda a, axis=None: as_array(a).size if axis is None else a.shape[axis])
 implements(np.result_type)(lambda *items: np.result_type(*(getattr(x, "dtype", x) for x in items)))
-implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
+implements(np.iscomplexobj)(lambda x: is_complex(x.dtype))
 implements(np.astype)(lambda x, dtype, copy=True: x.astype(dtype, copy))
 
 
@@ -38,7 +38,7 @@ def _copy(a: Any, order: str = "K") -> Any:
 
 @implements(np.real)
 def _real(val: Any) -> Any:
-    return val.as_possible_view(elementwise.real(val)) if val.dtype.kind == "c" else val
+    return val.as_possible_view(elementwise.real(val)) if is_complex(val.dtype) else val
 
 
 @implements(np.imag)
@@ -167,7 +167,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
         return NotImplemented
     for _ in range(n):
         later, earlier = _along(a, axis, slice(1, None)), _along(a, axis, slice(-1))
-        a = later != earlier if a.dtype.kind == "b" else later - earlier
+        a = later != earlier if is_bool(a.dtype) else later - earlier
     return a
 
 

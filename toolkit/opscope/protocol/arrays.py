@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype
+from opscope.core.dtypes import as_dtype, is_integer
 from opscope.core.errors import InvalidTypeError
 from opscope.ops.definition import op_named
 from opscope.protocol import subscripts
@@ -158,7 +158,7 @@ class ArrayLike(Handle):
 
 def _is_operand(handle: ArrayLike, name: str, other: Any) -> bool:
     if name == "multiply" and isinstance(other, list | tuple):
-        return not (handle.is_scalar and handle.dtype.kind in "iu")  # `[0] * n` repeats the list
+        return not (handle.is_scalar and is_integer(handle.dtype))  # `[0] * n` repeats the list
     return isinstance(other, _OPERANDS)
 
 

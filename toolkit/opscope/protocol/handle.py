@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import DType
+from opscope.core.dtypes import DType, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.ir.program import find
 from opscope.ir.types import Type, covers
 from opscope.ops.definition import HandleBase, op_named
 from opscope.ops.elementwise import cast
 from opscope.ops.indexing import setitem
-from opscope.ops.numbers import is_number
 from opscope.protocol.memory import Cell, Step, path_to
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_complex, is_float, is_inexact, is_integer
 from opscope.ir.types import could_match
 from opscope.ops import reductions, selection
 from opscope.ops.definition import Op
@@ -37,7 +38,7 @@ def _cast(a: Any, dtype: Any) -> Any:
 
 def _inexact(a: Any) -> Any:
     a = as_array(a)
-    return a if a.dtype.kind in "fc" else a.astype("float64")
+    return a if is_inexact(a.dtype) else a.astype("float64")
 
 
 _reduction(reductions.max_, np.max, np.amax)
@@ -61,7 +62,7 @@ def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     a = _inexact(a)
     centered = a - np.mean(a, axis, keepdims=True)
-    squares = np.square(abs(centered) if a.dtype.kind == "c" else centered)
+    squares = np.square(abs(centered) if is_complex(a.dtype) else centered)
     if ddof == 0:
         return np.mean(squares, axis, keepdims=keepdims)
     axes = range(a.ndim) if axis is None else np.atleast_1d(axis).tolist()
@@ -138,7 +139,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
         return NotImplemented
     a, column = as_array(a), np.expand_dims(as_array(v), -1)
     before = a < column if side == "left" else a <= column
-    if column.dtype.kind == "f":
+    if is_float(column.dtype):
         before = before | (np.isnan(column) & (~np.isnan(a) if side == "left" else True))
     return np.sum(before, -1)
 
@@ -176,9 +177,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
 
 @implements(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
-    if a.dtype.kind in "iu" and decimals >= 0:
+    if is_integer(a.dtype) and decimals >= 0:
         return a.copy()
-    if a.dtype.kind not in "fc":
+    if not is_inexact(a.dtype):
         return NotImplemented
     factor = 10.0 ** abs(decimals)
     if decimals == 0:

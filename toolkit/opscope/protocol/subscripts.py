@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.dtypes import is_bool, is_integer, is_integral
 from opscope.core.errors import IndexingError
 from opscope.dispatch.attributes import INDEX_ARRAY
 from opscope.ir.types import could_match, shape_text
@@ -58,7 +59,7 @@ def _normalized(x: Handle, key: Any) -> tuple[list[Any], list[Any]]:
             parts.append(part)
             continue
         indices = [part]
-        if part.dtype.kind == "b":
+        if is_bool(part.dtype):
             _check_mask(x, given, position)
             rows = nonzero(part)
             indices = [getitem(rows, key=[axis]) for axis in range(part.ndim)]
@@ -83,7 +84,7 @@ def _part(part: Any) -> Any:
     array = as_array(part)
     if not isinstance(array, Handle) and array.size == 0 and not isinstance(part, np.ndarray):
         array = array.astype(np.intp)
-    if array.dtype.kind not in ("iub" if _shape(array) != () else "iu"):
+    if not (is_integral if _shape(array) != () else is_integer)(array.dtype):
         raise IndexingError(
             "An index is an integer, a slice, None, ..., or an array of integers or bools. "
             f"This one is {array.dtype}{shape_text(_shape(array))}."
@@ -99,7 +100,7 @@ def _bound(bound: Any) -> Any:
 
 def _check_mask(x: Handle, given: list[Any], position: int) -> None:
     def axes(part: Any) -> int:
-        is_mask = _is_array(part) and part.dtype.kind == "b"
+        is_mask = _is_array(part) and is_bool(part.dtype)
         return part.ndim if is_mask else int(part is not None and part is not Ellipsis)
 
     shape, mask = x.type.shape, given[position]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.devices import is_array, on_its_device, place_of, to_host
+from opscope.core.dtypes import is_numeric
 from opscope.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -154,6 +155,6 @@ def _as_array(data: Any) -> Any:
         array = np.asarray(data)
     except ValueError as error:
         raise InvalidArgumentError(f"A variable cannot hold this: {error}") from error
-    if array.dtype.kind not in "biufc":
+    if not is_numeric(array.dtype):
         raise InvalidTypeError(f"A variable holds numbers, not {type(data).__name__} data.")
     return array

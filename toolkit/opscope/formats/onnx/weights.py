@@ -6,6 +6,7 @@ ONNX marks neither: a weight, a running mean and the shape for a Reshape are all
 from collections import defaultdict
 from typing import Any
 
+from opscope.core.dtypes import is_inexact
 from opscope.formats.emitter import Emitter
 from opscope.formats.onnx.document import Graph
 from opscope.ir.names import Namer
@@ -31,10 +32,9 @@ class Weights:
 
     def initializer(self, name: str, array: Any) -> Value:
         """Exporters store the 0.5 of a formula as an initializer too, so no scalar is trained."""
-        is_float = array.dtype.kind in "fc"
-        if not is_float and array.size <= MAX_SETTING:
+        if not is_inexact(array.dtype) and array.size <= MAX_SETTING:
             return self.b.constant(array)
-        return self._parameter(name, array, trainable=is_float and array.ndim > 0)
+        return self._parameter(name, array, trainable=is_inexact(array.dtype) and array.ndim > 0)
 
     def constant(self, name: str, array: Any) -> Value:
         if array.size <= MAX_CONSTANT:

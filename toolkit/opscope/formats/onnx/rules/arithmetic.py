@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT64
+from opscope.core.dtypes import FLOAT64, is_float
 from opscope.formats.emitter import Emitter, converted, limits, short
 from opscope.formats.onnx.rules.table import rule
 from opscope.formats.onnx.tensors import DTYPES
@@ -71,7 +71,7 @@ def cast_like(b: Emitter, x: Value, like: Value, *, saturate: int = 1, round_mod
 @rule("Div")
 def divide(b: Emitter, x: Value, y: Value) -> Any:
     """Integers round toward zero. Without its remainder, x divides exactly."""
-    if x.type.dtype.kind == "f":
+    if is_float(x.type.dtype):
         return b.divide(x, y)
     return b.floor_divide(b.subtract(x, b.fmod(x, y)), y)
 
@@ -85,12 +85,12 @@ def remainder(b: Emitter, x: Value, y: Value, *, fmod: int) -> Any:
 def power(b: Emitter, x: Value, y: Value) -> Any:
     """The result has the base's dtype, whatever the exponent's is."""
     dtype = x.type.dtype
-    if dtype.kind == "f":
+    if is_float(dtype):
         known = b.known(y)  # a 2 or a 3 loses nothing in the base's dtype, and is faster there
         fits = known is not None and np.array_equal(converted(known, dtype), known)
         wide = dtype if fits else np.promote_types(dtype, y.type.dtype)
         return b.to(b.power(b.to(x, wide), b.to(y, wide)), dtype)
-    if y.type.dtype.kind == "f":
+    if is_float(y.type.dtype):
         return b.to(b.power(b.to(x, FLOAT64), b.to(y, FLOAT64)), dtype)
     # NumPy refuses a negative exponent. Such a power is cut to 0, unless the base is 1 or -1.
     y = b.to(y, dtype)

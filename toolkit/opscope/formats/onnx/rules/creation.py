@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT64
+from opscope.core.dtypes import FLOAT64, is_float
 from opscope.formats.emitter import Emitter
 from opscope.formats.onnx.rules.table import rule
 from opscope.ir.program import Value
@@ -21,4 +21,4 @@ def range_(b: Emitter, start: Value, stop: Value, step: Value, *, stash_type: in
     """Floats are counted in float64, which is as exact as any `stash_type` asks for."""
     dtype = start.type.dtype
     bounds = {"start": b.scalar(start), "stop": b.scalar(stop), "step": b.scalar(step)}
-    return b.to(b.arange(**bounds, dtype=FLOAT64 if dtype.kind == "f" else dtype), dtype)
+    return b.to(b.arange(**bounds, dtype=FLOAT64 if is_float(dtype) else dtype), dtype)

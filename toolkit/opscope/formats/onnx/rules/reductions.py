@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
-from opscope.core.dtypes import DType
+from opscope.core.dtypes import DType, is_bool, is_float
 from opscope.formats.emitter import Emitter, limits
 from opscope.formats.onnx.rules.table import rule
 from opscope.ir.program import Value
@@ -52,9 +52,9 @@ def _reduce(
 
 
 def _extremes(dtype: DType) -> tuple[Any, Any]:
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return False, True
-    return (-math.inf, math.inf) if dtype.kind == "f" else limits(dtype)
+    return (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
 
 
 def _position(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT64
+from opscope.core.dtypes import FLOAT64, is_float, is_inexact, is_integer
 from opscope.formats.emitter import Emitter, converted
 from opscope.formats.paddle.rules.table import rule
 from opscope.ir.program import Value
@@ -34,7 +34,7 @@ def _in_floats(name: str, b: Emitter, *inputs: Value) -> Any:
 
 
 def _rounding(name: str, b: Emitter, x: Value) -> Any:
-    return b.op(name, x) if x.type.dtype.kind == "f" else x
+    return b.op(name, x) if is_float(x.type.dtype) else x
 
 
 for _name in (*_SAME_NAME, *_OTHER_NAME):
@@ -66,7 +66,7 @@ def add_n(b: Emitter, tensors: list[Value]) -> Any:
 @rule()
 def elementwise_pow(b: Emitter, x: Value, y: Value) -> Any:
     exponents = b.known(y)
-    if x.type.dtype.kind in "fc" or (exponents is not None and (exponents >= 0).all()):
+    if is_inexact(x.type.dtype) or (exponents is not None and (exponents >= 0).all()):
         return b.power(x, y)
     # NumPy refuses negative powers of integers. Paddle goes through floats, and cuts off.
     return b.to(b.power(b.to(x, FLOAT64), b.to(y, FLOAT64)), x.type.dtype)
@@ -106,7 +106,7 @@ def clip(b: Emitter, x: Value, low: Value, high: Value) -> Any:
 
     def bound(given: Value) -> Any:
         number = b.scalar(given)
-        if isinstance(number, Value) or dtype.kind not in "iu":
+        if isinstance(number, Value) or not is_integer(dtype):
             return b.single(given, dtype)
         # A bound that was left out is saved as a float which the integers cannot hold.
         return int(min(max(number, np.iinfo(dtype).min), np.iinfo(dtype).max))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT32, FLOAT64, DType
+from opscope.core.dtypes import FLOAT32, FLOAT64, DType, is_float
 from opscope.formats.emitter import Emitter, all_known, converted, short
 from opscope.formats.paddle.rules.table import rule
 from opscope.ir.program import Value
@@ -75,7 +75,7 @@ def arange(b: Emitter, first: Value, end: Value, stride: Value, *, dtype: DType)
     """Paddle casts the three numbers to the result's dtype, and counts the items in it too."""
     given = (first, end, stride)
     start, stop, step = numbers = [b.scalar(each, dtype) for each in given]
-    if dtype.kind != "f" or dtype == FLOAT64 or step == 1:
+    if not is_float(dtype) or dtype == FLOAT64 or step == 1:
         return b.arange(start=start, stop=stop, step=step, dtype=dtype)
     if all_known(numbers):
         with np.errstate(all="ignore"):

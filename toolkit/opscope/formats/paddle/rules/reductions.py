@@ -3,7 +3,9 @@
 from functools import partial
 from typing import Any
 
-from opscope.core.dtypes import INT64, DType
+import numpy as np
+
+from opscope.core.dtypes import INT64, DType, is_bool
 from opscope.formats.emitter import Emitter, key_on, rank
 from opscope.formats.paddle.rules.creation import filled
 from opscope.formats.paddle.rules.table import rule
@@ -43,7 +45,8 @@ for _name in ("argmax", "argmin"):
 def sum_(b: Emitter, x: Value, axes: Value, *, dtype: DType | None, keepdim: bool) -> Any:
     if dtype is None:  # of the narrow dtypes, Paddle widens only these two
         dtype = INT64 if x.type.dtype.name in ("bool", "int32") else x.type.dtype
-    if not (dtype == INT64 and x.type.dtype.kind in "bi"):  # NumPy sums these in int64 anyway
+    widens = is_bool(x.type.dtype) or np.issubdtype(x.type.dtype, np.signedinteger)
+    if not (dtype == INT64 and widens):  # NumPy sums these in int64 anyway
         x = b.to(x, dtype)
     return b.to(_reduced(b, "sum", x, b.integers(axes), keepdim), dtype)
 
