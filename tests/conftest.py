@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from opscope.core.cuda import require_gpu
 from opscope.core.errors import DeviceError
+from opscope.devices.cuda import require_gpu
 
 # The same examples on every run, and no limit on time: speed belongs in the benchmarks.
 settings.register_profile(

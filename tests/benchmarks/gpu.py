@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import opscope as ox
-from opscope.core.cuda import require_gpu
 from opscope.core.errors import DeviceError
+from opscope.devices.cuda import require_gpu
 from tests.benchmarks.timing import SLOW_ROUNDS, compare
 from tests.models import zoo
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import opscope as ox
-from opscope.core.cuda import require_gpu
-from opscope.core.devices import device_at
 from opscope.core.errors import DeviceError
 from opscope.core.place import Place
+from opscope.devices import copy_to, device_at
+from opscope.devices.cuda import require_gpu
 from tests.helpers import everywhere
 
 
@@ -34,14 +34,14 @@ def test_what_is_not_a_place(typed):
 )  # fmt: skip
 def test_the_host_cannot_read_a_sim_array(peek):
     with pytest.raises(DeviceError, match="simulated"):
-        peek(device_at(Place("sim:0")).from_host(np.ones(1)))
+        peek(copy_to(np.ones(1), Place("sim:0")))
 
 
 @pytest.mark.parametrize("place", ["cpu", "sim:1"])
 def test_a_sim_kernel_reads_only_its_own_device(place):
     launch = device_at(Place("sim:0")).launcher(lambda xp, x: xp.exp(x))
     with pytest.raises(DeviceError, match=f"cannot read an array on {place}"):
-        launch(device_at(Place(place)).from_host(np.ones(1)))
+        launch(copy_to(np.ones(1), Place(place)))
 
 
 def cupy_that_counts(count):

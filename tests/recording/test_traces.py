@@ -3,7 +3,7 @@ import pytest
 
 import opscope as ox
 from opscope.core.payloads import Stack, TensorArray, hollowed
-from opscope.core.summary import summarize
+from opscope.scope.snapshot import summarize
 from tests.helpers import events, everywhere, executor, floats
 
 COUNT = """

@@ -9,9 +9,9 @@ from opscope.capture.numbers import with_numbers_typed
 from opscope.capture.state import current
 from opscope.core.errors import CaptureError, OpscopeError
 from opscope.core.events import unheard
-from opscope.core.payloads import TensorHolder
 from opscope.dispatch.prepared import prepare
 from opscope.eager.tape import grad_enabled
+from opscope.eager.tensors import Tensor
 from opscope.ir.program import Value, find, substitute
 from opscope.ops.definition import Op
 from opscope.protocol.handle import Handle
@@ -19,7 +19,7 @@ from opscope.protocol.handle import Handle
 
 def apply_op(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """Return the result's content, or a list of them."""
-    if find([inputs, *attributes.values()], lambda item: isinstance(item, TensorHolder)):
+    if find([inputs, *attributes.values()], lambda item: isinstance(item, Tensor)):
         raise CaptureError(
             "This Tensor was reached in a way that capture cannot watch. Pass it as an argument, "
             "or keep it in a global, an attribute, a list or a dict."

@@ -11,11 +11,11 @@ from opscope.capture.lists import LocalList
 from opscope.capture.state import current
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
-from opscope.core.payloads import TensorHolder
+from opscope.eager.tensors import Tensor
 from opscope.ir.program import Value
 
 Assemble = Callable[[Iterator[Any]], Any]
-_NEVER_CONSTANT = (FunctionType, Iterator, TensorHolder)
+_NEVER_CONSTANT = (FunctionType, Iterator, Tensor)
 
 
 def gather_results(thing: Any, fetches: list[Value]) -> Assemble:
@@ -51,7 +51,7 @@ def _as_kind(output: Any, weak: bool, scalar: bool | None) -> Any:
     if weak:
         return output.item()
     is_scalar = scalar is not False and output.ndim == 0
-    if isinstance(output, TensorHolder):
-        output.is_scalar = is_scalar  # type: ignore[attr-defined]
+    if isinstance(output, Tensor):
+        output.is_scalar = is_scalar
         return output
     return output[()] if is_scalar else output

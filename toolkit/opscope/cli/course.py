@@ -7,8 +7,8 @@ from pathlib import Path
 from opscope.cli.handouts import course_files
 from opscope.core.errors import PreconditionError
 from opscope.core.summary import count
-from opscope.core.writing import replacing
 from opscope.formats.examples import notebooks_folder
+from opscope.formats.writing import replacing
 
 
 def init(arguments: Namespace) -> None:

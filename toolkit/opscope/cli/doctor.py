@@ -6,9 +6,9 @@ import platform
 from argparse import Namespace
 from collections.abc import Callable
 
-from opscope.core.cuda import count_gpus, require_gpu
 from opscope.core.errors import OpscopeError
 from opscope.core.version import VERSION
+from opscope.devices.cuda import count_gpus, require_gpu
 from opscope.executor.executor import Executor
 from opscope.formats.files import INSTALL_ONNX
 from opscope.formats.text import parse

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from opscope.cli import course, doctor, programs
 from opscope.core.errors import OpscopeError
 from opscope.core.version import VERSION
-from opscope.core.writing import as_path
 from opscope.executor.options import MODES
+from opscope.formats.writing import as_path
 
 
 def main(argv: Sequence[str] | None = None) -> int:

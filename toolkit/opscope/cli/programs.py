@@ -8,14 +8,14 @@ import numpy as np
 
 from opscope.cli.inputs import random_feeds, read_feeds
 from opscope.core.errors import InvalidArgumentError, OpscopeError, PreconditionError
-from opscope.core.summary import summarize
-from opscope.core.writing import as_path, replacing, writable_target, write_text
 from opscope.executor.executor import Executor
 from opscope.formats.files import load, save
 from opscope.formats.finding import find_program
 from opscope.formats.npz import missing_weights
+from opscope.formats.writing import as_path, replacing, writable_target, write_text
 from opscope.ir.program import Program
 from opscope.recording.trace import Trace
+from opscope.scope.snapshot import summarize
 
 
 def run(arguments: Namespace) -> None:

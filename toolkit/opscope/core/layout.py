@@ -1,6 +1,14 @@
-"""A layout is an order in memory. It never changes a tensor's shape or what an index means."""
+"""A layout is an order in memory. It never changes a tensor's shape or what an index means.
 
-from collections.abc import Callable
+>>> import numpy as np
+>>> image = empty_in(Layout.CHANNELS_LAST, (1, 3, 8, 8), np.empty)
+>>> image.shape, image.strides  # the next channel is 8 bytes on, and the next pixel 24
+((1, 3, 8, 8), (1536, 8, 192, 24))
+>>> print(layout_of(image), layout_of(image.copy(order="C")), layout_of(image[..., ::2]))
+channels_last row_major any
+"""
+
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -36,14 +44,20 @@ def has_layout(array: Any, layout: Layout) -> bool:
 
 
 def layout_of(array: Any) -> Layout:
-    for layout in (Layout.ROW_MAJOR, Layout.CHANNELS_LAST):
-        if has_layout(array, layout):
-            return layout
-    return Layout.ANY
+    if array.flags.c_contiguous:
+        return Layout.ROW_MAJOR
+    return Layout.CHANNELS_LAST if has_layout(array, Layout.CHANNELS_LAST) else Layout.ANY
 
 
-def copy_as(array: Any, layout: Layout, copy: Callable[[Any], Any]) -> Any:
-    """Return a copy with the same shape and this layout, given a way to copy in row-major order."""
-    order = memory_order(layout, array.ndim)
-    back = tuple(order.index(axis) for axis in range(len(order)))
-    return copy(array.transpose(order)).transpose(back)
+def empty_in(layout: Layout, shape: Sequence[int], empty: Callable[[list[int]], Any]) -> Any:
+    """Return an array of this shape and layout, given a way to make one in row-major order."""
+    order = memory_order(layout, len(shape))
+    stored = empty([shape[axis] for axis in order])
+    return stored.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def copy_as(xp: Any, array: Any, layout: Layout, dtype: Any = None) -> Any:
+    """Return a copy in this layout. `xp` is the array's library."""
+    result = empty_in(layout, array.shape, lambda shape: xp.empty(shape, dtype or array.dtype))
+    result[...] = array
+    return result

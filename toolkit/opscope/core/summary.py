@@ -3,17 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-from opscope.core.devices import device_at, place_of
 from opscope.core.dtypes import DType
-from opscope.core.payloads import Hollow, Stack, TensorArray, VariableRefArray
 from opscope.core.place import Place
-
-PREVIEW_LENGTH = 4
 
 
 class Summary(NamedTuple):
     kind: str
-    """`tensor`, `hollow` (a shape without a buffer), `tensor_array`, `ref_array`, `stack`."""
+    """`tensor`, `hollow` (a shape without a buffer), or another payload, such as `tensor_array`."""
 
     shape: tuple[int, ...]
     dtype: DType | None = None
@@ -34,7 +30,7 @@ class Summary(NamedTuple):
     @property
     def type(self) -> str:
         if (kind := self.was or self.kind) != "tensor":
-            return f"{kind.replace('_', ' ')} of {self.shape[0]}"
+            return f"{kind.replace('_', ' ')} of {' by '.join(map(str, self.shape))}"
         return f"{self.dtype}{list(self.shape)}"
 
     @property
@@ -54,22 +50,6 @@ class Summary(NamedTuple):
 
     def __str__(self) -> str:
         return self.type if self.place is None else f"{self.type} on {self.place.label}"
-
-
-def summarize(payload: Any, buffer: int | None = None, buffer_bytes: int = 0) -> Summary:
-    if isinstance(payload, Hollow):
-        return Summary("hollow", payload.shape, payload.dtype, was=payload.was)
-    if isinstance(payload, Stack):
-        return Summary("stack", (payload.depth,))
-    if isinstance(payload, VariableRefArray):
-        return Summary("ref_array", (len(payload),))
-    if isinstance(payload, TensorArray):
-        if not payload:
-            return Summary("tensor_array", (0,))
-        return Summary("tensor_array", (len(payload),), payload[0].dtype, place_of(payload[0]))
-    place = place_of(payload)
-    sample = tuple(device_at(place).peek(payload, PREVIEW_LENGTH))
-    return Summary("tensor", payload.shape, payload.dtype, place, sample, buffer, buffer_bytes)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

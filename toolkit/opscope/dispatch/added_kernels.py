@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import is_array
+from opscope.devices import is_array
 from opscope.dispatch.opdef import OpDef
 from opscope.ir.program import substitute
 from opscope.ir.types import could_match, shape_text

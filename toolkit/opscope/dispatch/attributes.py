@@ -10,8 +10,8 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 
-from opscope.core.devices import is_array
 from opscope.core.dtypes import DType, as_dtype, is_float, is_integer, is_number, is_numeric
+from opscope.devices import is_array
 from opscope.ir.types import Type
 
 MAX_INT_ARRAY = 10_000

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from opscope.core.devices import is_array
 from opscope.core.errors import InvalidArgumentError, NotFoundError, did_you_mean
-from opscope.core.payloads import DenseTensor, TensorArray, hollowed
+from opscope.core.payloads import DenseTensor, Payload, hollowed
+from opscope.devices import is_array
 from opscope.dispatch.signature import REQUIRED, Signature, Slot
 from opscope.ir.program import Value, find, substitute
 
@@ -24,7 +24,7 @@ class Operand(NamedTuple):
     is an attribute; or `out`."""
 
 
-_TENSORS = (Value, DenseTensor, TensorArray)
+_TENSORS = (Value, DenseTensor, Payload)
 
 
 def is_tensor(item: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from opscope.core import errors
-from opscope.core.summary import summarize
+from opscope.scope.snapshot import summarize
 
 # The first row that fits gives the class of the new error, and what to try.
 _KINDS: list[tuple[type[Exception], type[errors.OpscopeError], str]] = [

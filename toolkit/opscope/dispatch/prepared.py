@@ -11,14 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import device_at
 from opscope.core.display import Displayed
 from opscope.core.dtypes import FLOAT32
 from opscope.core.errors import InvalidTypeError
 from opscope.core.events import Event, Reason, emit, listening
 from opscope.core.layout import Layout
-from opscope.core.payloads import DenseTensor, TensorArray, TensorHolder
+from opscope.core.payloads import (
+    DENSE,
+    DenseTensor,
+    bare,
+    hollowed,
+    payload_of,
+    sample_of,
+)
 from opscope.core.place import CPU, Place
+from opscope.devices import device_at
 from opscope.dispatch import keys, transform_cache, transforms
 from opscope.dispatch.added_kernels import distrusted
 from opscope.dispatch.context import KernelContext, Operand
@@ -215,17 +222,15 @@ def prepare(
 
 
 def _payloads(nest: Any) -> Any:
-    return substitute(nest, lambda item: isinstance(item, TensorHolder), lambda item: item.payload)
+    return substitute(nest, lambda item: True, payload_of)
 
 
 def _form_now(data: Any, if_empty: Form | None = None) -> Form:
-    if isinstance(data, TensorArray):
-        return form_of(data[0]) if data else if_empty or Form(FLOAT32)
-    return form_of(data.array if isinstance(data, DenseTensor) else data)
+    sample = sample_of(data)
+    return if_empty or Form(FLOAT32) if sample is None else form_of(sample)
 
 
 def _type_now(data: Any) -> Type:
-    form = _form_now(data)
-    if isinstance(data, TensorArray):
-        return Type(form.dtype, None, form.place, is_array=True)
-    return Type(form.dtype, getattr(data, "array", data).shape, form.place)
+    outline = hollowed(bare(data))
+    shape = outline.shape if outline.was == DENSE else None
+    return Type(outline.dtype, shape, _form_now(data).place, kind=outline.was)

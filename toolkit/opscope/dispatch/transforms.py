@@ -7,14 +7,14 @@ any run, and a prepared op asks it about real tensors. Neither ever changes the 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from opscope.core.devices import device_at, on_its_device, place_of, to_host
 from opscope.core.dtypes import DType, is_bool, is_complex
 from opscope.core.errors import PolicyError
 from opscope.core.events import Event, Reason, emit, listening
 from opscope.core.layout import Layout, copy_as, has_layout, layout_of
-from opscope.core.payloads import Array, TensorArray
+from opscope.core.payloads import Array, Payload
 from opscope.core.place import Place
 from opscope.core.summary import count
+from opscope.devices import copy_to, device_at, on_its_device, place_of
 
 
 class Form(NamedTuple):
@@ -76,8 +76,8 @@ class Transform(NamedTuple):
 
 def transform_data(array: Array, transform: Transform) -> Array:
     """Run the steps. One that turns out to be needless hands on the same array."""
-    if isinstance(array, TensorArray):
-        return TensorArray(transform_data(item, transform) for item in array)
+    if isinstance(array, Payload):
+        return array.map(lambda part: transform_data(part, transform))
     for step in transform.steps:
         before, array = array, STEPS[step](array, transform.want)
         if array is not before and listening():
@@ -94,7 +94,7 @@ def _make_contiguous(array: Array, want: Form) -> Array:
 def _rearrange(array: Array, want: Form) -> Array:
     if has_layout(array, want.layout):
         return array
-    return on_its_device(array, lambda x: copy_as(x, want.layout, lambda x: x.copy(order="C")))
+    return device_at(place_of(array)).launch(copy_as, array, layout=want.layout)
 
 
 def _cast(array: Array, want: Form) -> Array:
@@ -108,9 +108,7 @@ def _cast(array: Array, want: Form) -> Array:
 
 
 def _move(array: Array, want: Form) -> Array:
-    if want.place is None or want.place == place_of(array):
-        return array
-    return device_at(want.place).from_host(to_host(array))
+    return array if want.place is None else copy_to(array, want.place)
 
 
 STEPS: dict[str, Callable[[Array, Form], Array]] = {

@@ -6,7 +6,7 @@ It gets a payload when something needs a cache, and a cell when it is viewed or 
 
 from typing import Any, NamedTuple, Self
 
-from opscope.core.payloads import DenseTensor, TensorHolder
+from opscope.core.payloads import DenseTensor
 from opscope.eager.tape import Edge
 from opscope.ir.types import Type
 from opscope.protocol.arrays import ArrayLike
@@ -18,15 +18,15 @@ class Content(NamedTuple):
     edge: Edge | None = None
 
 
-class Holding(ArrayLike, TensorHolder):
-    __slots__ = ("_array", "_payload", "_edge", "_cell", "__weakref__")
+class Holding(ArrayLike):
+    __slots__ = ("_array", "_wrapped", "_edge", "_cell", "__weakref__")
     priority = 1
 
     def __init__(self, data: Any, edge: Edge | None = None) -> None:
         """`data` is a payload, or an array that nobody else will write to."""
-        self._payload: Any = None
+        self._wrapped: Any = None
         if type(data) is DenseTensor:
-            self._payload, data = data, data.array
+            self._wrapped, data = data, data.array
         self._array, self._edge = data, edge
         self._cell: Any = None
         self.step, self.is_scalar = None, not data.ndim
@@ -39,7 +39,7 @@ class Holding(ArrayLike, TensorHolder):
 
     @cell.setter
     def cell(self, cell: Cell) -> None:
-        self._cell, self._array, self._payload, self._edge = cell, None, None, None
+        self._cell, self._array, self._wrapped, self._edge = cell, None, None, None
 
     @property
     def content(self) -> Any:
@@ -47,10 +47,12 @@ class Holding(ArrayLike, TensorHolder):
 
     @property
     def payload(self) -> DenseTensor:
-        if self._cell is None and self._payload is None:
-            self._payload = DenseTensor(self._array)
-        payload: DenseTensor = self._payload if self._cell is None else self.content.payload
+        if self._cell is None and self._wrapped is None:
+            self._wrapped = DenseTensor(self._array)
+        payload: DenseTensor = self._wrapped if self._cell is None else self.content.payload
         return payload
+
+    _payload = payload
 
     @property
     def edge(self) -> Edge | None:

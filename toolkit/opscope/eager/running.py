@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import place_of
 from opscope.core.errors import OpscopeError
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Reason
 from opscope.core.payloads import DenseTensor
 from opscope.core.place import CPU, Place
 from opscope.core.source import calling_line
+from opscope.devices import place_of, wait_for
 from opscope.dispatch.prepared import PreparedOp, prepare
 from opscope.dispatch.transform_cache import transform_lasting
 from opscope.dispatch.transforms import Form, Transform, form_of, transforms_needed
@@ -60,7 +60,5 @@ def report(results: Sequence[DenseTensor] = ()) -> None:
 
 
 def report_wait(place: Place) -> None:
-    if place != CPU and listening():
-        template = "Waited for {place.label} to finish: Python needs the number to go on."
-        emit(Event("wait", Reason(template, place=place)))
-        report()
+    wait_for(place, "Python needs the number to go on")
+    report()

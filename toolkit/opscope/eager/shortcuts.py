@@ -15,7 +15,7 @@ import numpy as np
 from opscope.core.dtypes import is_number
 from opscope.core.layout import Layout
 from opscope.core.place import CPU
-from opscope.core.quiet import QUIET
+from opscope.devices.quiet import QUIET
 from opscope.dispatch.context import is_tensor
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import DECISIONS, is_built_in, kernels

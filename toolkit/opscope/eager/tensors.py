@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.devices import device_at, is_array, place_of, to_host
 from opscope.core.dtypes import as_dtype, is_inexact, is_integer
 from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError, OpscopeError
 from opscope.core.payloads import DenseTensor
 from opscope.core.place import Place
+from opscope.devices import copy_to, device_at, is_array, place_of, to_host
 from opscope.dispatch.transforms import Form
 from opscope.eager.calls import Computing
 from opscope.eager.fallback import run_in_numpy
@@ -212,7 +212,9 @@ def tensor(data: Any, dtype: Any = None, place: str = "cpu", requires_grad: bool
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(f"This cannot be made into a tensor: {error}") from None
-    result = Tensor(DenseTensor(device.from_host(array.astype(as_dtype(array.dtype), copy=False))))
+    result = Tensor(
+        DenseTensor(copy_to(array.astype(as_dtype(array.dtype), copy=False), device.place))
+    )
     result.requires_grad = requires_grad
     result.is_scalar = isinstance(data, np.generic) and not requires_grad
     return result

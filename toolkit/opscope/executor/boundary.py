@@ -8,9 +8,9 @@ from numpy import ndarray
 
 from opscope.core.events import Event, Reason
 from opscope.core.layout import Layout
-from opscope.core.payloads import DenseTensor
+from opscope.core.payloads import DenseTensor, bare
 from opscope.core.place import CPU
-from opscope.core.summary import Summary, summarize
+from opscope.core.summary import Summary
 from opscope.dispatch.transform_cache import transform_lasting
 from opscope.dispatch.transforms import Form, Transform, ask_for_steps, form_of, transform_data
 from opscope.executor.call import Call
@@ -18,6 +18,7 @@ from opscope.executor.instructions import CallInstruction, Dead, Instruction, St
 from opscope.executor.options import Options
 from opscope.executor.value_info import Binding
 from opscope.ir.program import Operation
+from opscope.scope.snapshot import summarize
 
 if TYPE_CHECKING:
     from opscope.executor.watch import Watch
@@ -52,7 +53,7 @@ class FeedInstruction(CallInstruction):
     def events(self, emitted: list[Event]) -> list[Event]:
         value = self.outputs[0].value
         data = self.call.feeds[value.name]
-        given: Summary = summarize(data.array if isinstance(data, DenseTensor) else data)
+        given: Summary = summarize(bare(data))
         template = "The caller fed {value}: {given}." + ("" if emitted else " Nothing was copied.")
         return [Event("feed", Reason(template, value=value, given=given)), *emitted]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from opscope.core.errors import PolicyError
-from opscope.core.payloads import DenseTensor, Stack, TensorArray
+from opscope.core.payloads import PAYLOADS, DenseTensor
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import find_op
@@ -30,8 +30,6 @@ from opscope.ir.verifier import fail
 from opscope.passes.aliases import Aliases, lasting_values
 from opscope.scope.scope import Scope
 from opscope.scope.variable import Variable
-
-_PAYLOADS = {"tensor": DenseTensor, "tensor array": TensorArray, "stack": Stack}
 
 
 class ScopeBuilder:
@@ -174,7 +172,7 @@ class ScopeBuilder:
             name = self.public_names.get(value, value.name)
             home = self.meeting if value in self.public_names else None
             variable = (home or table.scope).var(name)
-            variable.kind = _PAYLOADS[value.type.kind]
+            variable.kind = PAYLOADS.get(value.type.kind, DenseTensor)
             bindings.append(table.add(value, name))
             self.temporaries.append(variable)
             if home is not None:

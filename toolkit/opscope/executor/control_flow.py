@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from opscope.core.devices import place_of, to_host
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason
 from opscope.core.place import CPU
+from opscope.devices import place_of, to_host, wait_for
 from opscope.executor.call import Call
 from opscope.executor.instructions import Dead, Instruction, ShareInstruction, Step
 from opscope.executor.value_info import Binding
@@ -23,10 +23,7 @@ def read_condition(condition: Any) -> bool:
             f"its condition has shape {list(condition.shape)}, but must have exactly one element. "
             "Reduce it with any or all."
         )
-    place = place_of(condition)
-    if place != CPU and listening():
-        template = "Waited for {place.label} to finish: the host needs the condition to go on."
-        emit(Event("wait", Reason(template, place=place)))
+    wait_for(place_of(condition), "the host needs the condition to go on")
     return bool(to_host(condition))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from opscope.core.building import cycle_collector_paused
 from opscope.core.errors import InvalidTypeError
 from opscope.core.events import unheard
+from opscope.core.gc_pause import cycle_collector_paused
 from opscope.core.place import Place
 from opscope.executor.dependencies import DependencyGraph
 from opscope.executor.feeds import check_feeds, check_parameters

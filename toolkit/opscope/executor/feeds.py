@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opscope.core.devices import is_array, to_host
 from opscope.core.dtypes import is_integer, is_numeric
 from opscope.core.errors import FeedError, FeedTypeError, did_you_mean
-from opscope.core.payloads import DenseTensor, TensorHolder
+from opscope.core.payloads import DenseTensor, bare, payload_of
+from opscope.devices import is_array, to_host
 from opscope.ir.program import Program
 from opscope.ir.types import Type, could_match
 
@@ -38,7 +38,7 @@ def check_parameters(program: Program) -> dict[str, DenseTensor]:
             data = _checked(program.parameters[value.name], value.type, value.name)
         except FeedError as error:
             raise type(error)(f"The parameter {error}") from None
-        array = to_host(data.array if isinstance(data, DenseTensor) else data)
+        array = to_host(bare(data))
         take = np.asarray if _is_immutable(array) else np.array
         weights[value.name] = DenseTensor(take(array, value.type.dtype, order="C")[()])
     return weights
@@ -52,10 +52,9 @@ def _is_immutable(array: Any) -> bool:
 
 
 def _checked(given: Any, wanted: Type, name: str) -> Any:
-    if isinstance(given, TensorHolder):
-        data, array = given.payload, given.payload.array
-    else:
-        data = array = _as_array(given, name)
+    data = payload_of(given)
+    data = data if isinstance(data, DenseTensor) else _as_array(data, name)
+    array = bare(data)
     if array.dtype != wanted.dtype:
         _check_cast(array, wanted, name)
     if array.shape != wanted.shape and not could_match(array.shape, wanted.shape):

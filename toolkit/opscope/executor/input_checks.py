@@ -1,7 +1,7 @@
 """Catch the effects of a wrong policy at the instruction where they first do harm."""
 
-from opscope.core.devices import is_array, place_of
 from opscope.core.place import CPU
+from opscope.devices import is_array, place_of
 from opscope.dispatch.transforms import Form
 from opscope.executor.boundary import FetchInstruction
 from opscope.executor.instructions import Instruction, KernelInstruction

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opscope.core.devices import device_at
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError, PolicyError, did_you_mean
 from opscope.core.place import Place
+from opscope.devices import device_at
 from opscope.dispatch import keys, transform_cache, transforms
 from opscope.executor import collection
 from opscope.ir import analysis

@@ -9,7 +9,7 @@ import numpy as np
 from opscope.core.events import Reason, listener
 from opscope.core.place import Place
 from opscope.core.progress import Progress
-from opscope.core.quiet import QUIET
+from opscope.devices.quiet import QUIET
 from opscope.executor.build import ScopeBuilder
 from opscope.executor.call import Call, milestones
 from opscope.executor.compiled import Compiled

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opscope.core.building import cycle_collector_paused
-from opscope.core.devices import is_array, place_of
 from opscope.core.errors import OpscopeError
 from opscope.core.events import Event, Reason, unheard
-from opscope.core.payloads import DenseTensor, TensorArray
+from opscope.core.gc_pause import cycle_collector_paused
+from opscope.core.payloads import sample_of
 from opscope.core.place import CPU, Place
+from opscope.devices import place_of
 from opscope.executor.options import Options
 from opscope.executor.plan import Plan
 from opscope.executor.recording_watch import RecordingWatch
@@ -127,9 +127,8 @@ class PlanCache:
         def place(data: Any) -> Place:
             if self.options.place == CPU:
                 return CPU  # the feed instruction moves it
-            data = data.array if isinstance(data, DenseTensor) else data
-            data = data[0] if isinstance(data, TensorArray) and data else data
-            return place_of(data) if is_array(data) else self.options.place
+            sample = sample_of(data)
+            return self.options.place if sample is None else place_of(sample)
 
         return {name: place(data) for name, data in feeds.items()}
 

@@ -9,7 +9,7 @@ from time import perf_counter
 
 from opscope.core.errors import PolicyError
 from opscope.core.events import Change, Event, Reason
-from opscope.core.summary import count, summarize
+from opscope.core.summary import count
 from opscope.executor.boundary import FeedInstruction
 from opscope.executor.collection import Release
 from opscope.executor.control_flow import IfInstruction, WhileInstruction
@@ -19,6 +19,7 @@ from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.ir.names import name_text
 from opscope.recording.recorder import Recorder
+from opscope.scope.snapshot import summarize
 
 
 class RecordingWatch(Watch):

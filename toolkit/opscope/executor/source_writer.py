@@ -12,7 +12,6 @@ import numpy as np
 
 from opscope.core.payloads import hollowed
 from opscope.core.place import CPU
-from opscope.core.summary import summarize
 from opscope.executor.boundary import FetchInstruction
 from opscope.executor.call import Call
 from opscope.executor.collection import Release
@@ -28,6 +27,7 @@ from opscope.executor.source_names import SourceNames
 from opscope.executor.value_info import Binding
 from opscope.ir.printer import setting_text
 from opscope.ir.program import FEEDS
+from opscope.scope.snapshot import summarize
 from opscope.scope.variable import Variable
 
 MAX_DEPTH = 16

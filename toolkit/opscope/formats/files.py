@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from opscope.core.building import cycle_collector_paused
 from opscope.core.errors import (
     FileMissingError,
     InvalidArgumentError,
@@ -16,11 +15,12 @@ from opscope.core.errors import (
     PreconditionError,
     UnsupportedError,
 )
-from opscope.core.writing import as_path
+from opscope.core.gc_pause import cycle_collector_paused
 from opscope.formats.finding import find_program, refuse_stand_ins
 from opscope.formats.npz import read_npz, write_npz
 from opscope.formats.paddle import read_paddle
 from opscope.formats.text import read_opir, write_opir
+from opscope.formats.writing import as_path
 from opscope.ir.program import Program
 
 INSTALL_ONNX = 'pip install "opscope[onnx]"'

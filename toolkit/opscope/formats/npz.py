@@ -11,11 +11,11 @@ import numpy as np
 from opscope.core.dtypes import is_integer
 from opscope.core.errors import LoadError, PreconditionError, UnsupportedError
 from opscope.core.progress import tracked
-from opscope.core.writing import replacing
 from opscope.executor.feeds import check_parameters
 from opscope.formats.arrays import Archive, open_archive
 from opscope.formats.finding import VERSION_ENTRY
 from opscope.formats.text import check_length, decode, encode
+from opscope.formats.writing import replacing
 from opscope.ir.program import Program, Value
 from opscope.ir.types import Type, could_match
 

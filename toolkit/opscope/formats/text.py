@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from opscope.core.building import cycle_collector_paused
 from opscope.core.errors import InvalidTypeError, LoadError, OpscopeError, ParseError, ProgramError
-from opscope.core.writing import replacing
+from opscope.core.gc_pause import cycle_collector_paused
+from opscope.formats.writing import replacing
 from opscope.ir.lexer import MAX_TEXT_LENGTH
 from opscope.ir.parser import Parser
 from opscope.ir.program import UNTYPED, Operation, Program, Value

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BY_NAME, DType, as_dtype, is_integral
+from opscope.core.dtypes import BOOL, BY_NAME, DType, as_dtype, is_integral
 from opscope.core.errors import OpscopeError, did_you_mean
+from opscope.core.payloads import PAYLOADS
 from opscope.core.place import Place
 from opscope.ir.lexer import Token, Tokens
-from opscope.ir.types import STACK, Dims, Type, shape_text
+from opscope.ir.types import Dims, Type, shape_text
 
 MAX_RANK = 32
 WORDS = {"True": True, "False": False, "None": None, "true": True, "false": False, **BY_NAME}
@@ -19,11 +20,12 @@ _is_size = re.compile(r"\?|[0-9]{1,18}").fullmatch
 
 def read_type(tokens: Tokens) -> Type:
     """Read `float32[?, 4]`, `int64[]`, `bool[*]` or `array<float32>`, and perhaps `@sim:0`."""
-    if tokens.accept("stack"):
-        return STACK
-    if tokens.accept("array"):
-        tokens.expect("<", " after array")
-        result = Type(_read_dtype(tokens), is_array=True)
+    payload = next((each for each in PAYLOADS.values() if tokens.accept(each.spelling)), None)
+    if payload is not None and not payload.is_uniform:
+        return Type(BOOL, kind=payload.kind)  # it has no dtype, and any one will do for that
+    if payload is not None:
+        tokens.expect("<", f" after {payload.spelling}")
+        result = Type(_read_dtype(tokens), kind=payload.kind)
         tokens.expect(">")
     else:
         result = Type(_read_dtype(tokens), _read_shape(tokens))

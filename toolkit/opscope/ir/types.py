@@ -1,29 +1,61 @@
-"""What is known of a value before the program runs."""
+"""What is known of a value before the program runs.
+
+>>> Type(BOOL, (None, 3)), Type(BOOL), Type(BOOL, kind="tensor array")
+(bool[?, 3], bool[*], array<bool>)
+"""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from opscope.core.dtypes import BOOL, DType
+from opscope.core.payloads import DENSE, PAYLOADS, Stack, TensorArray
 from opscope.core.place import Place
 
 Dims: TypeAlias = tuple[int | None, ...]
 """A size for each axis. None is a size that only a run can tell."""
 
 
-class Type(NamedTuple):
+class _Fields(NamedTuple):
+    dtype: DType
+    shape: Dims | None
+    place: Place | None
+    kind: str
+    """Which payload the value is: `tensor`, or a key of `PAYLOADS`. Only a tensor has a shape."""
+
+
+class Type(_Fields):
     """The dtype is always known. Sizes and rank may not be, nor the place before lowering."""
 
-    dtype: DType
-    shape: Dims | None = None
-    place: Place | None = None
-    is_array: bool = False
-    """True for a tensor array. Its elements have `dtype`, and any shapes."""
+    __slots__ = ()
 
-    is_stack: bool = False
+    def __new__(
+        cls,
+        dtype: DType,
+        shape: Dims | None = None,
+        place: Place | None = None,
+        is_array: bool = False,
+        is_stack: bool = False,
+        *,
+        kind: str = DENSE,
+    ) -> Self:
+        """`is_array` and `is_stack` are short for the kinds of those two payloads."""
+        kind = Stack.kind if is_stack else TensorArray.kind if is_array else kind
+        return tuple.__new__(cls, (dtype, shape, place, kind))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._make, (tuple(self),)
+
+    is_array = property(lambda self: self.kind == TensorArray.kind)
+    is_stack = property(lambda self: self.kind == Stack.kind)
 
     @property
-    def kind(self) -> str:
-        return "stack" if self.is_stack else "tensor array" if self.is_array else "tensor"
+    def is_dense(self) -> bool:
+        return self.kind == DENSE
+
+    @property
+    def is_uniform(self) -> bool:
+        """Does it have a dtype and a place? A stack holds tensors of many, so it has not."""
+        return self.is_dense or PAYLOADS[self.kind].is_uniform
 
     @property
     def size(self) -> int | None:
@@ -36,17 +68,17 @@ class Type(NamedTuple):
         return None if self.size is None else self.size * self.dtype.itemsize
 
     def on(self, place: Place | None) -> "Type":
-        return Type(self.dtype, self.shape, place, self.is_array, self.is_stack)
+        return tuple.__new__(Type, (self.dtype, self.shape, place, self.kind))
 
     def __repr__(self) -> str:
-        if self.is_stack:
-            return "stack"
-        text = f"array<{self.dtype}>" if self.is_array else f"{self.dtype}{shape_text(self.shape)}"
+        if not self.is_uniform:
+            return PAYLOADS[self.kind].spelling
+        text = f"{self.dtype}{shape_text(self.shape)}"
+        text = text if self.is_dense else f"{PAYLOADS[self.kind].spelling}<{self.dtype}>"
         return text if self.place is None else f"{text} @{self.place}"
 
 
-STACK = Type(BOOL, is_stack=True)
-"""A stack holds values of any types and places, so its own dtype means nothing."""
+STACK = Type(BOOL, kind=Stack.kind)
 
 
 def shape_text(shape: Dims | None) -> str:

@@ -135,6 +135,6 @@ def _folded(arrays: list[Any], shift: Any, epsilon: float, dtype: Any) -> tuple[
         centre = mean.astype("float64") - shift - (0 if bias is None else bias)
         bias = ((0 if offset is None else offset) - centre * factor).astype(dtype)
         # Stored as the kernel wants them, the filters need no third copy in a transform cache.
-        filters = copy_as(weight, Layout.CHANNELS_LAST, lambda x: x.astype(dtype, order="C"))
+        filters = copy_as(np, weight, Layout.CHANNELS_LAST, dtype)
         filters *= factor.astype(dtype).reshape(-1, *[1] * (weight.ndim - 1))
     return filters, bias

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import device_at, is_array, place_of
-from opscope.core.payloads import Stack, TensorArray
+from opscope.core.payloads import Payload
 from opscope.core.place import CPU, Place
+from opscope.devices import device_at, is_array, place_of
 
 
 @dataclass(eq=False, slots=True)
@@ -29,7 +29,9 @@ class Buffer:
 
     holders: dict[Any, None] = field(default_factory=dict)
     parts: list["Buffer"] = field(default_factory=list)
-    """For a tensor array's list or a stack's link: the buffers that it holds."""
+    """For a container, such as a tensor array: the buffers that it holds."""
+
+    parts_seen: int = 0
 
 
 class Memory:
@@ -54,26 +56,33 @@ class Memory:
             self.held[holder] = new
         return 0 if old is None or old is new else self._let_go(old, holder)
 
-    def _buffer(self, payload: Any, resident: bool = False, lent: bool = False) -> Buffer | None:
-        if isinstance(payload, TensorArray):
-            return self._list(payload)
-        if isinstance(payload, Stack):
-            return self._stack(payload)
-        return self._dense(payload, resident, lent) if is_array(payload) else None
+    def _buffer(self, data: Any, resident: bool = False, lent: bool = False) -> Buffer | None:
+        if isinstance(data, Payload):
+            return self._container(data)
+        return self._dense(data, resident, lent) if is_array(data) else None
 
-    def _stack(self, stack: Stack) -> Buffer:
-        """Each link holds its tuple and the link below. Usually only the newest one is unknown."""
-        unknown: list[Stack] = []
-        link: Stack | None = stack
-        while link is not None and id(link) not in self._buffers:
-            unknown.append(link)
-            link = link.rest
-        for link in reversed(unknown):
-            buffer = self._buffers[id(link)] = Buffer(id(link), link, 0)
-            buffer.parts = list(filter(None, map(self._buffer, (*link.top, link.rest))))
-            for part in buffer.parts:
-                part.holders[buffer] = None
-        return self._buffers[id(stack)]
+    def _container(self, payload: Payload) -> Buffer:
+        """A container has no bytes of its own, and holds its parts. Only new parts are looked at.
+
+        So a list that grows by one item, or a stack by one link, costs the same on every trip.
+        """
+        todo = [payload]
+        for each in todo:  # it grows as it is read, since a stack is too deep for recursion
+            buffer = self._home_of(each)
+            for part in each.parts(buffer.parts_seen):
+                buffer.parts_seen += 1
+                todo += [part] if isinstance(part, Payload) else []
+                held = self._home_of(part) if isinstance(part, Payload) else self._buffer(part)
+                if held is not None:
+                    held.holders[buffer] = None
+                    buffer.parts.append(held)
+        return self._home_of(payload)
+
+    def _home_of(self, payload: Payload) -> Buffer:
+        identity = id(payload.home)
+        if identity not in self._buffers:
+            self._buffers[identity] = Buffer(identity, payload.home, 0)
+        return self._buffers[identity]
 
     def _dense(self, array: Any, resident: bool = False, lent: bool = False) -> Buffer:
         place = place_of(array)
@@ -89,16 +98,6 @@ class Memory:
         size = min(nbytes, buffer.nbytes + array.nbytes) if lent else nbytes
         self._count(buffer, size - buffer.nbytes)
         buffer.nbytes, buffer.lent = size, lent
-        return buffer
-
-    def _list(self, array: TensorArray) -> Buffer:
-        identity = id(array.storage)
-        if identity not in self._buffers:
-            self._buffers[identity] = Buffer(identity, array.storage, 0)
-        buffer = self._buffers[identity]
-        for item in array.storage[len(buffer.parts) : array.length]:
-            buffer.parts.append(self._dense(item))
-            buffer.parts[-1].holders[buffer] = None
         return buffer
 
     def _let_go(self, buffer: Buffer, holder: Any) -> int:

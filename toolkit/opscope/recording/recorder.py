@@ -10,13 +10,13 @@ from opscope.core.errors import InvalidTypeError, OpscopeError
 from opscope.core.events import Change, Event, Reason, collect, unheard
 from opscope.core.payloads import DenseTensor
 from opscope.core.source import calling_line
-from opscope.core.summary import Summary, summarize
+from opscope.core.summary import Summary
 from opscope.ir.program import Note, Program
 from opscope.recording.memory import Memory
 from opscope.recording.timeline import Limits, Timeline
 from opscope.recording.trace import Trace
 from opscope.scope.scope import Scope
-from opscope.scope.snapshot import ScopeState
+from opscope.scope.snapshot import ScopeState, summarize
 from opscope.scope.variable import Variable
 
 _active: ContextVar["Recorder | None"] = ContextVar("opscope_recorder", default=None)

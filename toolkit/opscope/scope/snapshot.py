@@ -7,9 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import device_at, is_array, place_of
 from opscope.core.display import Displayed
-from opscope.core.summary import Summary, summarize
+from opscope.core.payloads import hollowed, sample_of
+from opscope.core.summary import Summary
+from opscope.devices import device_at, is_array, place_of
+
+PREVIEW_LENGTH = 4
+
+
+def summarize(data: Any, buffer: int | None = None, buffer_bytes: int = 0) -> Summary:
+    outline, sample = hollowed(data), sample_of(data)
+    kind = outline.was.replace(" ", "_")
+    if data is outline:
+        return Summary("hollow", outline.shape, outline.dtype, was=kind)
+    if sample is None:
+        return Summary(kind, outline.shape)
+    place = place_of(sample)
+    if sample is not data:
+        return Summary(kind, outline.shape, outline.dtype, place)
+    first = tuple(device_at(place).peek(data, PREVIEW_LENGTH))
+    return Summary(kind, data.shape, data.dtype, place, first, buffer, buffer_bytes)
 
 
 @dataclass(repr=False)

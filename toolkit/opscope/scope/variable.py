@@ -1,10 +1,21 @@
-"""A variable is a slot that is empty or holds one payload of one kind."""
+"""A variable is a slot that is empty, or holds one payload of one kind.
+
+A *value* is a name in a program, and never changes. A variable is where a run keeps that value's
+data, for as long as it is needed.
+
+>>> variable = Variable()
+>>> variable.set([1.0, 2.0])
+>>> variable
+Variable(float64[2] on cpu: [1, 2])
+>>> variable.release()
+>>> variable
+Variable(float64[2]: no buffer)
+"""
 
 from typing import Any
 
 import numpy as np
 
-from opscope.core.devices import is_array, on_its_device, place_of, to_host
 from opscope.core.dtypes import is_numeric
 from opscope.core.errors import (
     InvalidArgumentError,
@@ -13,23 +24,17 @@ from opscope.core.errors import (
     PreconditionError,
 )
 from opscope.core.payloads import (
+    PAYLOADS,
     DenseTensor,
     Hollow,
-    Stack,
-    TensorArray,
-    TensorHolder,
+    Payload,
     VariableRefArray,
+    hollowed,
+    payload_of,
 )
 from opscope.core.place import Place
-from opscope.core.summary import summarize
-
-# Each kind of payload, and what a new one holds. Another kind needs only another row.
-DEFAULTS: dict[type, type] = {
-    DenseTensor: Hollow,
-    TensorArray: TensorArray,
-    VariableRefArray: VariableRefArray,
-    Stack: Stack,
-}
+from opscope.devices import is_array, on_its_device, place_of, to_host
+from opscope.scope.snapshot import summarize
 
 
 class Variable:
@@ -65,20 +70,19 @@ class Variable:
         if self.kind is None:
             raise NotFoundError("The variable is empty. Call set or get_mutable first.")
         self._claim(kind or self.kind)
-        return DEFAULTS[self.kind]() if self.value is None else self.value
+        return _unset(self.kind) if self.value is None else self.value
 
     def get_mutable(self, kind: type) -> Any:
         """Return the payload, creating one of this kind if the variable is empty."""
         self._claim(kind)
         if self.value is None:
-            self.value = DEFAULTS[kind]()
+            self.value = _unset(kind)
         return self.value
 
     def set(self, payload: Any) -> None:
         """Hold this payload without copying it, unless the variable is persistable."""
-        if isinstance(payload, TensorHolder):
-            payload = payload.payload
-        if isinstance(payload, TensorArray | VariableRefArray | Stack):
+        payload = payload_of(payload)
+        if isinstance(payload, Payload):
             self._claim(type(payload))
             self.value = payload
             return
@@ -101,10 +105,8 @@ class Variable:
     def release(self) -> None:
         """Give up the buffer. The kind and a tensor's shape and dtype remain."""
         self.owner = None
-        if is_array(self.value):
-            self.value = Hollow(self.value.shape, self.value.dtype)
-        elif isinstance(self.value, TensorArray | Stack):
-            self.value = None
+        if self.has_buffer:
+            self.value = hollowed(self.value) if self.kind is DenseTensor else None
 
     def clear(self) -> None:
         """Become empty. Only this lets a variable hold another kind of payload."""
@@ -120,8 +122,8 @@ class Variable:
         return f"Variable({summary}{summary.preview and ': '}{summary.preview})"
 
     def _claim(self, kind: type) -> None:
-        if not (isinstance(kind, type) and kind in DEFAULTS):
-            kinds = ", ".join(known.__name__ for known in DEFAULTS)
+        if kind is not DenseTensor and kind not in PAYLOADS.values():
+            kinds = ", ".join(["DenseTensor", *(known.__name__ for known in PAYLOADS.values())])
             raise InvalidTypeError(f"{kind!r} is not a kind of payload. The kinds are {kinds}.")
         if self.kind not in (None, kind):
             raise InvalidArgumentError(
@@ -134,6 +136,10 @@ class Variable:
         if not is_array(self.value):
             raise PreconditionError(f"{self!r} has no {wanted}: it has no dense buffer.")
         return self.value
+
+
+def _unset(kind: Any) -> Any:
+    return Hollow() if kind is DenseTensor else kind.zero(Hollow())
 
 
 def _next_version(old: DenseTensor, data: Any) -> DenseTensor:

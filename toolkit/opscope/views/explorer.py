@@ -8,8 +8,8 @@ import traitlets
 
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError, did_you_mean
 from opscope.core.events import Event, collect, unheard
-from opscope.core.summary import summarize
 from opscope.scope.scope import Scope
+from opscope.scope.snapshot import summarize
 from opscope.views import assets, markup, theme
 from opscope.views.markup import aside, badge, tag, text
 from opscope.views.scopes import scope_title, some_names

@@ -5,7 +5,7 @@ from os import PathLike
 from string import Template
 
 from opscope.core.errors import InvalidArgumentError
-from opscope.core.writing import as_path, write_text
+from opscope.formats.writing import as_path, write_text
 from opscope.recording.trace import Trace
 from opscope.views import assets, markup
 from opscope.views.trace_data import trace_data

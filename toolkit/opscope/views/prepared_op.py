@@ -1,6 +1,6 @@
 """One prepared op: its key, the kernels that were considered, and what each input needs."""
 
-from opscope.core.payloads import DenseTensor, TensorArray
+from opscope.core.payloads import sample_of
 from opscope.dispatch.keys import KernelKey, fallbacks
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import kernels
@@ -55,8 +55,5 @@ def _label(form: Form) -> str:
 
 
 def _form(item: object) -> Form | None:
-    if isinstance(item, TensorArray):
-        return form_of(item[0]) if item else None
-    if isinstance(item, Value):
-        return None
-    return form_of(item.array if isinstance(item, DenseTensor) else item)
+    sample = None if isinstance(item, Value) else sample_of(item)
+    return None if sample is None else form_of(sample)

@@ -1,4 +1,4 @@
-"""Reading and building a large program makes millions of objects, and keeps them all."""
+"""Reading or building a large program makes millions of objects, and keeps them all."""
 
 import gc
 from collections.abc import Iterator

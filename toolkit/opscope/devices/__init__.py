@@ -1,0 +1,74 @@
+"""The devices behind the places, and what can be asked of an array on any of them.
+
+>>> import numpy as np
+>>> there = copy_to(np.ones(2), Place("sim:0"))
+>>> there, place_of(there)
+(<float64[2] on sim:0 (simulated)>, 'sim:0')
+>>> to_host(there)
+array([1., 1.])
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.layout import layout_of
+from opscope.core.payloads import Array
+from opscope.core.place import CPU, Place
+from opscope.devices.cuda import CudaDevice
+from opscope.devices.device import Device
+from opscope.devices.sim import SimDevice
+
+DEVICES: dict[str, type[Device]] = {"cpu": Device, "sim": SimDevice, "cuda": CudaDevice}
+
+
+@cache
+def device_at(place: Place) -> Device:
+    """Return the device for a place, or raise an error that says why it cannot be used."""
+    return DEVICES[place.backend](place)
+
+
+def is_array(thing: object) -> bool:
+    return _find_place(thing) is not None
+
+
+def place_of(array: Array) -> Place:
+    place = _find_place(array)
+    assert place is not None, f"{type(array).__name__} is no array of any device"
+    return place
+
+
+def _find_place(thing: object) -> Place | None:
+    for kind in DEVICES.values():
+        if (place := kind.place_of(thing)) is not None:
+            return place
+    return None
+
+
+def copy_to(array: Array, place: Place) -> Array:
+    """Return the array on a place, in the same layout. If it is there already, that is itself."""
+    source = place_of(array)
+    if source == place:
+        return array
+    if CPU not in (source, place) and source.backend != place.backend:
+        return copy_to(to_host(array), place)  # only devices of one kind have a link between them
+    result = device_at(place).allocate(array.shape, array.dtype, layout_of(array))
+    device_at(source if place == CPU else place).copy(result, array)
+    return result
+
+
+def to_host(array: Array) -> Array:
+    return copy_to(array, CPU)
+
+
+def on_its_device(array: Array, function: Callable[[Array], Array]) -> Array:
+    """Apply a function of one array on the device that holds the array."""
+    return device_at(place_of(array)).launch(lambda xp, x: function(x), array)
+
+
+def wait_for(place: Place, why: str) -> None:
+    """Stop the host until the device has done all that was launched on it."""
+    device_at(place).synchronize()
+    if place != CPU and listening():
+        template = "Waited for {place.label} to finish: {why}."
+        emit(Event("wait", Reason(template, place=place, why=why)))

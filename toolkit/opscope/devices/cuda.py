@@ -1,0 +1,103 @@
+"""An NVIDIA GPU, through CuPy. CuPy imports happily without a driver, so each need is checked."""
+
+import importlib
+import sys
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from opscope.core.dtypes import DType
+from opscope.core.errors import DeviceError
+from opscope.core.layout import Layout, empty_in, layout_of, memory_order
+from opscope.core.payloads import Array
+from opscope.core.place import Place
+from opscope.devices.device import Device, Function
+
+_INSTEAD = "Without a GPU, use place='sim:0', a simulated accelerator."
+_NO_DEVICE = 100  # cudaErrorNoDevice: there is a driver, and it sees no card
+
+
+class CudaDevice(Device):
+    """CuPy's memory pool does the allocating, and the work goes to CuPy's current stream."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.cupy = require_gpu(place.number)
+        # The current device belongs to a thread, so every method enters this first.
+        self._current = self.cupy.cuda.Device(place.number)
+
+    @staticmethod
+    def place_of(thing: Any) -> Place | None:
+        # If CuPy was never imported then this is none of its arrays, and it can stay unloaded.
+        cupy = sys.modules.get("cupy")
+        is_ours = cupy is not None and isinstance(thing, cupy.ndarray)
+        return _numbered(thing.data.device_id) if is_ours else None
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, layout: Layout) -> Array:
+        with self._current:
+            return empty_in(layout, shape, partial(self.cupy.empty, dtype=dtype))
+
+    def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
+        with self._current:
+            return kernel(self.cupy, *inputs, **attributes)
+
+    def copy(self, target: Array, source: Array) -> None:
+        # CUDA copies one run of bytes. With the axes in their order in memory, the target is that.
+        order = memory_order(layout_of(target), target.ndim)
+        target, source = target.transpose(order), source.transpose(order)
+        with self._current:
+            if isinstance(target, np.ndarray):
+                source.get(out=target)
+            elif self.place_of(source) is None:
+                target.set(np.asarray(source, order="C"))
+                self.synchronize()  # the caller may overwrite a feed as soon as the run returns
+            else:
+                self.cupy.copyto(target, source)
+
+    def synchronize(self) -> None:
+        with self._current:
+            self.cupy.cuda.get_current_stream().synchronize()
+
+    def peek(self, array: Array, count: int) -> list[Any]:
+        with self._current:
+            return super().peek(array, count)
+
+
+@cache
+def _numbered(number: int) -> Place:
+    return Place(f"cuda:{number}")
+
+
+def load_cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"cannot be imported ({error})"
+        raise DeviceError(
+            f"CuPy {problem}, and the place cuda needs it. Install opscope with the extra cuda12 "
+            f"or cuda13, whichever matches the CUDA version that nvidia-smi shows. {_INSTEAD}"
+        ) from error
+
+
+def count_gpus(cupy: Any) -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except RuntimeError as error:
+        if getattr(error, "status", None) == _NO_DEVICE:
+            return 0
+        raise DeviceError(
+            f"CuPy is installed, but the NVIDIA driver is missing or too old ({error}). {_INSTEAD}"
+        ) from error
+
+
+def require_gpu(number: int) -> Any:
+    """Return CuPy if `cuda:number` can be used, or say which part is missing."""
+    cupy = load_cupy()
+    count = count_gpus(cupy)
+    if number >= count:
+        present = ", ".join(f"cuda:{other}" for other in range(count)) or "no GPU"
+        raise DeviceError(
+            f"There is no device cuda:{number}: the NVIDIA driver sees {present}. {_INSTEAD}"
+        )
+    return cupy

@@ -1,0 +1,77 @@
+"""What every device can do: allocate, free, launch, copy and synchronize.
+
+A kernel is written once, as `kernel(xp, *inputs, **attributes)`. The device that launches it
+supplies `xp`, its array library, which is NumPy or CuPy.
+
+>>> host = Device(CPU)
+>>> host.launch(lambda xp, x: xp.sqrt(x), np.array([4.0, 9.0]))
+array([2., 3.])
+"""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opscope.core.dtypes import DType
+from opscope.core.layout import Layout, empty_in
+from opscope.core.payloads import Array
+from opscope.core.place import CPU, Place
+
+Function = Callable[..., Any]
+_NUMPY = (np.ndarray, np.generic)
+
+
+class Device:
+    """The host. An accelerator overrides what differs for it."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    @staticmethod
+    def place_of(thing: object) -> Place | None:
+        """Return the place of an array of this kind of device, and None for anything else."""
+        return CPU if isinstance(thing, _NUMPY) else None
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, layout: Layout) -> Array:
+        """Return an array whose elements have not been set."""
+        return empty_in(layout, shape, partial(np.empty, dtype=dtype))
+
+    def free(self, buffer: Hashable) -> None:
+        """Take back a buffer that no array refers to any more.
+
+        An executor never calls this. It empties a variable, and a view may still hold the buffer.
+        NumPy and CuPy notice the last reference going, and have no need of being told.
+        """
+
+    def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
+        """Start a kernel. On a GPU it returns before the kernel has finished."""
+        return kernel(np, *inputs, **attributes)
+
+    def launcher(self, kernel: Function) -> Function:
+        """Return `launch` for one kernel. The host spares itself the call in between."""
+        return partial(kernel, np) if self.place == CPU else partial(self.launch, kernel)
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Fill an array from `allocate`. Either array may be on the host or on a like device."""
+        np.copyto(target, source)
+
+    def synchronize(self) -> None:
+        """Return when every kernel that was launched has finished."""
+
+    def peek(self, array: Array, count: int) -> list[Any]:
+        """Return the first elements, as a debugger would. No trace counts this as a copy."""
+        return list(array.flat[:count].tolist())
+
+    def buffer_of(self, array: Array) -> tuple[Hashable, int]:
+        """Return the identity and size of the allocation that the array is a view of."""
+        root = root_of(array)
+        return id(root), root.nbytes
+
+
+def root_of(array: Array) -> Array:
+    """Return the array that owns the memory. NumPy and CuPy both call it a view's `base`."""
+    while isinstance(array.base, type(array) | np.ndarray):
+        array = array.base
+    return array

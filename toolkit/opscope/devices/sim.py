@@ -1,0 +1,119 @@
+"""The simulated accelerator.
+
+Its data is in ordinary memory, but nothing on the host may read it without a copy. So a missing
+copy is an error on any laptop, as it would be on a GPU. It also keeps count of its memory.
+
+>>> sim = SimDevice(Place("sim:0"))
+>>> x = sim.allocate((4,), np.dtype("float32"), Layout.ROW_MAJOR)
+>>> half = sim.launch(lambda xp, x: x[:2], x)
+>>> del x
+>>> sim.allocated_bytes  # the view still holds the whole buffer
+16
+>>> del half
+>>> sim.allocated_bytes
+0
+"""
+
+import threading
+import weakref
+from collections.abc import Hashable
+from operator import attrgetter
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opscope.core.dtypes import DType
+from opscope.core.errors import DeviceError
+from opscope.core.layout import Layout
+from opscope.core.payloads import Array, map_dense
+from opscope.core.place import CPU, Place
+from opscope.devices.device import Device, Function, root_of
+
+
+class SimArray:
+    """An opaque array on `sim:N`. Its metadata can be read, and its elements cannot."""
+
+    __slots__ = ("_hidden", "place")
+
+    shape, dtype, strides, flags, ndim, size, nbytes = (
+        property(attrgetter(f"_hidden.{name}"))
+        for name in ("shape", "dtype", "strides", "flags", "ndim", "size", "nbytes")
+    )
+
+    def __init__(self, hidden: Array, place: Place) -> None:
+        self._hidden, self.place = hidden, place
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.place.label}>"
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise DeviceError(
+            f"The host cannot read an array on {self.place.label}. Copy it to cpu first."
+        )
+
+    __array__ = __array_ufunc__ = __array_function__ = _refuse
+    __bool__ = __float__ = __index__ = __getitem__ = __eq__ = __ne__ = _refuse
+
+
+class _Buffer(weakref.ref[Any]):
+    """One allocation. It watches the NumPy array behind it, without keeping that alive."""
+
+    __slots__ = ("nbytes",)
+    __hash__, __eq__ = object.__hash__, object.__eq__
+    nbytes: int
+
+
+class SimDevice(Device):
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self._buffers: set[_Buffer] = set()
+        # A buffer waits here from losing its last array until the next allocation frees it. Python
+        # code that ran at that very moment would swallow a Ctrl-C, and `list.append` is not Python.
+        self._unused: list[_Buffer] = []
+        self._freeing = threading.Lock()
+
+    @staticmethod
+    def place_of(thing: object) -> Place | None:
+        return thing.place if type(thing) is SimArray else None
+
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in list(self._buffers) if buffer() is not None)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, layout: Layout) -> Array:
+        return self._adopt(super().allocate(shape, dtype, layout))
+
+    def free(self, buffer: Hashable) -> None:
+        self._buffers.discard(buffer)
+
+    def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
+        opened = [map_dense(self._open, each) for each in inputs]
+        return map_dense(self._adopt, kernel(np, *opened, **attributes))
+
+    def copy(self, target: Array, source: Array) -> None:
+        np.copyto(getattr(target, "_hidden", target), getattr(source, "_hidden", source))
+
+    def peek(self, array: Array, count: int) -> list[Any]:
+        return super().peek(array._hidden, count)
+
+    def buffer_of(self, array: Array) -> tuple[Hashable, int]:
+        return super().buffer_of(array._hidden)
+
+    def _open(self, array: Array) -> Array:
+        if type(array) is SimArray and array.place == self.place:
+            return array._hidden
+        place = getattr(array, "place", CPU)
+        raise DeviceError(f"A kernel on {self.place.label} cannot read an array on {place.label}.")
+
+    def _adopt(self, result: Array) -> SimArray:
+        """Count what NumPy allocated as this device's memory, unless it is a view of that."""
+        array = np.asarray(result)
+        root = array if array.base is None else root_of(array)
+        if not weakref.getweakrefcount(root):  # only a `_Buffer` ever watches a hidden array
+            with self._freeing:
+                while self._unused:
+                    self.free(self._unused.pop())
+            buffer = _Buffer(root, self._unused.append)
+            buffer.nbytes = root.nbytes
+            self._buffers.add(buffer)
+        return SimArray(array, self.place)
