@@ -16,8 +16,19 @@ settings.register_profile(
 settings.load_profile("opscope")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--dry-cupy", action="store_true", help="run the gpu tests with no GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("dry_cupy"):
+        from tests.dry_cupy.device import install
+
+        install()
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+    if item.get_closest_marker("gpu") and not item.config.getoption("dry_cupy"):
         try:
             require_gpu(0)
         except DeviceError as error:

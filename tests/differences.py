@@ -68,5 +68,5 @@ def check_gradients(ours, plain, arrays, place="cpu", tolerance=1e-5):
     for index, gradient in tape_gradients(ours, arrays, place).items():
         expected = numeric_gradient(plain, list(arrays), index)
         np.testing.assert_allclose(
-            gradient, expected, tolerance, tolerance, err_msg=f"input {index}"
+            gradient, expected, tolerance, tolerance, equal_nan=False, err_msg=f"input {index}"
         )

@@ -1,4 +1,7 @@
-"""Every gradient rule against finite differences, on the tape and in a backward program."""
+"""Every gradient rule against finite differences: on the tape, in a backward program, and again
+for the gradient of that gradient."""
+
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -7,11 +10,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import opscope as ox
-from opscope.dispatch.registry import OPS
-from opscope.ir import Type
+from opscope.autodiff.backward import differentiate
+from opscope.dispatch.registry import KernelOp
+from opscope.ir import Operation, Type
+from opscope.ir.opdef import OPS
 from opscope.ops import define
 from opscope.ops.builder import Builder
 from opscope.protocol.symbols import Symbol
+from tests.benchmarks.timing import peak_memory
 from tests.differences import check_gradients, listed
 from tests.helpers import everywhere
 
@@ -21,42 +27,58 @@ ELEMENTWISE = sorted(
 )
 
 
+POSITIVE = {"sqrt", "log", "log2", "log10", "power"}
+
+
 def sample(shape, seed=0):
-    return np.asarray(np.random.default_rng(seed).uniform(0.1, 0.9, shape))
+    """Numbers of both signs, away from the kink that many functions have at 0."""
+    generator = np.random.default_rng(seed)
+    return np.asarray(generator.uniform(0.1, 0.9, shape) * generator.choice([-1, 1], shape))
 
 
-def check(function, inputs, place="cpu"):
-    """The program knows no shape at all, so each rule must work from run-time shapes alone."""
-    builder = Builder()
-    feeds = [Symbol(builder, builder.data(f"x{i}", Type(x.dtype))) for i, x in enumerate(inputs)]
-    program = builder.finish([each.content for each in listed(function(*feeds))])
-    static = ox.to_static(program)
-    check_gradients(static, static, inputs, place)
-    if not any(op.name.startswith("array_") for op in program.walk()):
-        check_gradients(function, static, inputs, place)
+def gradient_program(program):
+    """Return one program from the feeds and the results' gradients to the feeds' gradients."""
+    joint = differentiate(program, list(program.feeds))
+    seeds = [Operation("data", results=[seed]) for seed in joint.output_grads if seed]
+    gradients = [each for each in joint.input_grads.values() if each]
+    ops = [*joint.forward, *seeds, *joint.backward, Operation("fetch", gradients)]
+    joint.program.block.ops = ops
+    return joint.program, [seed is not None for seed in joint.output_grads]
 
 
-def check_op(name, inputs, place="cpu", **attributes):
-    check(lambda *given: OPS[name](*given, **attributes), inputs, place)
+def check(function, inputs, place="cpu", orders=2):
+    """One program knows every shape. The other knows none, so rules must work from the run's."""
+    for shape_of in (np.shape, lambda x: None):
+        builder = Builder()
+        types = [Type(x.dtype, shape_of(x)) for x in inputs]
+        feeds = [Symbol(builder, builder.data(f"x{i}", each)) for i, each in enumerate(types)]
+        program = builder.finish([each._content for each in listed(function(*feeds))])
+        is_eager = not any(op.name.startswith("array_") for op in program.walk())
+        given = list(inputs)
+        for order in range(orders):
+            static = ox.to_static(program)
+            check_gradients(static, static, given, place)
+            if order == 0 and is_eager and shape_of is np.shape:
+                check_gradients(function, static, given, place)
+            outputs, (program, is_seeded) = static(*given), gradient_program(program)
+            given += [sample(y.shape, 7).astype(y.dtype) for y in compress(outputs, is_seeded)]
 
 
-def test_every_op_that_gives_floats_has_a_rule():
+def check_op(name, inputs, place="cpu", orders=2, **attributes):
+    check(lambda *given: OPS[name](*given, **attributes), inputs, place, orders)
+
+
+def test_every_op_that_gives_floats_has_a_rule_or_a_decomposition():
     without = {
         name
         for name, op in OPS.items()
-        if op.kernel.__module__.startswith("opscope.")
-        and op.gradients is None
-        and not name.endswith("_grad")
+        if op.is_built_in and isinstance(op, KernelOp)
+        if op.gradients is None and op.decomposition is None
     }
     creators = {"full", "arange", "uniform", "normal", "array_new"}
     discrete = {"all", "any", "argmax", "argmin", "argsort", "nonzero", "shape", "array_length"}
-    discrete.add("max_pool_indices")
-    assert without == creators | discrete | {
-        "stack_create",
-        "tuple_push",
-        "tuple_pop",
-        "has_elements",
-    }
+    stacks = {"stack_create", "tuple_push", "tuple_pop", "has_elements"}
+    assert without == creators | discrete | stacks | {"max_pool_indices"}
 
 
 @pytest.mark.parametrize("name", [name for name in ELEMENTWISE if name != "matmul"])
@@ -67,7 +89,43 @@ def test_elementwise_rules_over_broadcasts(name, data):
     sizes = data.draw(
         arrays.mutually_broadcastable_shapes(num_shapes=count, min_side=0, max_dims=3)
     )
-    check_op(name, [sample(s, i) + (name == "arccosh") for i, s in enumerate(sizes.input_shapes)])
+    first, *others = (sample(shape, seed) for seed, shape in enumerate(sizes.input_shapes))
+    if name in POSITIVE or name == "arccosh":
+        first = np.asarray(abs(first) + (name == "arccosh"))
+    check_op(name, [first, *others])
+
+
+@pytest.mark.parametrize("name", [name for name in ELEMENTWISE if name not in POSITIVE])
+def test_elementwise_rules_with_every_mixture_of_signs(name):
+    x, y = np.array([[-0.7, -0.2, 0.3, 0.8], [-0.45, 0.55, -0.65, 0.35]])
+    check_op(name, [abs(x) + 1 if name == "arccosh" else x, y][: getattr(np, name).nin])
+
+
+@pytest.mark.parametrize("name", ["relu", "sigmoid", "erf", "real", "imag", "copy", "tril", "triu"])
+def test_rules_of_one_input(name):
+    check_op(name, [sample((2, 3))])
+
+
+def test_powers_of_negative_numbers_and_with_an_exponent_of_zero():
+    for exponent in (0, 1, 2, 3, -1):
+        check(lambda x, n=exponent: x**n, [np.array([-0.7, 0.4])])
+    check(lambda x: x**2 + x**0, [np.zeros(2)])
+    check_op("power", [np.array([0.3, 1.5]), np.zeros(2)])
+
+
+@pytest.mark.parametrize("zeros", range(4))
+def test_a_product_with_zeros_has_derivatives_of_every_order(zeros):
+    x = sample((2, 2, 2))
+    x[0].flat[:zeros] = 0
+    check_op("prod", [x], orders=3, axis=(1, 2))
+
+
+@pytest.mark.parametrize(
+    "name", ["multiply", "divide", "abs", "sign", "conjugate", "matmul", "solve"]
+)
+def test_complex_rules(name):
+    inputs = [sample((2, 2), seed) + 1j * sample((2, 2), seed + 2) for seed in range(2)]
+    check_op(name, inputs[: OPS[name].signature.input_count])
 
 
 @pytest.mark.parametrize("name", ["where", "clip"])
@@ -99,10 +157,10 @@ def test_ops_along_one_axis(shape, data):
     for name in ("softmax", "log_softmax", "cumsum", "flip", "expand_dims"):
         check_op(name, [x], axis=axis)
     indices = np.random.default_rng(0).integers(-shape[axis], shape[axis], shape)
-    channel = [sample(shape[axis], seed) for seed in range(1, 5)]
+    mean, variance, *weights = (sample(shape[axis], seed) for seed in range(1, 5))
     check_op("take", [x, indices], axis=axis)
     check_op("take_along_axis", [x, indices], axis=axis)
-    check_op("batch_norm", [x, *channel], axis=axis, epsilon=0.1)
+    check_op("batch_norm", [x, mean, abs(variance), *weights], axis=axis, epsilon=0.1)
     check_op(
         "layer_norm", [x, sample(shape[axis:], 1), sample(shape[-1], 2)], axis=axis, epsilon=0.1
     )
@@ -142,7 +200,7 @@ def test_convolution_and_pooling(place, drawn, groups, flag, other_flag):
 
 def through_arrays(a, b, finish):
     builder = a.builder
-    array = a.like(builder.array_new(dtype="float64"))
+    array = a._like(builder.array_new(dtype="float64"))
     for item, index in [(a, None), (b, None), (a * b, 2), (b * b, 0), (a, -2)]:
         array = OPS["array_write"](array, item, index=index)
     return finish(array)
@@ -156,6 +214,8 @@ def through_arrays(a, b, finish):
         lambda array: OPS["array_concatenate"](array, axis=1),
         lambda array: OPS["array_read"](array, index=-1) * OPS["array_read"](array, index=0),
         lambda array: OPS["array_read"](array, index=1) + OPS["array_stack"](array),
+        lambda array: OPS["array_stack"](OPS["array_slice"](array, key=[slice(-2, None)])) ** 2,
+        lambda array: OPS["array_concatenate"](OPS["array_pop"](array)) ** 2,
     ],
 )
 def test_tensor_arrays(finish, place):
@@ -176,6 +236,80 @@ def test_the_remaining_rules():
     check_op("flatten", [a])
     check_op("squeeze", [a[None]], axis=0)
     check(lambda x, y, i: OPS["scatter"](x, y, [i], key=[0, "*"]), [a, v, np.array([1, 0, 1])])
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_padding(mode):
+    check_op("pad", [sample((2, 3)), sample((), 1)], widths=[3, -1, 0, 2], mode=mode)
+
+
+def test_indexing_and_solving():
+    a, v, i = sample((2, 3)), sample(3, 1), np.array([1, 0, 1])
+    check_op("getitem", [a], key=[..., slice(None, None, -2)])
+    check_op("setitem", [a, v], key=[0])
+    check_op("broadcast_to", [v], shape=[2, 3])
+    check_op("solve", [sample((2, 3, 3)) + 2 * np.eye(3), a.T.copy()])
+    check(lambda x, i: OPS["gather"](x, [i], key=["*"]), [a, i])
+    check(lambda x, y, i: OPS["scatter_add"](x, y, [i], key=[0, "*"]), [a, v, i])
+    check(lambda x, i: OPS["transpose"](x, axes=i), [sample((2, 3, 1)), np.array([2, 0, -2])])
+    check_op("softmax", [sample(())])
+
+
+POOL = {"window": [2], "strides": [1], "padding": [1], "dilations": [1], "auto_pad": ""}
+FUSED = {
+    "sum_grad": ([(2,), (2, 3)], {"axis": 1}),
+    "softmax_grad": ([(2, 3), (2, 3)], {"axis": 0}),
+    "log_softmax_grad": ([(2, 3), (2, 3)], {"axis": -1}),
+    "channel_grad": ([(2, 3, 2)], {}),
+    "layer_norm_grad": ([(2, 3), (2, 3)], {"axis": -1, "epsilon": 0.1}),
+    "prod_grad": ([(2,), (2, 3)], {"axis": 1}),
+    "recurrence": ([(2, 3), (2, 3)], {"axis": None, "start": 0.5, "backwards": True}),
+    "max_pool_by": ([(1, 2, 3), (1, 2, 3)], POOL | {"ceil_mode": False}),
+    "adaptive_max_pool_by": ([(1, 2, 5), (1, 2, 3), (1, 2, 5)], {}),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_gradient_ops_that_no_first_gradient_reaches_or_that_go_by_a_decomposition(name):
+    sizes, attributes = FUSED[name]
+    check_op(name, [sample(shape, seed) for seed, shape in enumerate(sizes)], **attributes)
+
+
+def test_the_retired_sum_of_tensor_arrays():
+    def summed(array):
+        return OPS["array_stack"](OPS["array_sum_grad"](array, array)) ** 2
+
+    check(lambda a, b: through_arrays(a, b, summed), [sample(2), sample(2, 1)])
+
+
+def test_a_gradient_through_a_stack_is_refused_and_not_lost():
+    program = ox.parse("""
+        %x = data() : float64[2]
+        %empty = stack_create()
+        %full = tuple_push(%empty, [%x], [])
+        %rest, %y = tuple_pop(%full) : stack, float64[2]
+        fetch(%y)""")
+    with pytest.raises(ox.OpscopeError, match="tuple_pop has no gradient rule"):
+        ox.to_static(program)(ox.tensor(sample(2), requires_grad=True))
+
+
+@pytest.mark.parametrize("static", [False, True], ids=["eager", "static"])
+@pytest.mark.parametrize(
+    ("x", "w", "order"),
+    [
+        ((128, 8, 512), (512, 512), 1),
+        ((128, 8, 512), (1, 512, 512), 1),
+        ((128, 512, 8), (512, 512), -1),
+    ],
+)
+def test_the_gradient_of_a_weight_that_a_batch_shares_is_made_once(x, w, order, static):
+    def product(x, w):
+        return np.matmul(*(x, w)[::order]).sum()
+
+    x, w = ox.tensor(np.ones(x, "float32")), ox.tensor(np.ones(w, "float32"), requires_grad=True)
+    loss = (ox.to_static(product) if static else product)(x, w)
+    assert peak_memory(loss.backward) < 15e6
+    assert (w.grad.numpy() == 128 * 8).all()
 
 
 def test_an_op_of_one_s_own_needs_a_rule_only_if_a_gradient_flows_through_it():

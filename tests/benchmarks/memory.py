@@ -10,7 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import opscope as ox
-from opscope.dispatch.registry import OPS
+from opscope.ir.opdef import OPS
 from tests.benchmarks.timing import megabytes, peak_memory, report
 from tests.models import zoo
 

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import types
@@ -8,10 +9,11 @@ import pytest
 
 import opscope as ox
 from opscope.core.errors import DeviceError
+from opscope.core.layout import Layout, layout_of
 from opscope.core.place import Place
-from opscope.devices import copy_to, device_at
+from opscope.devices import copy_to, device_at, on_its_device, place_of, to_host
 from opscope.devices.cuda import require_gpu
-from tests.helpers import everywhere
+from tests.helpers import PLACES, assert_same, everywhere, in_every_mode
 
 
 @pytest.mark.parametrize(
@@ -93,3 +95,49 @@ def test_the_core_imports_with_numpy_alone():
     toolkit = Path(ox.__file__).parents[1]
     result = subprocess.run([sys.executable, "-c", script], cwd=toolkit, capture_output=True)
     assert result.stdout.strip() == b"[]", result.stderr
+
+
+@pytest.mark.parametrize("target", [*PLACES, "sim:1"])
+@pytest.mark.parametrize("source", PLACES)
+def test_a_copy_keeps_the_numbers_and_the_layout(source, target):
+    image = np.arange(120.0).reshape(2, 4, 5, 3).transpose(0, 3, 1, 2)
+    views = [
+        lambda x: x,
+        lambda x: x[0, 0, 0, :1].reshape(()),
+        lambda x: x[:0],
+        lambda x: x[..., ::2],
+    ]
+    for view in views:
+        there = on_its_device(copy_to(image, Place(source)), view)
+        moved = copy_to(there, Place(target))
+        assert place_of(moved) == target and layout_of(there) in (Layout.ANY, layout_of(moved))
+        assert_same(to_host(moved), view(image))
+
+
+def test_two_devices_of_one_kind_copy_without_the_host(monkeypatch):
+    x = ox.tensor([1.0, 2.0], place="sim:0")
+    with monkeypatch.context() as patch:
+        patch.setattr(device_at(Place("cpu")), "allocate", None)
+        moved = x.to("sim:1")
+    assert moved.tolist() == [1, 2]
+
+
+@in_every_mode
+def test_a_run_leaves_only_weights_on_the_device(mode):
+    sim, program = device_at(Place("sim:7")), ox.load(ox.example("while_with_if"))
+    gc.collect()
+    assert sim.allocated_bytes == 0
+    exe = ox.Executor(program, "sim:7", mode)
+    exe.run({"x": np.ones((1, 4)), "n": 3})
+    weights = sim.allocated_bytes
+    for _ in range(3):
+        exe.run({"x": np.ones((500, 4)), "n": 30})
+        assert 0 < sim.allocated_bytes == weights < 500
+    assert len(sim._buffers) < 100, "buffers are not being freed"
+
+
+def test_reading_a_condition_waits_for_the_device(monkeypatch):
+    waits = []
+    monkeypatch.setattr(device_at(Place("sim:0")), "synchronize", lambda: waits.append(True))
+    exe = ox.Executor(ox.load(ox.example("while_with_if")), "sim:0")
+    assert exe.trace({"x": np.ones((1, 4)), "n": 3}).waits == len(waits) > 0

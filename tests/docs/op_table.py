@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from opscope.dispatch import kernels
-from opscope.dispatch.registry import OPS
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import OPS
 
 PAGE = Path(__file__).parents[2] / "docs/ops.md"
 
@@ -18,7 +19,8 @@ list of tensors and `=...` marks an attribute that must be given. Where a backen
 op falls back to the CPU. `data`, `constant`, `if` and the other structural ops are in
 [The text form](text-form.md), and `transform` and `shadow_feed` come from [lowering](passes.md).
 
-An op whose name ends in `_grad` is a step of some gradient rule.
+An op whose name ends in `_grad` is a fused step of some gradient rule, and has a gradient too.
+Those under "Retired" are there for programs that were saved with them.
 
 This page is written by `make docs`.
 """
@@ -28,15 +30,22 @@ def row(definition):
     name = definition.name
     backends = dict.fromkeys(key.backend for key in kernels(name))
     is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
-    gradient = "yes" if any(definition.gradients or ()) else ""
+    gradient = "yes" if any(definition.gradients or ()) or definition.decomposition else ""
+    kind = "" if definition.kind == "other" else definition.kind
     notes = "" if is_ufunc else (inspect.getdoc(definition.kernel) or "").partition("\n\n")[0]
-    cells = [f"`{definition.signature}`", ", ".join(backends), gradient, " ".join(notes.split())]
+    cells = [
+        f"`{definition.signature}`",
+        kind,
+        ", ".join(backends),
+        gradient,
+        " ".join(notes.split()),
+    ]
     return f"| {' | '.join(cells)} |"
 
 
 def page():
     families = defaultdict(list)
-    for definition in OPS.values():
+    for definition in (each for each in OPS.values() if isinstance(each, KernelOp)):
         package, _, family = definition.kernel.__module__.rpartition(".")
         if package == "opscope.ops":
             families[family].append(row(definition))
@@ -47,8 +56,8 @@ def page():
             "\n".join(
                 [
                     f"## {title}\n",
-                    "| Op | Kernels | Gradient | Notes |",
-                    "|---|---|---|---|",
+                    "| Op | Kind | Kernels | Gradient | Notes |",
+                    "|---|---|---|---|---|",
                     *rows,
                     "",
                 ]

@@ -170,7 +170,7 @@ def test_a_dropped_graph_is_freed_without_the_cycle_collector():
     gc.disable()
     try:
         y = np.exp(leaf(1))
-        saved, loss = weakref.ref(y.payload), (y * y).sum()
+        saved, loss = weakref.ref(y._payload), (y * y).sum()
         del y
         assert saved() is not None
         del loss
@@ -229,7 +229,7 @@ def test_a_trace_of_backward_holds_its_kernels_and_a_failure_keeps_the_trace():
     assert [e.facts["op"] for e in events(trace, "kernel")] == [
         "sin",
         "sum",
-        "sum_grad",
+        "broadcast_like",
         "cos",
         "multiply",
     ]

@@ -198,7 +198,7 @@ def test_feeds_in_other_forms_work_and_show_in_the_trace(place, feed, step):
 @pytest.mark.parametrize("method", ["run", "trace"])
 def test_neither_the_executor_nor_a_trace_holds_on_to_a_feed(place, method):
     exe, array, tensor = executor(DOUBLE, place=place), GRID.copy(), ox.tensor(GRID)
-    gone = [weakref.ref(array), weakref.ref(tensor.payload.array)]
+    gone = [weakref.ref(array), weakref.ref(tensor._payload.array)]
     results = [getattr(exe, method)({"x": feed}) for feed in (array, tensor)]
     del array, tensor
     gc.collect()

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opscope.dispatch.registry import OPS
+from opscope.ir.opdef import OPS
 from tests.corpus import CASES, CORPUS, DATA, load_folder
 from tests.formats.mutation import damaged_bytes, loads_or_is_refused
 

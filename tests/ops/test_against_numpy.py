@@ -10,8 +10,8 @@ from hypothesis.extra import numpy as arrays
 
 import opscope as ox
 from opscope.core.dtypes import ALL_DTYPES, as_dtype
-from opscope.dispatch.registry import OPS
 from opscope.ir import Type
+from opscope.ir.opdef import OPS
 from opscope.ops.builder import Builder
 from tests.helpers import assert_same, everywhere
 

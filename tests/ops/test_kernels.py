@@ -1,4 +1,4 @@
-"""Kernels with more than one way to the result, each against a plain definition in float64."""
+"""Each tuned kernel against its op's plain one, and both against a definition in float64."""
 
 import itertools
 import math
@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import opscope as ox
 from opscope import nn
-from opscope.ops import winograd
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import OPS
+from opscope.kernels import convolution, winograd
 from opscope.ops.convolution import conv
 from opscope.ops.geometry import lay_out
 from opscope.ops.linalg import matmul
@@ -78,9 +80,10 @@ def test_conv_is_right_for_every_rank_layout_dtype_and_empty_input(data, rank, d
         for layout, each in zip(numbers(*LAYOUTS.values(), count=2), (x, weight), strict=True)
     ]
     attributes = {"strides": strides, "padding": padding, "dilations": dilations, "groups": groups}
-    result = conv.kernel(np, *stored, bias, **attributes)
-    check_conv(result, x, weight, bias, **attributes)
-    assert not any(np.shares_memory(result, each) for each in stored)
+    for kernel in (conv.kernel, convolution.conv):
+        result = kernel(np, *stored, bias, auto_pad="", **attributes)
+        check_conv(result, x, weight, bias, **attributes)
+        assert not any(np.shares_memory(result, each) for each in stored)
 
 
 WAYS = {
@@ -107,6 +110,35 @@ def test_each_way_to_convolve(place, way):
     arrays = normal(*x_shape), normal(*weight_shape), normal(weight_shape[0])
     result = conv(*(ox.tensor(each, place=place) for each in arrays), **attributes)
     check_conv(result.numpy(), *arrays, **attributes)
+
+
+WINDOWS = {"window": [3, 2], "strides": [2, 1], "padding": [1], "ceil_mode": True}
+TUNED = {
+    "conv": [([x, weight, weight[:1]], attributes) for x, weight, attributes in WAYS.values()],
+    "matmul": [([(2, 3, 4), (4, 5)], {}), ([(2, 3, 4), (2, 4, 5)], {})],
+    "erf": [([(50, 50)], {})],
+    "relu": [([(3, 4)], {})],
+    "max_pool": [([(2, 3, 8, 7)], WINDOWS), ([(1, 2, 9)], {"window": [2], "dilations": [3]})],
+    "avg_pool": [([(2, 3, 8, 7)], WINDOWS | {"count_padding": flag}) for flag in (False, True)],
+}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("name", TUNED)
+def test_a_tuned_kernel_gives_what_the_plain_one_does(name, dtype):
+    op = OPS[name]
+    for shapes, attributes in TUNED[name]:
+        inputs = [normal(*shape, dtype=dtype) for shape in shapes]
+        result, expected = op(*inputs, **attributes), op.kernel(np, *inputs, **attributes)
+        room = TOLERANCES[dtype] * np.abs(expected).max(initial=1)
+        np.testing.assert_allclose(result, expected, rtol=0, atol=room, strict=True)
+
+
+def test_every_tuned_kernel_is_in_that_test():
+    ours = (op for op in OPS.values() if op.is_built_in and isinstance(op, KernelOp))
+    on_the_host = ((op, x) for op in ours for key, x in op.kernels.items() if key.backend == "cpu")
+    tuned = {op.name for op, x in on_the_host if x.__module__.startswith("opscope.kernels.")}
+    assert tuned == set(TUNED)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

@@ -1,8 +1,7 @@
 import pytest
 
 import opscope as ox
-from opscope.dispatch.context import KernelContext
-from opscope.dispatch.registry import OPS
+from opscope.dispatch.registry import KernelOp
 from opscope.passes import lower, remove_shadow_feed
 from tests.corpus import CORPUS
 from tests.helpers import executor, op_names
@@ -13,10 +12,8 @@ def test_every_operand_is_where_its_kernel_needs_it(folder):
     program = ox.load(folder)
     assert "@sim" not in str(lower(program)) and "shadow_feed" not in op_names(lower(program))
     for op in lower(program, "sim:1").walk():
-        if op.name in OPS:
-            for value, _, role in KernelContext(
-                OPS[op.name].signature, op.inputs, op.attributes
-            ).operands:
+        if isinstance(op.definition, KernelOp):
+            for value, _, role in op.definition.context(op).operands:
                 places = {"data": op.kernel.place, "host": "cpu", "metadata": value.type.place}
                 assert value.type.place == places[role]
 

@@ -104,7 +104,6 @@ def _paths():
 
 def interface():
     names = {path: parameters_of(look_up(path)) for path in _paths()}
-    names["opscope:Tensor"] = None  # `tensor` is the documented way to make one
     for label, (sample, members) in samples().items():
         names |= {f"{label}.{x}": parameters_of(getattr(sample, x)) for x in members.split()}
     return names

@@ -2,13 +2,14 @@
 
 import json
 import re
+from importlib.resources import files
 
 import numpy as np
 import pytest
 
 import opscope as ox
 from opscope.dispatch import kernels
-from opscope.dispatch.registry import OPS
+from opscope.ir.opdef import OPS
 from tests.corpus import DATA
 from tests.helpers import assert_same, everywhere, in_every_mode
 from tests.release.interface import look_up, parameters_of, samples
@@ -43,6 +44,11 @@ def test_every_public_name_exists_and_takes_the_same_calls(release):
         if old is not None and not takes_every_call(old, parameters_of(thing)):
             changed[path] = old, parameters_of(thing)
     assert changed == {}
+
+
+def test_the_source_that_lesson_9_prints_is_where_it_looks():
+    source = files("opscope").joinpath("autodiff/saving.py").read_text(encoding="utf-8")
+    assert source.index("def push_and_pop") < source.index("def replace_everywhere")
 
 
 def test_a_changed_signature_is_noticed():

@@ -1,6 +1,6 @@
 """opscope shows how a deep-learning framework runs a program, by being one."""
 
-from opscope import nn
+from opscope import kernels, nn  # noqa: F401 (importing kernels registers them)
 from opscope.core.errors import OpscopeError
 from opscope.core.events import collect
 from opscope.core.version import VERSION

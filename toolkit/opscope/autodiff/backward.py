@@ -1,7 +1,14 @@
 """Append to a program the ops that compute its gradients, walking its own ops backwards.
 
-The gradient of an `if` is an `if` on the same condition. The gradient of a `while` is a `while`
-that runs for as long as the forward loop's stack has a tuple left, so no trips are counted.
+Each op's rule is called on Symbols, so it writes ops down and computes nothing:
+
+>>> import opscope as ox
+>>> program = ox.parse("%x = data() : float32[2]  %y = exp(%x)  fetch(%y)")
+>>> differentiate(program, wanted=["x"]).backward
+[%x.grad = multiply(%output_grad_0, %y) : float32[2]]
+
+The gradient of an `if` is an `if` on the same condition. The gradient of a loop is a `while` that
+runs for as long as the forward loop's stack has a tuple left, so no trips are counted.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,15 +16,15 @@ from typing import Any, NamedTuple
 
 from opscope.autodiff.activity import active_values
 from opscope.autodiff.saving import clone_constants, push_and_pop
-from opscope.dispatch.context import KernelContext
-from opscope.dispatch.prepared import rule_arguments
-from opscope.dispatch.registry import OPS
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.analysis import outside_inputs
-from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value, substitute
+from opscope.ir.opdef import INPUTS, Kind
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.types import STACK
 from opscope.ops.builder import Builder
 from opscope.ops.gradients import in_dtype_of, input_gradients
-from opscope.protocol.symbols import Symbol
+from opscope.passes.decomposition import decompose
+from opscope.protocol.symbols import symbolic_call, symbols
 
 Gradients = dict[Value, Value]
 
@@ -39,9 +46,9 @@ class Joint(NamedTuple):
 def differentiate(source: Program, wanted: Collection[str]) -> Joint:
     """`wanted` names the feeds and parameters whose gradients are to be computed."""
     program = source.copy()
+    decompose(program, lambda op: bool(wanted) and op.definition.gradients is None)
     top, outputs = program.block, program.fetches
-    sources = [op.results[0] for op in top.ops if op.name in (*FEEDS, "parameter")]
-    inputs = [value for value in sources if value.name in wanted]
+    inputs = [op.results[0] for op in program.ops_of(*INPUTS) if op.results[0].name in wanted]
     active = active_values(program, inputs)
     top.ops.pop()
     writer, backward = _Writer(Builder(program), active), Block()
@@ -86,64 +93,70 @@ class _Writer:
             self.builder.source = op.source
             for result in op.results:
                 self.name_gradient(result, grads.get(result))
-            if op.name == "if":
-                self.branch(op, grads)
-            elif op.name == "while":
+            if isinstance(definition := op.definition, KernelOp):
+                self.kernel(op, definition, grads)
+            elif op.blocks and op.region.repeats:
                 self.loop(op, block, grads)
-            elif op.name in MOVES:
-                gradient = in_dtype_of(self.symbol(op.inputs[0]), self.symbol(grads[op.results[0]]))
-                self.accumulate(grads, op.inputs[0], gradient.content)
-            elif op.name in OPS:
-                self.kernel(op, grads)
+            elif op.blocks:
+                self.branch(op, grads)
+            elif op.kind is Kind.MOVE:
+                self.move(op.inputs[0], grads[op.results[0]], grads)
 
-    def kernel(self, op: Operation, grads: Gradients) -> None:
-        definition = OPS[op.name]
-        context = KernelContext(definition.signature, op.inputs, op.attributes)
-        inputs = rule_arguments(context, [self.symbol(each.item) for each in context.operands])
-        attributes = {
-            name: self.symbols(setting)
-            for name, setting in op.attributes.items()
-            if name in definition.signature.attributes
-        }
-        results = self.symbols(op.results)
-        incoming = self.symbols([self.or_zeros(grads, result) for result in op.results])
+    def kernel(self, op: Operation, definition: KernelOp, grads: Gradients) -> None:
+        inputs, attributes = symbolic_call(self.builder, op)
+        results = symbols(self.builder, op.results)
+        incoming = symbols(self.builder, [self.or_zeros(grads, result) for result in op.results])
         if not definition.signature.returns.is_list:
             [results], [incoming] = results, incoming
         for item, gradient in input_gradients(
-            definition, incoming, results, inputs, attributes, lambda x: x.content in self.active
+            definition, incoming, results, inputs, attributes, lambda x: x._content in self.active
         ):
-            self.accumulate(grads, item.content, gradient.content)
+            self.accumulate(grads, item._content, gradient._content)
+
+    def move(self, source: Value, gradient: Value, grads: Gradients) -> None:
+        """Of a transform only the cast must be undone. Lowering sees to place and layout."""
+        if source.type.is_dense:
+            gradient = in_dtype_of(*symbols(self.builder, [source, gradient]))._content
+        elif gradient.type.dtype != source.type.dtype:
+            gradient = self.builder.cast_any(gradient, source.type.dtype)
+        self.accumulate(grads, source, gradient)
 
     def branch(self, op: Operation, grads: Gradients) -> None:
-        """Each backward block yields a gradient for every outside input of the `if`."""
-        builder, targets = self.builder, self.outside(op)
-        blocks = []
+        """Backward is the same op, making the same choice. Each of its blocks yields a gradient
+        for everything that the forward blocks were given."""
+        builder, region, blocks = self.builder, op.region, []
+        entering = region.entering(op)
+        targets = list(
+            dict.fromkeys([*self.outside(op), *filter(self.active.__contains__, entering)])
+        )
         for forward in op.blocks:
             local = Gradients()
             with builder.block() as backward:
-                for result, yielded in zip(op.results, forward.ops[-1].inputs, strict=True):
+                for result, yielded in zip(op.results, region.leaving(forward), strict=True):
                     self.accumulate(local, yielded, grads.get(result))
                 self.block(forward, local)
+                for value, argument in zip(entering, forward.arguments, strict=True):
+                    self.accumulate(local, value, local.get(argument))
                 builder.yield_([self.or_zeros(local, target) for target in targets])
             clone_constants(forward, backward)
             blocks.append(backward)
-        # If backward reads what either block made, the `if` gives a stack as one more result.
+        # If backward reads what any block made, the op gives a stack as one more result.
         own = {value for forward in op.blocks for value in forward.values()}
         if any(not own.isdisjoint(outside_inputs(backward)) for backward in blocks):
             op.results.append(self.new_stack())
             for forward, backward in zip(op.blocks, blocks, strict=True):
                 empty = self.empty_stack(forward, 0)
                 push_and_pop(forward, empty, backward, op.results[-1], builder.names)
-        for target, gradient in zip(targets, builder.if_(op.inputs[0], *blocks), strict=True):
+        again = Operation(
+            op.name, op.inputs[: len(region.controls)], dict(op.attributes), [], blocks
+        )
+        for target, gradient in zip(targets, builder.add_operation(again), strict=True):
             self.accumulate(grads, target, gradient)
 
     def loop(self, op: Operation, owner: Block, grads: Gradients) -> None:
         """Backward carries the loop values' gradients, and a running sum for each outside input."""
         builder, forward, outside = self.builder, op.blocks[0], self.outside(op)
-        rows = zip(
-            op.inputs[1:], forward.arguments, forward.ops[-1].inputs[1:], op.results, strict=True
-        )
-        values = (_LoopValue(*row) for row in rows)
+        values = (_LoopValue(*sources, *targets) for sources, targets in op.region.flows(op))
         carried = [x for x in values if x.argument in self.active or x.result in self.active]
         tracked = [each.result for each in carried] + outside
         initial = [self.or_zeros(grads, value) for value in tracked]
@@ -177,7 +190,7 @@ class _Writer:
 
     def accumulate(self, grads: Gradients, value: Value, gradient: Value | None) -> None:
         if gradient is not None and value in self.active:
-            add = "array_sum_grad" if value.type.is_array else "add"
+            add = "add" if value.type.is_dense else "payload_add"
             grads[value] = (
                 self.builder.op(add, grads[value], gradient) if value in grads else gradient
             )
@@ -185,9 +198,7 @@ class _Writer:
     def or_zeros(self, grads: Gradients, value: Value) -> Any:
         if value in grads:
             return grads[value]
-        if value.type.is_array:
-            return self.builder.array_new(dtype=value.type.dtype)
-        return self.builder.zeros_like(value)
+        return self.builder.op("zeros_like" if value.type.is_dense else "payload_zeros", value)
 
     def name_gradient(self, value: Value, gradient: Value | None) -> None:
         if gradient is not None and gradient not in self.named:
@@ -201,15 +212,9 @@ class _Writer:
         block.ops.insert(position, Operation("stack_create", results=[self.new_stack()]))
         return block.ops[position].results[0]
 
-    def symbol(self, value: Value) -> Symbol:
-        return Symbol(self.builder, value)
-
-    def symbols(self, nest: Any) -> Any:
-        return substitute(nest, lambda item: isinstance(item, Value), self.symbol)
-
 
 class _LoopValue(NamedTuple):
     initial: Value
-    argument: Value
     yielded: Value
+    argument: Value
     result: Value

@@ -1,15 +1,39 @@
 """Name analysis: the names under which a value meets the scope.
 
+Forward and backward are two programs, run at different times. All that joins them is names: forward
+leaves a value in the scope with `shadow_output`, and backward picks it up with `kwarg`. Say that
+CSE finds two exported values to be the same, and keeps only one:
+
+>>> import opscope as ox
+>>> forward = ox.parse('''
+... %x = data() : float32[2]
+... %y = exp(%x)
+... shadow_output(%y, name="middle_0")
+... shadow_output(%y, name="output_0")
+... fetch()''')
+>>> backward = ox.parse("%middle_0 = kwarg() : float32[2]  fetch()")
+>>> names = Names(forward)
+>>> names.all_names(names.named_values()[-1])
+['output_0', 'middle_0']
+
+One value is one variable, and a variable has one name. As things stand, backward would look for
+`middle_0` and might find nothing. So one name is chosen, and both programs are told:
+
+>>> unify_names(forward, backward)
+{'middle_0': 'output_0'}
+>>> backward.feeds
+{'output_0': float32[2]}
+
 A value has at most one *input name*, if a `data`, `kwarg` or `parameter` op defines it, and one
-*output name* for each `shadow_output` that uses it. CSE can leave a value with several. A variable
-has only one, so the names must be unified before anything runs.
+*output name* for each `shadow_output` that uses it. In Paddle this is `name_analysis.cc`.
 """
 
 from collections import defaultdict
 
 from opscope.autodiff.saving import replace_everywhere
 from opscope.core.errors import InvalidArgumentError
-from opscope.ir.program import FEEDS, Operation, Program, Value
+from opscope.ir.opdef import INPUTS, Kind
+from opscope.ir.program import Operation, Program, Value
 
 
 class Names:
@@ -20,9 +44,9 @@ class Names:
         self._sources: dict[Value, Operation] = {}
         self._exports: dict[Value, list[Operation]] = defaultdict(list)
         for op in program.block.ops:
-            if op.name in (*FEEDS, "parameter"):
+            if op.kind in INPUTS:
                 self._sources[op.results[0]] = op
-            elif op.name == "shadow_output":
+            elif op.kind is Kind.EXPORT:
                 self._exports[op.inputs[0]].insert(0, op)
 
     def named_values(self) -> list[Value]:

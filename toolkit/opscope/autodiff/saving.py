@@ -6,21 +6,21 @@ block pushes what backward reads onto a stack, which leaves the op as one more r
 
 from opscope.ir.analysis import outside_inputs
 from opscope.ir.names import Namer
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Value
 from opscope.ir.types import STACK
-from opscope.passes.aliases import data_reads
 
 
 def buffers_read(block: Block) -> set[Value]:
     """Return the values whose data some op reads. Of any other, the shape is enough."""
-    ops = (op for op in block.walk() if op.name != "shadow_output")
-    return {value for op in ops for value in (op.operands if op.blocks else data_reads(op))}
+    ops = (op for op in block.walk() if op.kind is not Kind.EXPORT)
+    return {value for op in ops for value in op.definition.buffers_read(op)}
 
 
 def clone_constants(forward: Block, backward: Block) -> None:
     """A constant is not worth saving: backward gets one of its own."""
     needed = set(outside_inputs(backward))
-    originals = [op for op in forward.ops if op.name == "constant" and op.results[0] in needed]
+    originals = [op for op in forward.ops if op.kind is Kind.CONSTANT and op.results[0] in needed]
     twins = {op.results[0]: _twin(op.results[0]) for op in originals}
     replace_everywhere(backward, twins)
     backward.ops[:0] = [
@@ -45,7 +45,7 @@ def push_and_pop(
 
     pushed, rest = (Value(names.fresh("stack"), STACK) for _ in range(2))
     forward.ops.insert(-1, Operation("tuple_push", [stack, values, shapes], results=[pushed]))
-    forward.ops[-1].inputs.append(pushed)
+    forward.end.inputs.append(pushed)
 
     twins = {value: _twin(value) for value in values + shapes}
     replace_everywhere(backward, twins)

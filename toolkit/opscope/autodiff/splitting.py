@@ -12,7 +12,8 @@ from opscope.autodiff.saving import buffers_read, clone_constants, replace_every
 from opscope.core.events import Reason
 from opscope.ir.analysis import outside_inputs
 from opscope.ir.names import Namer
-from opscope.ir.program import FEEDS, Block, Operation, Program, Value
+from opscope.ir.opdef import INPUTS, Kind
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.scope.sharing import FAKE_NAME
 
 
@@ -33,10 +34,9 @@ def split(joint: Joint) -> Halves:
     backward = Program(Block(ops=joint.backward), name="backward")
     namer = Namer(value.name for half in (forward, backward) for value in half.values())
     namer.taken.update([FAKE_NAME, *(seed.name for seed in joint.output_grads if seed)])
-    for op in forward.block.ops:
-        if op.name in (*FEEDS, "parameter"):  # the caller shares all of these into the scope
-            op.name, op.attributes = "data", {}
-    inputs = [op.results[0] for op in forward.block.ops if op.name == "data"]
+    for op in forward.ops_of(*INPUTS):  # the caller shares all of these into the scope
+        op.name, op.attributes = "data", {}
+    inputs = [op.results[0] for op in forward.ops_of(Kind.FEED)]
 
     input_grads = []
     for position, value in enumerate(inputs):
@@ -84,7 +84,7 @@ def backward_keeps(backward: Program) -> Iterable[str]:
 
     Forward frees the buffers of the rest, which Paddle calls `no_need_buffers`. Their shapes stay.
     """
-    exported = {op.inputs[0] for op in backward.block.ops if op.name == "shadow_output"}
+    exported = {op.inputs[0] for op in backward.ops_of(Kind.EXPORT)}
     needed = buffers_read(backward.block) | exported
-    kwargs = (op.results[0] for op in backward.block.ops if op.name == "kwarg")
+    kwargs = (op.results[0] for op in backward.ops_of(Kind.FEED))
     return [value.name for value in kwargs if value in needed]

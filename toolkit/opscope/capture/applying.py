@@ -1,6 +1,6 @@
 """Apply an op to captured values: run it now if all that it reads is known, and else append it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from opscope.ops.definition import Op
 from opscope.protocol.handle import Handle
 
 
-def apply_op(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     """Return the result's content, or a list of them."""
     if find([inputs, *attributes.values()], lambda item: isinstance(item, Tensor)):
         raise CaptureError(
@@ -26,16 +26,16 @@ def apply_op(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
         )
     inputs = with_numbers_typed(op, inputs, attributes)
     settings = {name: substitute(each, _is_handle, _setting) for name, each in attributes.items()}
-    if not (op.random or holds_unknown([inputs, *attributes.values()])):
+    if not (op.effects or holds_unknown([inputs, *attributes.values()])):
         try:
             with unheard():
-                arrays = substitute(inputs, _is_handle, lambda item: item.content)
+                arrays = substitute(inputs, _is_handle, lambda item: item._content)
                 result = prepare(op.name, *arrays, **settings).run()
             return substitute(result, lambda item: True, np.asarray)
         except OpscopeError:
             pass  # this path may never run, so it is for the program to fail
     builder = current().here()
-    values = substitute(inputs, _is_handle, lambda item: value_of(item.content, item.cell.name))
+    values = substitute(inputs, _is_handle, lambda item: value_of(item._content, item._cell.name))
     result = builder.op(op.name, *values, **settings)
     return result if grad_enabled() else substitute(result, lambda item: True, builder.detach)
 
@@ -45,7 +45,7 @@ def _is_handle(item: Any) -> bool:
 
 
 def _setting(handle: Any) -> Any:
-    return handle.numpy().tolist() if handle.is_known else handle.content
+    return handle.numpy().tolist() if handle.is_known else handle._content
 
 
 def holds_unknown(nest: Any) -> bool:

@@ -29,9 +29,9 @@ def truth(thing: Any) -> Any:
         return thing.length() > 0
     if not isinstance(thing, Captured):
         return bool(thing)
-    if thing.type.size not in (None, 1):
+    if thing._type.size not in (None, 1):
         raise CaptureError(
-            f"The condition has shape {shape_text(thing.type.shape)}, but must have exactly one "
+            f"The condition has shape {shape_text(thing._type.shape)}, but must have exactly one "
             "element. Reduce it with .any() or .all(), or choose for each element with np.where."
         )
     return as_python_number(thing, bool)
@@ -60,7 +60,7 @@ def branch(
     condition: Captured, then: Thunk, otherwise: Thunk, variables: Sequence[PythonVariable]
 ) -> None:
     """Trace both blocks from the same state, and make an `if` whose results are what differs."""
-    capture, test = current(), condition.content
+    capture, test = current(), condition._content
     opened = capture.tick()
     then_block, first = _trace(then, variables, opened)
     else_block, second = _trace(otherwise, variables, opened)
@@ -138,7 +138,7 @@ def _is(a: Any, b: Any) -> Any:
     if isinstance(other, bool) and _is_captured_bool(handle):
         return handle if other else not_(handle)
     may_be_it = isinstance(other, Captured) and (
-        other.cell in handle.cell.aliases or handle.is_scalar
+        other._cell in handle._cell.aliases or handle._is_scalar
     )
     if may_be_it or handle.unsure is not None:
         raise CaptureError("Which object this is depends on a tensor. Compare values with ==.")

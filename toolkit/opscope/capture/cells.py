@@ -1,4 +1,9 @@
-"""Cells under capture: their writes can be taken back, and they may be each other."""
+"""The cells of captured arrays. They differ in two ways from those of `protocol/cells.py`.
+
+Capture traces both branches of an `if`, so what the first one wrote must be taken back before the
+second starts. A cell therefore saves its state before it changes. And after `y = a if c else b`,
+only a run can tell whose memory `y` is. A cell therefore keeps a set of those that it may be.
+"""
 
 import weakref
 from typing import Any
@@ -6,14 +11,11 @@ from typing import Any
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import RESULT
 from opscope.core.errors import CaptureError
-from opscope.protocol.memory import Cell, CellState
+from opscope.protocol.cells import Cell, CellState
 
 
 class CapturedCell(Cell):
-    """After `y = a if c else b`, the cell of y may be a's or b's, and only a run can tell.
-
-    Those are its `aliases`. A write to any of them makes reading the others an error.
-    """
+    """After a write to one of its `aliases`, reading it is an error and not a guess."""
 
     __slots__ = ("born", "aliases", "name", "owner", "__weakref__")
 

@@ -35,8 +35,8 @@ def _plain(function: Any, *numbers: Any) -> Any:
 def _integer(bound: Any) -> Any:
     if not isinstance(bound, Captured):
         return range(bound).stop
-    if not is_integral(bound.dtype) or bound.type.shape:
-        raise CaptureError(f"range needs single integers, and this is {bound.type}. Use int().")
+    if not is_integral(bound.dtype) or bound._type.shape:
+        raise CaptureError(f"range needs single integers, and this is {bound._type}. Use int().")
     return as_python_number(bound, int)
 
 
@@ -59,7 +59,7 @@ def needs_counting(things: Any) -> bool:
     if isinstance(things, LocalList):
         return things.growing is not None
     if isinstance(things, Captured) and things.ndim:
-        return things.type.shape is not None and things.type.shape[0] is None
+        return things._type.shape is not None and things._type.shape[0] is None
     return isinstance(things, Counted)
 
 
@@ -70,7 +70,7 @@ def as_counted(things: Any) -> Counted:
         return counted_range(things.start, things.stop, things.step)
     if isinstance(things, Captured) and things.ndim:
         return Counted(things.shape[0], things.__getitem__)
-    items = LocalList(things.cell.read() if isinstance(things, LocalList) else things)
+    items = LocalList(things._cell.read() if isinstance(things, LocalList) else things)
     return Counted(items.length(), items.__getitem__)
 
 

@@ -36,18 +36,18 @@ def new(thing: Any) -> Any:
 def named(**variables: Any) -> None:
     """After an assignment: let programs and messages call these values by their variables."""
     for name, thing in variables.items():
-        if isinstance(thing, Captured | LocalList) and not thing.cell.doubt:
-            if getattr(thing, "step", None) is None:
-                is_unnamed = not thing.cell.name or thing.cell.name.startswith(PREFIX)
-                thing.cell.name = name if is_unnamed else thing.cell.name
+        if isinstance(thing, Captured | LocalList) and not thing._cell.doubt:
+            if getattr(thing, "_step", None) is None:
+                is_unnamed = not thing._cell.name or thing._cell.name.startswith(PREFIX)
+                thing._cell.name = name if is_unnamed else thing._cell.name
             if isinstance(thing, Captured):
                 name_value(thing.unchecked, name)
 
 
 def returning(result: Any) -> Any:
     """From here on the result is the caller's, and is an array like any other."""
-    if isinstance(result, Captured | LocalList) and result.cell.name == RESULT:
-        result.cell.name = ""
+    if isinstance(result, Captured | LocalList) and result._cell.name == RESULT:
+        result._cell.name = ""
     if isinstance(result, list | tuple | dict) and not getattr(result, "growing", None):
         for item in result.values() if isinstance(result, dict) else result:
             returning(item)
@@ -90,7 +90,7 @@ def for_outside(thing: Any, where: str) -> Any:
                 f"This stores a captured value in {where}, outside the function, where later calls "
                 "could not update it. Return the value, and store it in the caller."
             )
-        return thing.numpy()[()] if thing.is_scalar else thing.numpy()
+        return thing.numpy()[()] if thing._is_scalar else thing.numpy()
     if type(thing) in (tuple, list, LocalList):
         return (tuple if type(thing) is tuple else list)(for_outside(x, where) for x in thing)
     if type(thing) is dict:

@@ -57,14 +57,14 @@ def feed_handle(name: str, array: Any, owner: str) -> tuple[str, Captured]:
     builder = current().here()
     kind = Type(as_dtype(array.dtype), array.shape)
     handle = Captured(builder.data(builder.names.fresh(name), kind))
-    handle.is_scalar = isinstance(array, np.generic) or bool(getattr(array, "is_scalar", False))
-    handle.cell.name, handle.cell.owner = name, owner
-    return handle.content.name, handle
+    handle._is_scalar = isinstance(array, np.generic) or bool(getattr(array, "_is_scalar", False))
+    handle._cell.name, handle._cell.owner = name, owner
+    return handle._content.name, handle
 
 
 def _constant(array: Any, owner: str) -> Captured:
     handle = known(np.asarray(array))
-    handle.cell.owner = owner
+    handle._cell.owner = owner
     return handle
 
 

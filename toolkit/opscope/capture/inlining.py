@@ -10,7 +10,8 @@ from opscope.capture.state import current
 from opscope.capture.values import Captured, known
 from opscope.core.dtypes import is_integer
 from opscope.core.errors import FeedError
-from opscope.ir.program import FEEDS, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Program, Value
 from opscope.ir.types import could_match
 from opscope.protocol.handle import as_array
 
@@ -24,10 +25,10 @@ def inline_program(program: Program, feeds: Mapping[str, Any]) -> list[Captured]
             each.replace_operands(replacements)
             each.source = builder.source
             for value in [*each.results, *(x for block in each.blocks for x in block.arguments)]:
-                value.name = value.name if op.name in FEEDS else builder.names.fresh()
-        if op.name in FEEDS:
+                value.name = value.name if op.kind is Kind.FEED else builder.names.fresh()
+        if op.kind is Kind.FEED:
             replacements[op.results[0]] = _fed(op.results[0], feeds[op.results[0].name])
-        elif op.name != "fetch":
+        elif op is not copy.block.end:
             builder.append(op)
     return [Captured(value) for value in copy.fetches]
 
@@ -36,10 +37,11 @@ def _fed(wanted: Value, given: Any) -> Value:
     array = as_array(given)
     handle = array if isinstance(array, Captured) else known(array)
     if not (
-        could_match(handle.type.shape, wanted.type.shape) and _fits(handle.dtype, wanted.type.dtype)
+        could_match(handle._type.shape, wanted.type.shape)
+        and _fits(handle.dtype, wanted.type.dtype)
     ):
-        raise FeedError(f"The feed {wanted.name!r} is {handle.type}, but must be {wanted.type}.")
-    return value_of(handle.astype(wanted.type.dtype, copy=False).content)
+        raise FeedError(f"The feed {wanted.name!r} is {handle._type}, but must be {wanted.type}.")
+    return value_of(handle.astype(wanted.type.dtype, copy=False)._content)
 
 
 def _fits(given: Any, wanted: Any) -> bool:

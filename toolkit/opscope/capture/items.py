@@ -46,7 +46,7 @@ class Item(NamedTuple):
 def item_of(thing: Any) -> tuple[Item, Any] | None:
     """Describe something that a program can hold, and give its content too."""
     if isinstance(thing, Captured):
-        return Item(thing.type.on(None), thing.weak, thing.is_scalar), thing.unchecked
+        return Item(thing._type.on(None), thing.weak, thing._is_scalar), thing.unchecked
     if is_number(thing) or isinstance(thing, np.generic | np.ndarray):
         array = np.asarray(thing)
         if is_numeric(array.dtype):
@@ -58,7 +58,7 @@ def item_of(thing: Any) -> tuple[Item, Any] | None:
 def element_of(thing: Any) -> tuple[Item, Any] | None:
     """As `item_of`, for what goes into a tensor array."""
     if not isinstance(thing, list | tuple):
-        return item_of(thing.frozen() if isinstance(thing, Captured) else thing)
+        return item_of(thing._frozen() if isinstance(thing, Captured) else thing)
     found = item_of(as_array(thing))
     return found and (found[0]._replace(packed=True), found[1])
 

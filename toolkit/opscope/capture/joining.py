@@ -66,14 +66,14 @@ NEVER_SET = "is not set on this path"
 def snapshot_of(thing: Any) -> Snapshot:
     if isinstance(thing, Unset):
         return Snapshot(MIXED, thing)
-    if isinstance(thing, Captured | LocalList) and thing.cell.doubt:
-        return Snapshot(thing, Unset(f"cannot be read, because {thing.cell.doubt}: copy it first"))
+    if isinstance(thing, Captured | LocalList) and thing._cell.doubt:
+        return Snapshot(thing, Unset(f"cannot be read, because {thing._cell.doubt}: copy it first"))
     if isinstance(thing, LocalList) and (growing := thing.growing):
-        return Snapshot(thing, GrowingList(growing.item, growing.array), (thing.cell,))
+        return Snapshot(thing, GrowingList(growing.item, growing.array), (thing._cell,))
     if isinstance(thing, list | tuple | dict):
         kind = list if isinstance(thing, LocalList) else type(thing)
         keys = tuple(thing) if isinstance(thing, dict) else tuple(range(len(thing)))
-        cells = (thing.cell,) if isinstance(thing, LocalList) else ()
+        cells = (thing._cell,) if isinstance(thing, LocalList) else ()
         return Snapshot(
             thing, Group(kind, keys, tuple(snapshot_of(thing[key]) for key in keys)), cells
         )
@@ -83,7 +83,7 @@ def snapshot_of(thing: Any) -> Snapshot:
     leaf = Leaf(*found)
     if thing.unsure is not None:
         leaf = leaf._replace(is_set=thing.unsure.is_set, doubt=thing.unsure.why)
-    return Snapshot(thing, leaf, () if thing.is_scalar else (thing.cell,))
+    return Snapshot(thing, leaf, () if thing._is_scalar else (thing._cell,))
 
 
 def join(a: Snapshot, b: Snapshot, lenient: bool = False) -> Snapshot:

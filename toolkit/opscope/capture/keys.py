@@ -48,7 +48,7 @@ def key_of(thing: Any, name: str, arrays: Arrays, scalars: bool = False, depth: 
         arrays.append((name, thing))
         key = (type(thing), thing.dtype, thing.shape)
         if isinstance(thing, Tensor):
-            return (*key, thing.place, thing.requires_grad, thing.is_scalar)
+            return (*key, thing.place, thing.requires_grad, thing._is_scalar)
         return key
     if isinstance(thing, _BY_VALUE):
         return (type(thing), thing if isinstance(thing, int | str) else repr(thing))
@@ -83,7 +83,7 @@ def container_like(kind: type, keys: Iterable[Any], items: Iterable[Any]) -> Any
 def describe(thing: Any, depth: int = 0) -> str:
     if isinstance(thing, Tensor):
         needs = " that needs a gradient" if thing.requires_grad else ""
-        return f"a Tensor of {thing.type} on {thing.place}{needs}"
+        return f"a Tensor of {thing._type} on {thing.place}{needs}"
     if isinstance(thing, np.ndarray):
         return f"{thing.dtype}{list(thing.shape)}"
     if isinstance(thing, _BY_VALUE):

@@ -12,8 +12,8 @@ from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Value, substitute
 from opscope.ops.definition import op_named
+from opscope.protocol.cells import CellState
 from opscope.protocol.handle import as_array
-from opscope.protocol.memory import CellState
 
 
 class Growing(NamedTuple):
@@ -43,17 +43,17 @@ class LocalList(list[Any]):
     """The cell has the truth: a tuple of the items, or a `Growing`. The list itself mirrors it."""
 
     def __init__(self, items: Iterable[Any] | Growing = ()) -> None:
-        self.cell = ListCell(self)
-        self.cell.state = CellState(items if isinstance(items, Growing) else tuple(items))
+        self._cell = ListCell(self)
+        self._cell.state = CellState(items if isinstance(items, Growing) else tuple(items))
 
     @property
     def growing(self) -> Growing | None:
-        content = self.cell.read()
+        content = self._cell.read()
         return content if isinstance(content, Growing) else None
 
     def append(self, thing: Any) -> None:
         if (growing := self.growing) is None:
-            return self.cell.change(CellState((*self, thing)))
+            return self._cell.change(CellState((*self, thing)))
         self._grow(growing, thing)
 
     def extend(self, things: Iterable[Any]) -> None:
@@ -72,10 +72,10 @@ class LocalList(list[Any]):
         return result
 
     def copy(self) -> "LocalList":
-        result = LocalList(self.cell.read())
-        for cell in self.cell.aliases:
+        result = LocalList(self._cell.read())
+        for cell in self._cell.aliases:
             if not isinstance(cell, ListCell):  # it has the same items, but is another list
-                result.cell.link(cell)
+                result._cell.link(cell)
         return result
 
     def pop(self, index: Any = -1) -> Any:
@@ -84,7 +84,7 @@ class LocalList(list[Any]):
         if type(index) is not int or index != -1:
             _refuse_growing()
         last, shorter = self[-1], current().here().array_pop(growing.array)
-        self.cell.change(CellState(growing._replace(array=shorter)))
+        self._cell.change(CellState(growing._replace(array=shorter)))
         return last
 
     def __getitem__(self, index: Any) -> Any:
@@ -99,22 +99,22 @@ class LocalList(list[Any]):
         return self._read(growing, index)
 
     def _slice(self, growing: Growing, part: slice) -> "LocalList":
-        bounds = substitute(part, lambda x: isinstance(x, Captured), lambda x: value_of(x.content))
+        bounds = substitute(part, lambda x: isinstance(x, Captured), lambda x: value_of(x._content))
         result = self.copy()
         array = current().here().array_slice(growing.array, key=[bounds])
-        result.cell.change(CellState(growing._replace(array=array)))
+        result._cell.change(CellState(growing._replace(array=array)))
         return result
 
     def _read(self, growing: Growing, index: Any) -> Captured:
         """Only a run can tell which item this is, so it may share its memory with any of them."""
-        position = index.content if isinstance(index, Captured) else index
+        position = index._content if isinstance(index, Captured) else index
         value = current().here().array_read(growing.array, index=position)
         read = self._shaped(value, growing.item.type.shape)
-        read.weak, read.is_scalar = growing.item.weak, growing.item.scalar
+        read.weak, read._is_scalar = growing.item.weak, growing.item.scalar
         for holder in [self] if self.growing else self:
-            if not read.is_scalar and hasattr(holder, "cell"):
-                for cell in holder.cell.reach():
-                    read.cell.link(cell)
+            if not read._is_scalar and hasattr(holder, "_cell"):
+                for cell in holder._cell.reach():
+                    read._cell.link(cell)
         return read
 
     def __setitem__(self, index: Any, thing: Any) -> None:
@@ -123,9 +123,9 @@ class LocalList(list[Any]):
         item = common_item(map(item_of, [*self, thing]))
         if item is None or not item.scalar:
             raise CaptureError("A tensor can pick where to write only in a list of numbers.")
-        items = index.lift(as_array([*self]).astype(item.type.dtype))
+        items = index._lift(as_array([*self]).astype(item.type.dtype))
         items[index] = thing
-        self.cell.change(CellState(tuple(items.tolist() if item.weak else items)))
+        self._cell.change(CellState(tuple(items.tolist() if item.weak else items)))
 
     def length(self) -> Any:
         if self.growing is None:
@@ -158,10 +158,10 @@ class LocalList(list[Any]):
                 f"It holds {growing.item.type}, and this is {given}. Use .astype()."
             )
         array, value = as_value(growing.array, item.type), as_value(found[1], item.type)
-        self.cell.change(CellState(Growing(current().here().array_write(array, value), item)))
-        if isinstance(thing, Captured) and not thing.is_scalar:
-            for cell in thing.cell.reach():  # in NumPy the list would see a later write to it
-                self.cell.link(cell)
+        self._cell.change(CellState(Growing(current().here().array_write(array, value), item)))
+        if isinstance(thing, Captured) and not thing._is_scalar:
+            for cell in thing._cell.reach():  # in NumPy the list would see a later write to it
+                self._cell.link(cell)
 
 
 class ListCell(CapturedCell):
@@ -215,7 +215,7 @@ def _as_plain_list(name: str, changes: bool) -> Callable[..., Any]:
         items = list.copy(self)
         result = getattr(items, name)(*arguments, **keywords)
         if changes:
-            self.cell.change(CellState(tuple(items)))
+            self._cell.change(CellState(tuple(items)))
         if result is items:
             return self
         return LocalList(result) if name.endswith("mul__") else result

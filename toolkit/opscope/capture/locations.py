@@ -20,7 +20,7 @@ from opscope.capture.state import current, spoken
 from opscope.capture.syntax.nodes import RESULT
 from opscope.capture.values import Captured
 from opscope.ir.program import Value
-from opscope.protocol.memory import CellState
+from opscope.protocol.cells import CellState
 
 Snapshots = dict[Any, Snapshot]
 Links = set[tuple[Any, Any]]
@@ -142,17 +142,17 @@ def install(
         if path not in made:
             name, own = path[0].name, [next(supply) for _ in packing.types_of(form)]
             made[path] = packing.unpack(form, own, spoken(name))
-            made[path].cell.name = name
+            made[path]._cell.name = name
             name_value(own[0], name)
     contents = {at: packing.rebuild(template, made, (at,)) for at, template in templates.items()}
-    cells = {path: each.cell for path, each in made.items()}
+    cells = {path: each._cell for path, each in made.items()}
     for location, content in contents.items():
         if isinstance(location, PythonVariable):
             location.set(content)
         elif isinstance(content, Unset):
             location.disturb(content.why)
         elif templates[location].original is MIXED:
-            location.change(CellState(content.cell.state.content))
+            location.change(CellState(content._cell.state.content))
             cells[location,] = location
     for a, b in links:
         if a in cells and (b in cells or isinstance(b, CapturedCell)):

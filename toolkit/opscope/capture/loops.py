@@ -110,7 +110,7 @@ def loop(condition: Any, test: Thunk, body: Thunk, variables: Sequence[PythonVar
 
     A constant widens to a Python number, that to a dtype, and a size to an unknown one.
     """
-    capture, first = current(), condition.content
+    capture, first = current(), condition._content
     opened, start = capture.tick(), locations.snapshots_of(variables)
     templates, links = locations.join_all(start, start), Links()
     for _ in range(MAX_TRACES):
@@ -125,7 +125,7 @@ def loop(condition: Any, test: Thunk, body: Thunk, variables: Sequence[PythonVar
     else:
         raise CaptureError("The variables of this loop change their structure on every trip.")
     with capture.here().inside(trip.block):
-        next_condition = value_of(getattr(trip.condition, "content", trip.condition))
+        next_condition = value_of(getattr(trip.condition, "_content", trip.condition))
         capture.builder.yield_([next_condition, *locations.pack_all(templates, trip.ends)])
     initial = locations.pack_all(templates, start)
     locations.install(templates, capture.here().while_(first, initial, trip.block), links)

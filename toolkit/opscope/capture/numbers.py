@@ -4,7 +4,7 @@ They are *weak* captured values. They are stored as bool, int64, float64 or comp
 dtype from the tensors that they meet, and among themselves follow Python's rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,12 +42,12 @@ def as_python_number(x: Any, python_type: type | None = None) -> Any:
     """What `x.item()`, `int(x)` or `float(x)` gives."""
     if not isinstance(x, Handle):
         return x
-    if x.type.size not in (None, 1):
-        raise CaptureError(f"One number is needed here, and this is {x.type}. Reduce it first.")
-    single: Any = x if x.type.shape == () else op_named("reshape")(x, shape=[])
+    if x._type.size not in (None, 1):
+        raise CaptureError(f"One number is needed here, and this is {x._type}. Reduce it first.")
+    single: Any = x if x._type.shape == () else op_named("reshape")(x, shape=[])
     dtype = as_dtype(python_type or python_type_of(x.dtype))
     single = single if single.dtype == dtype else op_named("cast")(single, dtype=dtype)
-    return single.numpy().item() if single.is_known else type(single)(single.content, weak=True)
+    return single.numpy().item() if single.is_known else type(single)(single._content, weak=True)
 
 
 def python_operation(name: str, operands: Sequence[Any]) -> Any:
@@ -81,7 +81,7 @@ def _is_safe(name: str, first: Any, second: Any) -> bool:
     return name in ("floor_divide", "remainder") and is_number(second) and second != 0
 
 
-def with_numbers_typed(op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
+def with_numbers_typed(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
     """Give every Python number, known or not, the dtype that the kernel wants in its slot."""
     if find(inputs, is_weak):
         wanted = wanted_dtypes(op, inputs, attributes, _rule_dtype)

@@ -63,7 +63,7 @@ def handles_in(result: Any) -> Any:
 
 def _cast_by_type(dtype: Any, thing: Any) -> Any:
     result = as_array(thing).astype(dtype)
-    result.is_scalar = True if result.type.shape == () else result.is_scalar
+    result._is_scalar = True if result._type.shape == () else result._is_scalar
     return result
 
 

@@ -85,7 +85,7 @@ def unpack(form: Leaf | GrowingList, values: list[Value], subject: str) -> Any:
         return LocalList(Growing(values[0], form.item))
     unsure = Unsure(values[1], subject, form.doubt) if form.doubt else None
     handle = Captured(values[0], form.item.weak, unsure)
-    handle.is_scalar = form.item.scalar
+    handle._is_scalar = form.item.scalar
     return handle
 
 
@@ -99,7 +99,7 @@ def rebuild(template: Snapshot, made: dict[Path, Any], path: Path = ()) -> Any:
     items = [rebuild(each, made, (*path, position)) for position, each in enumerate(form.items)]
     if form.kind is list:
         made[path] = LocalList(items)
-        made[path].cell.name = path[0].name
+        made[path]._cell.name = path[0].name
         return made[path]
     if issubclass(form.kind, dict):
         return sealed(dict(zip(form.keys, items, strict=True)))

@@ -31,11 +31,11 @@ def _type(thing: Any) -> Any:
     """The type that the value would have if the function ran in NumPy."""
     if not isinstance(thing, Captured):
         return list if isinstance(thing, LocalList) else type(thing)
-    if thing.is_scalar is None or thing.unsure is not None:
+    if thing._is_scalar is None or thing.unsure is not None:
         raise CaptureError("The Python type of this value depends on a tensor condition.")
     if thing.weak:
         return python_type_of(thing.dtype)
-    return thing.dtype.type if thing.is_scalar else np.ndarray
+    return thing.dtype.type if thing._is_scalar else np.ndarray
 
 
 def _int(x: Any) -> Any:
@@ -157,7 +157,7 @@ ALWAYS: dict[Any, Callable[..., Any]] = {
     reversed: _if_counted(reversed, counting.counted_reversed),
     itertools.count: _count,
     np.isscalar: lambda thing: (
-        thing.is_scalar if isinstance(thing, Captured) else np.isscalar(thing)
+        thing._is_scalar if isinstance(thing, Captured) else np.isscalar(thing)
     ),
 }
 

@@ -36,7 +36,7 @@ def gather_results(thing: Any, fetches: list[Value]) -> Assemble:
             )
         return lambda outputs: thing
     item, is_handle = found[0], isinstance(thing, Captured)
-    fetches.append(value_of(thing.content, thing.cell.name) if is_handle else value_of(thing))
+    fetches.append(value_of(thing._content, thing._cell.name) if is_handle else value_of(thing))
     return lambda outputs: _as_kind(next(outputs), item.weak, item.scalar)
 
 
@@ -50,8 +50,8 @@ def _as_kind(output: Any, weak: bool, scalar: bool | None) -> Any:
     """Give an output the Python type that it would have had in NumPy."""
     if weak:
         return output.item()
-    is_scalar = scalar is not False and output.ndim == 0
+    _is_scalar = scalar is not False and output.ndim == 0
     if isinstance(output, Tensor):
-        output.is_scalar = is_scalar
+        output._is_scalar = _is_scalar
         return output
-    return output[()] if is_scalar else output
+    return output[()] if _is_scalar else output

@@ -16,7 +16,8 @@ from opscope.core.events import collect
 from opscope.core.source import SourceLine
 from opscope.eager.tape import grad_mode
 from opscope.ir.names import Namer
-from opscope.ir.program import FEEDS, Block, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Block, Program, Value
 from opscope.passes.dead_code import dce
 
 
@@ -84,7 +85,7 @@ def _tidied(program: Program) -> Program:
     """
     program = dce(program)
     program.notes.clear()
-    program.block.ops.sort(key=lambda op: op.name not in FEEDS)
+    program.block.ops.sort(key=lambda op: op.kind is not Kind.FEED)
     names, feeds = Namer(program.feeds), program.feeds
     outermost = {op.results[0] for op in program.block.ops[: len(feeds)]}
     for value in _in_order_of_definition(program.block):

@@ -1,6 +1,6 @@
 """A captured value: a handle with a type, and with data only if that is known during capture."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -38,8 +38,8 @@ class Captured(ArrayLike):
     """
 
     __slots__ = ("weak", "unsure")
-    priority = 3
-    cell: CapturedCell
+    _priority = 3
+    _cell: CapturedCell
 
     def __init__(self, content: Any, weak: bool = False, unsure: Unsure | None = None) -> None:
         self.weak, self.unsure = weak, unsure
@@ -48,10 +48,10 @@ class Captured(ArrayLike):
     @property
     def unchecked(self) -> Any:
         """The content, without the op that checks whether an `unsure` variable is set."""
-        return super().content
+        return super()._content
 
     @property
-    def content(self) -> Any:
+    def _content(self) -> Any:
         if self.unsure is None:
             return self.unchecked
         flag, subject, why = self.unsure
@@ -59,7 +59,7 @@ class Captured(ArrayLike):
         return current().here().require(value_of(self.unchecked), condition=flag, message=message)
 
     @property
-    def type(self) -> Type:
+    def _type(self) -> Type:
         content = self.unchecked
         return content.type if isinstance(content, Value) else Type(content.dtype, content.shape)
 
@@ -70,7 +70,7 @@ class Captured(ArrayLike):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Python ints where the size is known, and captured ones where only a run can tell."""
-        sizes = self.type.shape
+        sizes = self._type.shape
         if sizes is None:
             raise CaptureError(
                 "The rank of this value differs between branches or trips, so its shape is not "
@@ -83,29 +83,33 @@ class Captured(ArrayLike):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape if self.type.shape is None else self.type.shape)
+        return len(self.shape if self._type.shape is None else self._type.shape)
 
     # What a handle must supply
 
-    def like(self, content: Any) -> Self:
+    @property
+    def _is_constant(self) -> bool:
+        return self.is_known
+
+    def _like(self, content: Any) -> Self:
         return type(self)(content)
 
-    def frozen(self) -> Self:
-        result = super().frozen()
+    def _frozen(self) -> Self:
+        result = super()._frozen()
         result.weak = self.weak
         return result
 
-    def lift(self, array: Any) -> Any:
+    def _lift(self, array: Any) -> Any:
         return array if isinstance(array, Captured) else known(array)
 
-    def as_numpy_type(self) -> Self:
-        return self.like(self.content) if self.weak else self
+    def _as_numpy_type(self) -> Self:
+        return self._like(self._content) if self.weak else self
 
-    def store(self, new: Self) -> None:
-        self.cell.write(new.content)
-        name_value(self.cell.state.content, self.cell.name)
+    def _store(self, new: Self) -> None:
+        self._cell.write(new._content)
+        name_value(self._cell.state.content, self._cell.name)
 
-    def run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def _run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         if holds_unknown([arguments, list(keywords.values())]):
             name = getattr(function, "__name__", "this function")
             raise CaptureError(
@@ -114,42 +118,42 @@ class Captured(ArrayLike):
             )
         return run_in_numpy(self, function, arguments, keywords)
 
-    def apply(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    def _apply(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         return substitute(apply_op(op, inputs, attributes), lambda item: True, Captured)
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def _operate(self, op: Op, operands: Sequence[Any]) -> Any:
         if all(is_number(each) or is_weak(each) for each in operands):
-            return as_python_number(python_operation(name, operands))
-        return super().operate(name, *operands)
+            return as_python_number(python_operation(op.name, operands))
+        return super()._operate(op, operands)
 
-    def update(self, name: str, other: Any) -> Any:
-        if self.is_scalar is not None or self.step is not None:
-            return super().update(name, other)
+    def _update(self, op: Op, operands: Sequence[Any]) -> Any:
+        if self._is_scalar is not None or self._step is not None:
+            return super()._update(op, operands)
         # It is a number on some paths and an array on others. Rebinding is right for both, as long
         # as the dtype stays and nobody looks at the old one.
-        result = self.operate(name, self, other)
+        result = self._operate(op, operands)
         if result.dtype != self.dtype:
-            return self.assign(result)
-        self.cell.disturb_aliases()
-        self.cell.root.disturb(f"{self.cell.name or 'it'} was updated, and may be an array")
+            return self._assign(result)
+        self._cell.disturb_aliases()
+        self._cell.root.disturb(f"{self._cell.name or 'it'} was updated, and may be an array")
         return result
 
     def detach(self) -> Any:
         result = op_named("detach")(self)
-        result.is_scalar = self.is_scalar
+        result._is_scalar = self._is_scalar
         return result
 
     def copy(self, order: str = "C") -> Self:
-        return self.frozen() if grad_enabled() else self.detach()
+        return self._frozen() if grad_enabled() else self.detach()
 
     # Questions that need the data
 
     def data(self, purpose: str, advice: str) -> np.ndarray[Any, Any]:
         if not self.is_known:
             raise CaptureError(
-                f"{purpose}, and this {self.type} has none until the program runs. {advice}"
+                f"{purpose}, and this {self._type} has none until the program runs. {advice}"
             )
-        return np.array(self.content)
+        return np.array(self._content)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         advice = "Use it as it is, or with .astype() or .copy()."
@@ -211,7 +215,7 @@ class Captured(ArrayLike):
         return [each.tolist() for each in self] if self.ndim else self.item()
 
     def __repr__(self) -> str:
-        return str(self.numpy()) if self.is_known else f"<captured {self.type}>"
+        return str(self.numpy()) if self.is_known else f"<captured {self._type}>"
 
     def __getattr__(self, name: str) -> NoReturn:
         raise MissingAttribute(f"A captured array has no .{name}. Use one of NumPy's functions.")
@@ -220,5 +224,5 @@ class Captured(ArrayLike):
 def known(array: Any) -> Captured:
     """Return a handle for an array that the function made."""
     result = Captured(np.array(array, as_dtype(array.dtype), order="C"))
-    result.is_scalar = isinstance(array, np.generic)
+    result._is_scalar = isinstance(array, np.generic)
     return result

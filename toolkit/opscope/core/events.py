@@ -1,14 +1,20 @@
 """Decisions and their reasons.
 
 Code that decides something leaves a `Reason`. It becomes a sentence only when someone reads it.
+
+>>> with collect() as events:
+...     emit(Event("branch", Reason("{x} is True.", rejected=("the else branch",), x="%c")))
+>>> events, events[0].rejected
+([branch: %c is True.], ['the else branch'])
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opscope.core.payloads import DenseTensor
 from opscope.core.source import SourceLine
 from opscope.core.summary import Summary
 
@@ -91,39 +97,56 @@ class Event:
         return f"{self.kind}: {self.reason}"
 
 
-_listener: ContextVar[list[Event] | None] = ContextVar("opscope_events", default=None)
+class Listener:
+    """Whoever is watching. Code that decides something calls `emit`, and the event lands here.
+
+    This one only keeps a list. The recorder behind `ox.trace` is a listener that does more.
+    """
+
+    def __init__(self, outer: "Listener | None" = None) -> None:
+        self.events: list[Event] = []
+        self.outer = outer
+        """Who was listening before. A trace goes on inside `collect`."""
+
+    def made(self, results: Sequence[DenseTensor] = ()) -> None:
+        """Hear that an eager call has ended, with these results."""
+        if self.outer is not None:
+            self.outer.made(results)
+
+
+_listener: ContextVar[Listener | None] = ContextVar("opscope_listener", default=None)
 
 listener = _listener.get
-"""Gives None unless events are collected. It is `listening` without a call into Python."""
-
-
-def listening() -> bool:
-    """Callers ask this first, so that they build no event while nobody records."""
-    return _listener.get() is not None
+"""Gives None while nobody watches. Callers ask this first, so that they then build no event."""
 
 
 def emit(event: Event) -> None:
-    events = _listener.get()
-    if events is not None:
-        events.append(event)
+    if (current := listener()) is not None:
+        current.events.append(event)
+
+
+def report(results: Sequence[DenseTensor] = ()) -> None:
+    if (current := listener()) is not None:
+        current.made(results)
+
+
+@contextmanager
+def heard_by(new: Listener | None) -> Iterator[None]:
+    token = _listener.set(new)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
 def collect() -> Iterator[list[Event]]:
     """Gather the events of scopes, transforms and prepared ops used inside the `with` block."""
-    events: list[Event] = []
-    token = _listener.set(events)
-    try:
-        yield events
-    finally:
-        _listener.reset(token)
+    new = Listener(listener())
+    with heard_by(new):
+        yield new.events
 
 
-@contextmanager
-def unheard() -> Iterator[None]:
+def unheard() -> AbstractContextManager[None]:
     """Inside the `with` block no events are made. It is for work that is no part of a run."""
-    token = _listener.set(None)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return heard_by(None)

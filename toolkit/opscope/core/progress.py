@@ -30,7 +30,7 @@ class Progress:
             if self._bar is None:
                 self._bar = _new_bar(self.label, self.total)
             self._bar.set_postfix_str(remark, refresh=False)
-            self._bar.update(0 if done is None else done - self._bar.n)
+            self._bar.update(max((done or 0) - self._bar.n, 0))
 
     def close(self) -> None:
         if self._bar is not None:

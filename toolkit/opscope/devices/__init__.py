@@ -11,7 +11,7 @@ array([1., 1.])
 from collections.abc import Callable
 from functools import cache
 
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.layout import layout_of
 from opscope.core.payloads import Array
 from opscope.core.place import CPU, Place
@@ -69,6 +69,6 @@ def on_its_device(array: Array, function: Callable[[Array], Array]) -> Array:
 def wait_for(place: Place, why: str) -> None:
     """Stop the host until the device has done all that was launched on it."""
     device_at(place).synchronize()
-    if place != CPU and listening():
+    if place != CPU and listener() is not None:
         template = "Waited for {place.label} to finish: {why}."
         emit(Event("wait", Reason(template, place=place, why=why)))

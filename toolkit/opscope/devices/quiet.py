@@ -5,8 +5,14 @@ variable, so running in a copy of a ready-made context does the same. No events 
 """
 
 import contextvars
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(function: Callable[..., Any], /, *arguments: Any) -> Any:
+    return QUIET.copy().run(function, *arguments)  # only one thread at a time can be in a context

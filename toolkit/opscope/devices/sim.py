@@ -14,7 +14,6 @@ copy is an error on any laptop, as it would be on a GPU. It also keeps count of 
 0
 """
 
-import threading
 import weakref
 from collections.abc import Hashable
 from operator import attrgetter
@@ -70,7 +69,6 @@ class SimDevice(Device):
         # A buffer waits here from losing its last array until the next allocation frees it. Python
         # code that ran at that very moment would swallow a Ctrl-C, and `list.append` is not Python.
         self._unused: list[_Buffer] = []
-        self._freeing = threading.Lock()
 
     @staticmethod
     def place_of(thing: object) -> Place | None:
@@ -91,7 +89,8 @@ class SimDevice(Device):
         return map_dense(self._adopt, kernel(np, *opened, **attributes))
 
     def copy(self, target: Array, source: Array) -> None:
-        np.copyto(getattr(target, "_hidden", target), getattr(source, "_hidden", source))
+        hidden = (each._hidden if type(each) is SimArray else each for each in (target, source))
+        super().copy(*hidden)
 
     def peek(self, array: Array, count: int) -> list[Any]:
         return super().peek(array._hidden, count)
@@ -110,9 +109,11 @@ class SimDevice(Device):
         array = np.asarray(result)
         root = array if array.base is None else root_of(array)
         if not weakref.getweakrefcount(root):  # only a `_Buffer` ever watches a hidden array
-            with self._freeing:
+            try:
                 while self._unused:
                     self.free(self._unused.pop())
+            except IndexError:
+                pass  # another thread took the last one
             buffer = _Buffer(root, self._unused.append)
             buffer.nbytes = root.nbytes
             self._buffers.add(buffer)

@@ -48,7 +48,7 @@ UNKNOWN: Any = _Unknown()
 def _number(setting: Any, fits: Callable[[DType], bool], description: str) -> Any:
     if isinstance(setting, Pending):
         dtype, size = setting.type.dtype, setting.type.size
-        if fits(dtype) and size in (None, 1) and setting.type.kind == "tensor":
+        if fits(dtype) and size in (None, 1) and setting.type.is_dense:
             return UNKNOWN
         raise TypeError(f"must be {description}, not a tensor of type {setting.type}")
     if is_array(setting):

@@ -1,4 +1,15 @@
-"""The kernel context: how the inputs and attributes of one call fill a kernel's parameters."""
+"""The kernel context: how the inputs and attributes of one call fill a kernel's parameters.
+
+A kernel has *slots* for its tensors, and attributes for its settings. An *operand* is any tensor
+that the call reads, in a slot or as an attribute.
+
+>>> import numpy as np
+>>> from opscope.dispatch import prepare
+>>> prepare("concatenate", [np.ones(2), np.ones(3)], axis=np.array(0)).context
+kernel context of concatenate([tensors...], axis=0)
+  slot tensors: inputs[0:2]
+  attribute axis: read from tensors
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,10 @@
-"""Kernel keys, and the choice of a kernel when the expected one does not exist."""
+"""Kernel keys, and the choice of a kernel when the expected one does not exist.
+
+>>> from opscope.core.dtypes import FLOAT32
+>>> expected = KernelKey("sim", Layout.ROW_MAJOR, FLOAT32)
+>>> choose_kernel(expected, available=[KernelKey("cpu", Layout.ANY, FLOAT32)])
+(cpu, any, float32)
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,31 @@
 """A prepared op: one call with its kernel chosen and its inputs' needs worked out.
 
-The order of work is the same for an eager call and for an instruction: apply the dtype rule, form
-the expected key, select a kernel, prepare the data, and call the kernel through its context.
+`x + y` does not say which code should run. That depends on the inputs, and no kernel takes every
+mixture of them. Say that we add a float32 to a float64, and want that done on an accelerator:
+
+>>> import numpy as np
+>>> add = prepare("add", np.ones(2, "float32"), np.ones(2, "float64"), place="sim:0")
+>>> add
+add on sim:0 (simulated)
+  expected key (sim, row_major, float64)
+    no kernel for (sim, row_major, float64)
+  kernel (sim, any, float64)
+  x: float32[2] @cpu, wanted as float64 on sim:0
+  y: float64[2] @cpu, wanted as float64 on sim:0
+
+Three things were decided. The op's dtype rule said to compute in float64. With the place and the
+first input's layout, that made the *expected key*, and the nearest kernel is one for any layout.
+That kernel wants both inputs as float64 on the device. Nothing has been computed yet.
+
+>>> from opscope import collect
+>>> with collect() as events:
+...     result = add.run()
+>>> [event.facts.get("step", event.kind) for event in events]
+['dtype', 'device', 'device', 'kernel']
+
+Deciding costs far more than a small kernel does, so a decision is kept: by `eager/calls.py` for
+later calls of the same sort, and by lowering for every run of a program. In Paddle this is
+`PreparedOp`, in `prepared_operator.h`.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,16 +33,13 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from opscope.core.display import Displayed
 from opscope.core.dtypes import FLOAT32
 from opscope.core.errors import InvalidTypeError
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.layout import Layout
 from opscope.core.payloads import (
     DENSE,
-    DenseTensor,
     bare,
     hollowed,
     payload_of,
@@ -26,15 +47,20 @@ from opscope.core.payloads import (
 )
 from opscope.core.place import CPU, Place
 from opscope.devices import device_at
+from opscope.devices.quiet import QUIET
 from opscope.dispatch import keys, transform_cache, transforms
-from opscope.dispatch.added_kernels import distrusted
+from opscope.dispatch.checks import distrusted, kernel_error
 from opscope.dispatch.context import KernelContext, Operand
-from opscope.dispatch.failures import kernel_error
 from opscope.dispatch.keys import KernelChoice, KernelKey, KernelPolicy, select_kernel
-from opscope.dispatch.opdef import Dtypes, OpDef
-from opscope.dispatch.registry import find_op, is_built_in, kernels
-from opscope.dispatch.transform_cache import CachePolicy, transform_lasting
-from opscope.dispatch.transforms import Form, Transform, TransformPolicy, form_of, transform_data
+from opscope.dispatch.registry import Dtypes, KernelOp, is_built_in, kernel_op
+from opscope.dispatch.transform_cache import CachePolicy, transform_any
+from opscope.dispatch.transforms import (
+    Form,
+    Transform,
+    TransformPolicy,
+    ask_for_steps,
+    form_of,
+)
 from opscope.ir.program import substitute
 from opscope.ir.types import Type
 
@@ -45,7 +71,7 @@ def rule_arguments(context: KernelContext, items: Sequence[Any]) -> list[Any]:
     return [item for slot, item in slots if slot.name != "out"]
 
 
-def resolve_dtypes(definition: OpDef, context: KernelContext, types: Sequence[Type]) -> Dtypes:
+def resolve_dtypes(definition: KernelOp, context: KernelContext, types: Sequence[Type]) -> Dtypes:
     """Apply the op's dtype rule, and refuse dtypes for which it has no kernel on any device."""
     given = rule_arguments(context, [each.dtype for each in types])
     try:
@@ -53,7 +79,7 @@ def resolve_dtypes(definition: OpDef, context: KernelContext, types: Sequence[Ty
     except TypeError as error:
         shown = ", ".join(str(each.dtype) for each in types)
         raise InvalidTypeError(f"{definition.name} does not take {shown}: {error}") from None
-    available, wanted = kernels(definition.name), dtypes.kernel
+    available, wanted = definition.kernels, dtypes.kernel
     usual = KernelKey("cpu", definition.layout, wanted)
     if usual not in available and not any(key.dtype == wanted for key in available):
         offered = dict.fromkeys(str(key.dtype) for key in available)
@@ -68,7 +94,11 @@ class PreparedOp(Displayed):
     """`types` has one entry for each of the context's operands, and so has `wanted`."""
 
     def __init__(
-        self, definition: OpDef, context: KernelContext, types: Sequence[Type], choice: KernelChoice
+        self,
+        definition: KernelOp,
+        context: KernelContext,
+        types: Sequence[Type],
+        choice: KernelChoice,
     ) -> None:
         self.definition = definition
         self.context = context
@@ -79,7 +109,7 @@ class PreparedOp(Displayed):
     @classmethod
     def choose(
         cls,
-        definition: OpDef,
+        definition: KernelOp,
         context: KernelContext,
         types: Sequence[Type],
         layout: Layout,
@@ -90,7 +120,7 @@ class PreparedOp(Displayed):
         dtype = resolve_dtypes(definition, context, types).kernel
         layout = layout if definition.layout is Layout.ANY else definition.layout
         expected, name = KernelKey(place.backend, layout, dtype), definition.name
-        choice = select_kernel(name, expected, place, kernels(name).keys(), types, policy)
+        choice = select_kernel(name, expected, place, definition.kernels.keys(), types, policy)
         return cls(definition, context, types, choice)
 
     @cached_property
@@ -106,7 +136,7 @@ class PreparedOp(Displayed):
         """A NumPy callable that does the kernel's work, and what it takes after the operands."""
         definition, context = self.definition, self.context
         function = definition.bare.get(len(context.operands))
-        is_own = kernels(definition.name)[self.key] is definition.kernel
+        is_own = definition.kernels[self.key] is definition.kernel
         if function is None or self.place != CPU or not is_own or context.tensor_attributes:
             return None
         if definition.on_numbers is not None and not any(each.shape for each in self.types):
@@ -120,7 +150,7 @@ class PreparedOp(Displayed):
         if self.bare is not None and not self.bare[1]:
             return self.bare[0]
         definition = self.definition
-        kernel = kernels(definition.name)[self.key]
+        kernel = definition.kernels[self.key]
         device = device_at(self.place if definition.computes else CPU)
         if not is_built_in(kernel):
             return self.context.bind(device.launcher(distrusted(definition, kernel)))
@@ -137,42 +167,46 @@ class PreparedOp(Displayed):
             template = "The kernel of {op} wants {want}."
         return Reason(template, op=name, slot=operand.name, want=self.wanted[position])
 
+    def needed_transforms(
+        self, forms: Sequence[Form], policy: TransformPolicy = transforms.transforms_needed
+    ) -> list[tuple[int, Transform]]:
+        """Given each operand's form, return the position and transform of those that need one."""
+        needed = []
+        for position, (have, want) in enumerate(zip(forms, self.wanted, strict=True)):
+            if steps := ask_for_steps(policy, have, want):
+                subject = f"the input {self.context.operands[position].name}"
+                needed.append((position, Transform(steps, want, subject, self.demand(position))))
+        return needed
+
     def prepare_data(
         self,
         transforms_needed: TransformPolicy = transforms.transforms_needed,
         cache_key: CachePolicy = transform_cache.cache_key,
     ) -> list[Any]:
         """Return each operand's data as the kernel wants it. The caller's own is left alone."""
-        prepared = []
-        for position, operand in enumerate(self.context.operands):
-            data, want = operand.item, self.wanted[position]
-            steps = transforms.ask_for_steps(transforms_needed, _form_now(data, want), want)
-            if steps:
-                subject = f"the input {operand.name}"
-                transform = Transform(steps, want, subject, self.demand(position))
-                if isinstance(data, DenseTensor):
-                    data = transform_lasting(data, transform, cache_key)
-                else:
-                    data = transform_data(data, transform)
-            prepared.append(data.array if isinstance(data, DenseTensor) else data)
-        return prepared
+        data = [operand.item for operand in self.context.operands]
+        forms = list(map(_form_now, data, self.wanted))
+        for position, transform in self.needed_transforms(forms, transforms_needed):
+            data[position] = transform_any(data[position], transform, cache_key)
+        return list(map(bare, data))
 
     def run(self, **policies: Any) -> Any:
         """Prepare the data and call the kernel. It takes the keywords of `prepare_data`."""
-        with np.errstate(all="ignore"):
-            data = self.prepare_data(**policies)
-            start = perf_counter()
-            try:
-                result = self.function(*data)
-            except Exception as error:
-                names = [operand.name for operand in self.context.operands]
-                inputs = zip(names, data, strict=True)
-                raise kernel_error(self.definition.name, error, inputs) from error
-        if listening():
+        return self.launch(self.prepare_data(**policies))
+
+    def launch(self, data: Sequence[Any]) -> Any:
+        """Call the kernel on prepared data."""
+        start = perf_counter()
+        try:
+            result = QUIET.copy().run(self.function, *data)
+        except Exception as error:
+            inputs = zip((operand.name for operand in self.context.operands), data, strict=True)
+            raise kernel_error(self.definition.name, error, inputs) from error
+        if listener() is not None:
             emit(Event("kernel", self.reason, seconds=perf_counter() - start))
         return result
 
-    @property
+    @cached_property
     def reason(self) -> Reason:
         why = self.choice.reason
         facts = {"op": self.definition.name, "place": self.place, "key": self.key, "why": why}
@@ -211,10 +245,9 @@ def prepare(
     **attributes: Any,
 ) -> PreparedOp:
     """Prepare one op for real data: arrays or Tensors, from any place."""
-    definition = find_op(name)
-    inputs = _payloads(inputs)
+    definition = kernel_op(name)
     attributes = {key: _payloads(setting) for key, setting in attributes.items()}
-    context = KernelContext(definition.signature, inputs, attributes)
+    context = KernelContext(definition.signature, _payloads(inputs), attributes)
     forms = [_form_now(operand.item) for operand in context.operands]
     types = [_type_now(operand.item) for operand in context.operands]
     layout = forms[0].layout if forms else Layout.ANY
@@ -227,7 +260,7 @@ def _payloads(nest: Any) -> Any:
 
 def _form_now(data: Any, if_empty: Form | None = None) -> Form:
     sample = sample_of(data)
-    return if_empty or Form(FLOAT32) if sample is None else form_of(sample)
+    return (if_empty or Form(FLOAT32)) if sample is None else form_of(sample)
 
 
 def _type_now(data: Any) -> Type:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from opscope.core.errors import InvalidTypeError
-from opscope.core.payloads import Stack, TensorArray
+from opscope.core.payloads import DENSE, PAYLOADS, TensorArray
 from opscope.dispatch.attributes import CONVERTERS
 from opscope.ir.printer import setting_text
 
@@ -24,18 +24,24 @@ ArrayMetadata = Annotated[Any, "metadata of a tensor array"]
 """A tensor array of which the kernel reads only the length, as `shape[0]`."""
 
 Anything = Annotated[Any, "anything"]
-"""A tensor, tensor array or stack that the kernel only holds on to, wherever it is."""
+"""Any payload, which the kernel only holds on to, wherever it is."""
+
+AnyPayload = Annotated[Any, "any payload"]
+"""Any payload, whose data the kernel reads."""
 
 AnyMetadata = Annotated[Any, "metadata of anything"]
 
-# What each annotation accepts, and the role of the operand. Any other one is a plain tensor.
+ANY = "any"
+"""The kind of a slot that takes every payload. Of a result: the kind of the first input."""
+
+# What each annotation accepts, and the role of the operand. A `Payload` class accepts its own kind,
+# and any other annotation a dense tensor.
 _SLOT_KINDS: dict[Any, tuple[str, str]] = {
-    Metadata: ("tensor", "metadata"),
-    TensorArray: ("tensor array", "data"),
-    ArrayMetadata: ("tensor array", "metadata"),
-    Stack: ("stack", "held"),
-    Anything: ("any", "held"),
-    AnyMetadata: ("any", "metadata"),
+    Metadata: (DENSE, "metadata"),
+    ArrayMetadata: (TensorArray.kind, "metadata"),
+    Anything: (ANY, "held"),
+    AnyPayload: (ANY, "data"),
+    AnyMetadata: (ANY, "metadata"),
 }
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -46,7 +52,7 @@ class Slot:
     name: str
     is_optional: bool = False
     is_list: bool = False
-    kind: str = "tensor"
+    kind: str = DENSE
     role: str = "data"
 
     def __str__(self) -> str:
@@ -89,7 +95,13 @@ class Signature:
     def reads_metadata(self) -> bool:
         return any(slot.role == "metadata" for slot in self.slots)
 
-    @property
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """The position of each slot and then each attribute, which is the order of the operands."""
+        names = [*(slot.name for slot in self.slots), *self.attributes]
+        return {name: position for position, name in enumerate(names)}
+
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         return {name: a.default for name, a in self.attributes.items() if a.default is not REQUIRED}
 
@@ -112,7 +124,10 @@ def read_signature(name: str, kernel: Callable[..., Any]) -> Signature:
 
 def _slot(name: str, hint: Any, is_optional: bool) -> Slot:
     is_list = typing.get_origin(hint) is list
-    kind, role = _SLOT_KINDS.get(typing.get_args(hint)[0] if is_list else hint, ("tensor", "data"))
+    item = typing.get_args(hint)[0] if is_list else hint
+    kind, role = _SLOT_KINDS.get(item, (DENSE, "data"))
+    if item in PAYLOADS.values():
+        kind, role = item.kind, "data" if item.is_uniform else "held"
     return Slot(name, is_optional, is_list, kind, "out" if name == "out" else role)
 
 

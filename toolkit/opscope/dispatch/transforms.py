@@ -1,5 +1,12 @@
 """Data transforms: the steps from what a tensor is to what a kernel wants.
 
+A tensor's *form* is how it is stored: its dtype, layout and place. It leaves out the shape.
+
+>>> from opscope.core.dtypes import FLOAT32, FLOAT64
+>>> have, want = Form(FLOAT32, place=Place("cpu")), Form(FLOAT64, place=Place("sim:0"))
+>>> transforms_needed(have, want)
+['dtype', 'device']
+
 `transforms_needed` decides and `transform_data` does. Lowering asks the first about types, before
 any run, and a prepared op asks it about real tensors. Neither ever changes the source.
 """
@@ -9,12 +16,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opscope.core.dtypes import DType, is_bool, is_complex
 from opscope.core.errors import PolicyError
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.layout import Layout, copy_as, has_layout, layout_of
 from opscope.core.payloads import Array, Payload
 from opscope.core.place import Place
 from opscope.core.summary import count
 from opscope.devices import copy_to, device_at, on_its_device, place_of
+from opscope.devices.quiet import quietly
 
 
 class Form(NamedTuple):
@@ -80,7 +88,7 @@ def transform_data(array: Array, transform: Transform) -> Array:
         return array.map(lambda part: transform_data(part, transform))
     for step in transform.steps:
         before, array = array, STEPS[step](array, transform.want)
-        if array is not before and listening():
+        if array is not before and listener() is not None:
             emit(_event(step, before, array, transform))
     return array
 
@@ -104,7 +112,9 @@ def _cast(array: Array, want: Form) -> Array:
     drops_imaginary = is_complex(array.dtype) and not (
         is_bool(want.dtype) or is_complex(want.dtype)
     )
-    return on_its_device(array, lambda x: (x.real if drops_imaginary else x).astype(want.dtype))
+    return quietly(
+        on_its_device, array, lambda x: (x.real if drops_imaginary else x).astype(want.dtype)
+    )
 
 
 def _move(array: Array, want: Form) -> Array:

@@ -1,112 +1,255 @@
-"""An op on Tensors runs at once: the long way at first, and later by a shortcut."""
+"""The path of every eager op: make a key, find its prepared op, run it, and put it on the tape.
 
-from collections.abc import Sequence
-from typing import Any
+Preparing an op costs many times what a small kernel does. But what it decides depends only on the
+op, its attributes, and the forms of its inputs: never on their numbers, nor even their shapes. So a
+decision is kept under a key made of those, and a second call of the same sort only looks it up.
+
+>>> import opscope as ox
+>>> DECISIONS.clear()
+>>> for size in (2, 1000):
+...     y = ox.tensor(np.ones(size), place="sim:0") * 3
+>>> list(DECISIONS)
+[('multiply', float64 row_major on sim:0, <class 'int'>)]
+
+The path is the same on every place, with casts or without, and whether or not a trace is recording.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import ndarray
 
-from opscope.core.dtypes import is_number
-from opscope.core.events import listener
-from opscope.dispatch.prepared import PreparedOp
+from opscope.core.dtypes import as_dtype, is_inexact, is_number
+from opscope.core.errors import InvalidArgumentError, OpscopeError
+from opscope.core.events import Reason, listener, report
+from opscope.core.layout import Layout
+from opscope.core.payloads import Array, map_dense
+from opscope.core.place import CPU, Place
+from opscope.core.source import calling_line
+from opscope.devices import copy_to, is_array, place_of, to_host
+from opscope.dispatch.context import KernelContext
+from opscope.dispatch.prepared import PreparedOp, resolve_dtypes
 from opscope.dispatch.registry import DECISIONS
-from opscope.eager.holding import Holding
-from opscope.eager.op_nodes import record_op
-from opscope.eager.running import place_for, run_op
-from opscope.eager.shortcuts import Shortcut, attributes_key, remember
-from opscope.eager.tape import Edge, grad_enabled
-from opscope.ir.program import find, substitute
-from opscope.ops.definition import Op
-from opscope.ops.numbers import numbers_to_arrays
-from opscope.protocol.table import UFUNC_OPS, call_ufunc
+from opscope.dispatch.transform_cache import transform_lasting
+from opscope.dispatch.transforms import Form, Transform, transform_data
+from opscope.eager.tape import Edge, Node, grad_enabled
+from opscope.ir.program import Value, find, substitute
+from opscope.ir.types import Type
+from opscope.ops.definition import HandleBase, Op
+from opscope.ops.gradients import differentiable_slots, input_gradients
+from opscope.ops.like import zeros_like
+from opscope.ops.numbers import number_as, numbers_to_arrays
+
+if TYPE_CHECKING:
+    from opscope.eager.tensors import Tensor
+
+MAX_DECISIONS = 4096
+_NONE: Mapping[str, Any] = {}
 
 
-class Computing(Holding):
-    __slots__ = ()
+def call(
+    first: "Tensor", op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any] = _NONE
+) -> Any:
+    """Run an op, and return a Tensor or a list of them. `first` is any Tensor among the inputs."""
+    cls = type(first)
+    key: list[Hashable] = [op.name]
+    operands: list[Any] = []
 
-    @staticmethod
-    def copied(data: Any, place: str = "cpu") -> Any:
-        """Return a Tensor with a copy of the data."""
-        raise NotImplementedError
+    # 1. The key. On the way, it gathers the operands: the Tensors and numbers, in order.
+    for item in inputs:
+        if type(item) is cls and item._form is not None:  # `_key_of` in short, for the usual input
+            key.append(item._form)
+            operands.append(item)
+        else:
+            key.append(_key_of(item, operands, cls, is_input=True))
+    if attributes:
+        key += [(x, _key_of(attributes[x], operands, cls)) for x in _in_order(op, attributes)]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if method == "__call__" and not keywords:
-            result = self.by_shortcut(UFUNC_OPS.get(ufunc), inputs)
-            if result is not None:
-                return result
-        return call_ufunc(ufunc, method, inputs, keywords)
+    try:
+        # 2. The prepared op.
+        decision = DECISIONS.get(tuple(key)) or _decide(
+            tuple(key), op, inputs, attributes, operands
+        )
 
-    def apply(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        result = self.by_shortcut(op.name, inputs, attributes)
-        return self._the_long_way(op, inputs, attributes) if result is None else result
+        # 3. The data, as the kernel wants it, and then the kernel.
+        for position, want in decision.numbers:
+            operands[position] = cls(_number_in(want, operands[position]), None, want)
+        data, needs_gradient = [], False
+        for operand in operands:
+            data.append(operand._array)
+            needs_gradient = needs_gradient or operand._source is not None
+        if needs_gradient and op.decomposition and op.gradients is None and grad_enabled():
+            inputs, attributes = _with(op, inputs, attributes, operands)
+            return op.decomposition(*inputs, **op.signature.defaults | attributes)
+        for position, transform in decision.transforms:
+            data[position] = transform_lasting(operands[position]._payload, transform).array
+        result = decision.prepared.launch(data)
+    except OpscopeError as error:
+        if not str(error).endswith(line := f"\n  from {calling_line()}"):
+            error.args = (f"{error}{line}",)
+        raise
+    if decision.form is not None and result.flags.c_contiguous:
+        result = cls(result, None, decision.form)
+    else:
+        result = map_dense(lambda array: cls(_brought_to(decision.place, array)), result)
 
-    def _the_long_way(self, op: Op, given: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        kind, place = type(self), place_for(each.payload for each in find(given, _is_tensor))
-        # A Python number travels with the kernel's launch. It is no tensor that must be moved.
-        inputs = numbers_to_arrays(op, given, attributes, finish=lambda x: self.copied(x, place))
-        inputs = substitute(inputs, lambda item: item is not None, self._snapshot)
-        settings = {
-            name: substitute(x, _is_tensor, self._snapshot) for name, x in attributes.items()
-        }
-        prepared, result = run_op(op.name, inputs, settings, place)
-        self.by_shortcut(op.name, given, attributes, learn=prepared)
-        payloads = result if isinstance(result, list) else [result]
-        node = record_op(op, inputs, settings, result, kind) if grad_enabled() else None
-        tensors = [kind(x, Edge(node, i) if node else None) for i, x in enumerate(payloads)]
-        return tensors if isinstance(result, list) else tensors[0]
+    # 4. The tape.
+    if needs_gradient and grad_enabled():
+        _put_on_tape(op, inputs, attributes, operands, result)
+    if listener() is not None:
+        report([each._payload for each in _listed(result)])
+    return result
 
-    def _snapshot(self, item: Any) -> Any:
-        """The tape must not see a later write, to a Tensor or to a NumPy array."""
-        return item.frozen() if _is_tensor(item) else self.copied(item)
 
-    def by_shortcut(
-        self,
-        name: Any,
-        inputs: Sequence[Any],
-        attributes: Any = None,
-        learn: PreparedOp | None = None,
-    ) -> Any:
-        """Run an op as an earlier call with the same key was run, or else return None.
+@dataclass(slots=True)
+class Decision:
+    prepared: PreparedOp
+    place: Place
+    """Where the results belong. After a fallback, that is not where the kernel ran."""
 
-        Only calls on host Tensors and Python numbers have a key. `learn` is a decision to store.
-        """
-        key: Any = (name, attributes_key(attributes)) if attributes else name
-        kind, data, on_tape = type(self), [], False
-        for item in inputs:
-            if type(item) is kind:
-                if item._cell is None:
-                    edge, item = item._edge, item._array
-                else:
-                    edge, item = item.edge, item.payload.array
-                if type(item) is not ndarray and not isinstance(item, np.generic):
-                    return None
-                key = (key, item.dtype)
-                if edge is not None:
-                    on_tape = grad_enabled()
-            elif is_number(item):
-                key = (key, f"Python's {type(item).__name__}")
-            else:
-                return None
-            data.append(item)
-        if learn is not None:
-            return remember(key, data, learn)
-        shortcut = DECISIONS.get(key)
-        if shortcut is None or listener() is not None:
-            return None
-        try:
-            result = kind(shortcut.function(*data))
-        except Exception:
-            return None  # the long way explains a failure, and is free for a second thread
-        if on_tape:
-            result._put_on_tape(shortcut, inputs, attributes or {})
-        return result
+    numbers: list[tuple[int, Form]]
+    """Which operands are Python numbers, and the form to make each in."""
 
-    def _put_on_tape(self, shortcut: Shortcut, inputs: Sequence[Any], attributes: Any) -> None:
-        kind, pairs = type(self), zip(inputs, shortcut.number_dtypes, strict=True)
-        saved = [x.frozen() if dtype is None else kind(np.array(x, dtype)) for x, dtype in pairs]
-        node = record_op(shortcut.op, saved, attributes, self.payload, kind)
-        self._edge = Edge(node) if node else None
+    transforms: list[tuple[int, Transform]]
+    form: Form | None
+    """That of the result, if there is one result, made on `place`, and it comes out row-major."""
+
+
+def place_for(places: Iterable[Place | None]) -> Place:
+    """An op runs on the first accelerator among its inputs, and otherwise on the host."""
+    return next((place for place in places if place and place != CPU), CPU)
+
+
+def _decide(
+    key: Hashable, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any], operands: list[Any]
+) -> Decision:
+    """Prepare the op for stand-ins that have the operands' forms, and neither data nor shapes."""
+    typed = find(numbers_to_arrays(op, inputs, attributes), _is_present)
+    forms = [
+        Form(typed[position].dtype, Layout.ROW_MAJOR, None, True) if is_number(x) else x._form
+        for position, x in enumerate(operands)
+    ]
+    place = place_for(form.place for form in forms[: len(typed)])
+    types = [Type(form.dtype, None, form.place) for form in forms]
+    context = KernelContext(
+        op.signature, *_with(op, inputs, attributes, [Value("", x) for x in types])
+    )
+    prepared = PreparedOp.choose(op, context, types, forms[0].layout, place)
+    # A Python number is no tensor that must be moved. It is made where the kernel wants it.
+    numbers = [(i, x._replace(place=prepared.place)) for i, x in enumerate(forms) if not x.place]
+    transforms = prepared.needed_transforms([dict(numbers).get(i, x) for i, x in enumerate(forms)])
+    form = None
+    if prepared.place == place and not op.signature.returns.is_list:
+        [dtype] = resolve_dtypes(op, context, types).results(1)
+        form = Form(dtype, Layout.ROW_MAJOR, place, contiguous=True)
+    if len(DECISIONS) >= MAX_DECISIONS:
+        DECISIONS.clear()
+    decision = DECISIONS[key] = Decision(prepared, place, numbers, transforms, form)
+    return decision
+
+
+def _key_of(item: Any, operands: list[Any], cls: type["Tensor"], is_input: bool = False) -> Any:
+    if isinstance(item, list | tuple | slice):
+        items = (item.start, item.stop, item.step) if isinstance(item, slice) else item
+        return (isinstance(item, slice), *[_key_of(x, operands, cls, is_input) for x in items])
+    if is_input and is_number(item):
+        operands.append(item)
+        return type(item)
+    if isinstance(item, cls):
+        operands.append(item if item._form is not None else item._content)
+    elif is_array(item) or (is_input and item is not None):
+        operands.append(cls(host_copy(item)))  # its owner could write to it while the tape holds it
+    else:
+        # To Python, 1, 1.0 and True are equal, and so are 0.0 and -0.0. Their text differs.
+        return (
+            item
+            if type(item) in (int, str)
+            else (item if isinstance(item, np.dtype) else repr(item),)
+        )
+    return operands[-1]._form
+
+
+def _in_order(op: Op, attributes: Mapping[str, Any]) -> Iterable[str]:
+    """A kernel context takes the operands in the order of the signature, and not of the call."""
+    positions = op.signature.positions
+    return sorted(attributes, key=lambda name: positions.get(name, -1))
+
+
+def _with(
+    op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any], items: Iterable[Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Return the same call, with these items in the places of its operands."""
+    supply = iter(items)
+
+    def filled(nest: Any, is_operand: Callable[[Any], bool]) -> Any:
+        return substitute(nest, is_operand, lambda _: next(supply))
+
+    new_inputs = filled(inputs, _is_present) + [None] * (op.signature.input_count - len(inputs))
+    return new_inputs, {x: filled(attributes[x], _is_tensor) for x in _in_order(op, attributes)}
+
+
+def _put_on_tape(
+    op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any], operands: list[Any], result: Any
+) -> None:
+    """Give the results a node, whose backward applies the op's gradient rules to Tensors."""
+    outputs = [each for each in _listed(result) if is_inexact(each._array.dtype)]
+    # Frozen, since a later `x += 1` must not change what backward reads.
+    inputs, attributes = _with(op, inputs, attributes, [each._frozen() for each in operands])
+    flowing = differentiable_slots(op)
+    given = [
+        each for slot, each in zip(op.signature.slots, inputs, strict=False) if slot.name in flowing
+    ]
+    wanted = find(given, lambda item: item is not None and item.requires_grad)
+    if not outputs or not wanted:
+        return
+    # The node gets the results before they refer to it, or it would be part of a cycle.
+    saved, has_many = [each._frozen() for each in _listed(result)], isinstance(result, list)
+
+    def backward(grads: list[Any], retain: bool) -> list[Any]:
+        grads = [zeros_like(y) if g is None else g for g, y in zip(grads, saved, strict=True)]
+        grad, y = (grads, saved) if has_many else (grads[0], saved[0])
+        pairs = input_gradients(op, grad, y, inputs, attributes, lambda x: x.requires_grad)
+        return [each if each.place == x.place else each.to(x.place) for x, each in pairs]
+
+    node = Node(op.name, [each._source for each in wanted], backward, len(saved))
+    for position, each in enumerate(_listed(result)):
+        each._source = Edge(node, position) if is_inexact(each._array.dtype) else None
+
+
+def host_copy(data: Any, dtype: Any = None) -> Array:
+    """Return a row-major array that nobody else has. Without `dtype`, NumPy chooses that."""
+    try:
+        source = to_host(data) if is_array(data) else data
+        array = np.array(source, None if dtype is None else as_dtype(dtype), order="C")
+    except OpscopeError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidArgumentError(f"This cannot be made into a tensor: {error}") from None
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def _number_in(form: Form, number: Any) -> Array:
+    array = number_as(number, form.dtype)
+    return array if form.place in (None, CPU) else copy_to(array, form.place)
+
+
+def _brought_to(place: Place, array: Array) -> Any:
+    if place_of(array) == place:
+        return array
+    why = Reason("The kernel ran on cpu, but its inputs were on {place.label}.", place=place)
+    return transform_data(
+        array, Transform(("device",), Form(array.dtype, place=place), "the result", why)
+    )
+
+
+def _listed(result: Any) -> list[Any]:
+    return result if isinstance(result, list) else [result]
+
+
+def _is_present(item: Any) -> bool:
+    return item is not None
 
 
 def _is_tensor(item: Any) -> bool:
-    return isinstance(item, Holding)
+    return isinstance(item, HandleBase) or is_array(item)

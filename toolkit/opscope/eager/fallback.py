@@ -30,9 +30,9 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
             return _rebuilt(item, wrap)
         if is_inexact(item.dtype):
             check_gradient()
-        result = first.lift(item)
+        result = first._lift(item)
         base = next((tensor for tensor, array in seen if np.may_share_memory(item, array)), None)
-        return result if base is None else base.as_possible_view(result)
+        return result if base is None else base._as_possible_view(result)
 
     def check_gradient() -> None:
         if grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor, _ in seen):
@@ -53,7 +53,7 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
     target: Any = arguments[0]
     changed = target.numpy()
     function(changed, *plain[1:], **named)
-    return target.write(target.lift(changed))
+    return target._write(target._lift(changed))
 
 
 def _rebuilt(item: Any, convert: Callable[[Any], Any]) -> Any:

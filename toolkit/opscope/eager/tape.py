@@ -1,9 +1,23 @@
-"""The tape: each op on a Tensor that needs a gradient leaves a node, and backward walks them."""
+"""The tape: each op on a Tensor that needs a gradient leaves a node, and backward walks them.
 
+>>> import opscope as ox
+>>> w = ox.tensor([1.0, 2.0], requires_grad=True)
+>>> loss = (w * w).sum()
+>>> last = loss._edge.node
+>>> last.name, [edge.node.name for edge in last.edges]
+('sum', ['multiply'])
+>>> loss.backward()
+>>> w.grad.tolist()
+[2.0, 4.0]
+
+So the tape is no list. It is a graph that points from each result back to what it was made from.
+"""
+
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
 from opscope.core.errors import GradientError
@@ -55,43 +69,59 @@ class Node:
 class Leaf(Node):
     """The node of a Tensor that was made with `requires_grad`. Gradients end here."""
 
-    __slots__ = ("grad",)
+    __slots__ = ("grad", "_lock")
 
     def __init__(self) -> None:
         super().__init__("leaf", (), None)
         self.grad: Any = None
+        self._lock = threading.Lock()
+
+    def add(self, grad: Any) -> None:
+        with self._lock:  # or two threads could read the same old sum, and one's share be lost
+            self.grad = grad.copy() if self.grad is None else self.grad + grad
 
 
 def run_backward(start: Edge, gradient: Any, retain_graph: bool) -> None:
+    # In a context of its own, so that not even Ctrl-C can leave gradients switched off.
+    copy_context().run(_walk_back, start, gradient, retain_graph)
+
+
+def _walk_back(start: Edge, gradient: Any, retain_graph: bool) -> None:
     """Run each node once, when all that used its results have run. Nothing here recurses."""
+    _grad_enabled.set(False)
     users = _count_users(start.node)
     pending: dict[Node, list[Any]] = {}
     _accumulate(pending, start, gradient)
     ready, leaves = [start.node], []
-    with no_grad():
-        while ready:
-            node = ready.pop()
-            grads = pending.pop(node, None)
-            if isinstance(node, Leaf):
-                leaves += [(node, grads[0])] if grads else []
-                continue
-            for edge, grad in zip(node.edges, _run(node, grads, retain_graph), strict=True):
-                if grad is not None:
-                    _accumulate(pending, edge, grad)
-                users[edge.node] -= 1
-                if users[edge.node] == 0:
-                    ready.append(edge.node)
-            if not retain_graph:
-                node.backward, node.edges = None, ()
-        # Only now, so that a failure on the way leaves every .grad as it was.
-        for leaf, grad in leaves:
-            leaf.grad = grad.copy() if leaf.grad is None else leaf.grad + grad
+    while ready:
+        node = ready.pop()
+        grads = pending.pop(node, None)
+        if isinstance(node, Leaf):
+            leaves += [(node, grads[0])] if grads else []
+            continue
+        edges, backward = _saved_by(node)
+        found = [None] * len(edges) if grads is None else backward(grads, retain_graph)
+        for edge, grad in zip(edges, found, strict=True):
+            if grad is not None:
+                _accumulate(pending, edge, grad)
+            users[edge.node] -= 1
+            if users[edge.node] == 0:
+                ready.append(edge.node)
+        if not retain_graph:
+            node.backward, node.edges = None, ()
+    # Only now, so that a failure on the way leaves every .grad as it was.
+    for leaf, grad in leaves:
+        leaf.add(grad)
 
 
-def _run(node: Node, grads: list[Any] | None, retain: bool) -> Sequence[Any]:
-    if grads is None or node.backward is None:
-        return [None] * len(node.edges)
-    return node.backward(grads, retain)
+def _saved_by(node: Node) -> tuple[Sequence[Edge], Backward]:
+    edges, backward = node.edges, node.backward
+    if backward is None:
+        raise GradientError(
+            f"An earlier backward has already been through this {node.name}, and released what "
+            "it had saved. Compute the result again, or pass retain_graph=True the first time."
+        )
+    return edges, backward
 
 
 def _accumulate(pending: dict[Node, list[Any]], edge: Edge, grad: Any) -> None:
@@ -105,12 +135,7 @@ def _count_users(last: Node) -> Counter[Node]:
     todo = [last]
     while todo:
         node = todo.pop()
-        if node.backward is None and not isinstance(node, Leaf):
-            raise GradientError(
-                f"An earlier backward has already been through this {node.name}, and released what "
-                "it had saved. Compute the result again, or pass retain_graph=True the first time."
-            )
-        for edge in node.edges:
+        for edge in () if isinstance(node, Leaf) else _saved_by(node)[0]:
             users[edge.node] += 1
             if users[edge.node] == 1:
                 todo.append(edge.node)

@@ -9,45 +9,62 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_inexact, is_integer
-from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError, OpscopeError
+from opscope.core.dtypes import is_inexact, is_integer
+from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError
+from opscope.core.events import report
 from opscope.core.payloads import DenseTensor
 from opscope.core.place import Place
-from opscope.devices import copy_to, device_at, is_array, place_of, to_host
-from opscope.dispatch.transforms import Form
-from opscope.eager.calls import Computing
+from opscope.devices import copy_to, device_at, to_host, wait_for
+from opscope.dispatch.transform_cache import conform
+from opscope.dispatch.transforms import Form, form_of
+from opscope.eager.calls import call, host_copy
 from opscope.eager.fallback import run_in_numpy
-from opscope.eager.holding import Content
-from opscope.eager.running import conform, report, report_wait
 from opscope.eager.tape import Edge, Leaf, Node, grad_enabled, run_backward
-from opscope.protocol.memory import Cell
+from opscope.ir.types import Type
+from opscope.protocol.arrays import ArrayLike
+from opscope.protocol.cells import Cell
 
 
-class Tensor(Computing):
+class Tensor(ArrayLike):
     """Make one with `tensor`."""
 
-    __slots__ = ()
+    # Most Tensors are only read by the next op, so a Tensor starts out *plain*: an array, its form,
+    # and its source on the tape. Once it is viewed or written to, a cell holds those instead, in a
+    # plain Tensor that nobody else has.
+    __slots__ = ("_array", "_form", "_source", "_lasting", "_own_cell", "__weakref__")
+    _priority = 1
+    _apply = _operate = call  # type: ignore[assignment]  # as methods, with no call in between
+
+    def __init__(self, data: Any, edge: Edge | None = None, form: Form | None = None) -> None:
+        """`data` is a DenseTensor, or an array that nobody else will write to."""
+        self._lasting: Any = None
+        if type(data) is DenseTensor:
+            self._lasting, data = data, data.array
+        self._array, self._source = data, edge
+        self._form: Any = form or form_of(data)
+        self._step, self._is_scalar = None, not data.ndim
 
     @property
     def place(self) -> Place:
-        return place_of(self.payload.array)
+        place: Place = self._plain._form.place
+        return place
 
     # Gradients
 
     @property
     def requires_grad(self) -> bool:
-        return self.edge is not None
+        return self._edge is not None
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
         if wanted == self.requires_grad:
             return
-        if self.step is not None or (self.requires_grad and self._leaf is None):
+        if self._step is not None or (self.requires_grad and self._leaf is None):
             raise GradientError("Only a leaf can change requires_grad. Use .detach() to get one.")
         if wanted and not is_inexact(self.dtype):
             raise InvalidTypeError(f"Only floats can have a gradient, and this is {self.dtype}.")
-        self.cell = Cell(Content(self.payload, Edge(Leaf()) if wanted else None))
-        self.is_scalar = False
+        self._cell = Cell(Tensor(self._payload, Edge(Leaf()) if wanted else None))
+        self._is_scalar = False
 
     @property
     def grad(self) -> Any:
@@ -63,23 +80,23 @@ class Tensor(Computing):
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add this Tensor's gradient with respect to each leaf to that leaf's `.grad`."""
-        if self.edge is None:
+        if self._edge is None:
             raise GradientError(
                 "This Tensor was not computed from any Tensor with requires_grad=True, or it was "
                 "computed under no_grad."
             )
         if gradient is None and self.size != 1:
             raise GradientError(
-                f"backward needs one number, and this is {self.type}. Call .sum() first, or pass "
+                f"backward needs one number, and this is {self._type}. Call .sum() first, or pass "
                 "the gradient of each element."
             )
         seed = self._as_gradient(np.ones(self.shape) if gradient is None else gradient)
-        run_backward(self.edge, seed, retain_graph)
+        run_backward(self._edge, seed, retain_graph)
 
     def detach(self) -> "Tensor":
         """Return the same data with no gradient. Later writes to either leave the other alone."""
-        result = Tensor(self.payload)
-        result.is_scalar = self.is_scalar
+        result = Tensor(self._payload)
+        result._is_scalar = self._is_scalar
         return result
 
     # Leaving the Tensor
@@ -87,21 +104,24 @@ class Tensor(Computing):
     def to(self, place: str) -> Self:
         """Return the data on another place. A gradient finds its way back."""
         source, target = self.place, device_at(Place(place)).place
-        edge = self.edge if grad_enabled() else None
+        edge = self._edge if grad_enabled() else None
         if edge is not None:
             edge = Edge(Node("copy", [edge], lambda grads, retain: [grads[0].to(source)]))
-        payload = conform(self.payload, Form(self.dtype, place=target), "the tensor", "")
+        payload = conform(self._payload, Form(self.dtype, place=target), "the tensor", "")
         report([payload])
         result = type(self)(payload, edge)
-        result.is_scalar = self.is_scalar
+        result._is_scalar = self._is_scalar
         return result
+
+    def copy(self, order: str = "C") -> Self:
+        return self.to(self.place)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy on the host."""
-        return np.array(to_host(self.payload.array))
+        return np.array(to_host(self._payload.array))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        view = np.asarray(to_host(self.payload.array)).view()
+        view = np.asarray(to_host(self._payload.array)).view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
@@ -125,7 +145,7 @@ class Tensor(Computing):
 
     def __index__(self) -> int:
         if not is_integer(self.dtype) or self.ndim:
-            raise InvalidTypeError(f"An index must be one integer, and this is {self.type}.")
+            raise InvalidTypeError(f"An index must be one integer, and this is {self._type}.")
         return int(self)
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -149,46 +169,80 @@ class Tensor(Computing):
 
     def __hash__(self) -> int:
         """A scalar is its number, as in NumPy. An array can be a key too, as an optimiser needs."""
-        return hash(self.item()) if self.is_scalar else id(self)
+        return hash(self.item()) if self._is_scalar else id(self)
 
     # What a handle must supply
 
-    def copy(self, order: str = "C") -> Self:
-        return self.to(self.place)
+    @property
+    def _cell(self) -> Any:
+        if self._form is not None:
+            self._cell = Cell(self._content)
+        return self._own_cell
 
-    def lift(self, array: Any) -> Any:
+    @_cell.setter
+    def _cell(self, cell: Cell) -> None:
+        self._own_cell, self._form, self._array, self._source, self._lasting = cell, *[None] * 4
+
+    @property
+    def _content(self) -> Any:
+        return super()._content if self._form is None else self._like(self)
+
+    @property
+    def _plain(self) -> "Tensor":
+        return self._content if self._form is None else self
+
+    @property
+    def _payload(self) -> DenseTensor:
+        """The array with a cache of its transforms. It is made when first needed."""
+        plain = self._plain
+        plain._lasting = payload = plain._lasting or DenseTensor(plain._array)
+        return payload
+
+    @property
+    def _edge(self) -> Edge | None:
+        return self._plain._source
+
+    @property
+    def _type(self) -> Type:
+        array = self._plain._array
+        return Type(array.dtype, array.shape)
+
+    @property
+    def _is_constant(self) -> bool:
+        return self._edge is None
+
+    def _like(self, content: "Tensor") -> Self:
+        return type(self)(content._payload, content._source, content._form)
+
+    def _lift(self, array: Any) -> Any:
         return array if isinstance(array, Tensor) else tensor(array, place=self.place)
 
-    @staticmethod
-    def copied(data: Any, place: str = "cpu") -> "Tensor":
-        return tensor(data, place=place)
-
-    def store(self, new: Self) -> None:
-        old, payload, edge = self.cell.read(), new.payload, new.edge
-        if old.edge is not None and not grad_enabled():
-            edge = old.edge
-        elif old.edge is not None and isinstance(old.edge.node, Leaf):
+    def _store(self, new: Self) -> None:
+        old, payload, edge = self._cell.read(), new._payload, new._edge
+        if old._edge is not None and not grad_enabled():
+            edge = old._edge
+        elif old._edge is not None and isinstance(old._edge.node, Leaf):
             raise GradientError(
                 "A Tensor that was made with requires_grad=True can be changed in place only "
                 "inside `with ox.no_grad():`. To compute with it, write w = w + 1, or copy it."
             )
-        if new.place != (place := place_of(old.payload.array)):
+        if new.place != (place := old.place):
             moved = new.to(place)
-            payload, edge = moved.payload, moved.edge if edge is new.edge else edge
-        self.cell.write(Content(payload, edge))
+            payload, edge = moved._payload, moved._edge if edge is new._edge else edge
+        self._cell.write(Tensor(payload, edge))
 
-    def run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def _run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         return run_in_numpy(self, function, arguments, keywords)
 
     @property
     def _leaf(self) -> Leaf | None:
-        edge = self.edge
+        edge = self._edge
         return edge.node if edge is not None and isinstance(edge.node, Leaf) else None
 
     def _as_gradient(self, given: Any) -> "Tensor":
         gradient = tensor(given, self.dtype, self.place)
         if gradient.shape != self.shape:
-            raise GradientError(f"A gradient of {gradient.type} does not fit {self.type}.")
+            raise GradientError(f"A gradient of {gradient._type} does not fit {self._type}.")
         return gradient
 
     def _one_number(self, purpose: str) -> Any:
@@ -197,24 +251,15 @@ class Tensor(Computing):
                 f"{purpose} needs exactly one element, and this Tensor has shape "
                 f"{list(self.shape)}. Reduce it first, as with any, all or sum."
             )
-        number = self.item()
-        report_wait(self.place)
-        return number
+        wait_for(self.place, "Python needs the number to go on")
+        report()
+        return self.item()
 
 
 def tensor(data: Any, dtype: Any = None, place: str = "cpu", requires_grad: bool = False) -> Tensor:
     """Copy data to a place. Without `dtype` it keeps the one that NumPy would give it."""
-    device = device_at(Place(place))
-    try:
-        source = to_host(data) if is_array(data) else data
-        array = np.array(source, None if dtype is None else as_dtype(dtype), order="C")
-    except OpscopeError:
-        raise
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InvalidArgumentError(f"This cannot be made into a tensor: {error}") from None
-    result = Tensor(
-        DenseTensor(copy_to(array.astype(as_dtype(array.dtype), copy=False), device.place))
-    )
+    place = device_at(Place(place)).place
+    result = Tensor(DenseTensor(copy_to(host_copy(data, dtype), place)))
     result.requires_grad = requires_grad
-    result.is_scalar = isinstance(data, np.generic) and not requires_grad
+    result._is_scalar = isinstance(data, np.generic) and not requires_grad
     return result

@@ -1,19 +1,22 @@
-"""Build the scopes, variables and instructions of a lowered program. This happens once."""
+"""Build the scopes, variables and instructions of a lowered program. This happens once.
+
+Each value gets a variable in its block's scope, and each op an instruction that holds the variables
+themselves. So a run never looks up a name.
+"""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from opscope.core.errors import PolicyError
 from opscope.core.payloads import PAYLOADS, DenseTensor
-from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp
-from opscope.dispatch.registry import find_op
-from opscope.executor.boundary import FeedInstruction, FetchInstruction
+from opscope.dispatch.registry import KernelOp
 from opscope.executor.call import Call
-from opscope.executor.collection import Order, plan_releases
-from opscope.executor.control_flow import IfInstruction, WhileInstruction
+from opscope.executor.control_flow import INSTRUCTIONS
+from opscope.executor.feed_fetch import FeedInstruction, FetchInstruction
+from opscope.executor.garbage_collection import Order, plan_releases
 from opscope.executor.instructions import (
     Instruction,
     KernelInstruction,
@@ -24,8 +27,9 @@ from opscope.executor.interpreter import Interpreter
 from opscope.executor.options import Options
 from opscope.executor.value_info import Binding, ValueExecutionInfo
 from opscope.ir.analysis import public_names
-from opscope.ir.names import Namer
-from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.printer import call_text
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import fail
 from opscope.passes.aliases import Aliases, lasting_values
 from opscope.scope.scope import Scope
@@ -52,7 +56,6 @@ class ScopeBuilder:
 
         self.parameters: list[Variable] = []
         self.derives_weights = False
-        self._loop_conditions: set[Value] = set()
 
     @cached_property
     def aliases(self) -> Aliases:
@@ -66,7 +69,11 @@ class ScopeBuilder:
         return [instruction for instruction in built if instruction is not None]
 
     def interpreter(
-        self, table: ValueExecutionInfo, instructions: list[Instruction], order: Order = operator.lt
+        self,
+        table: ValueExecutionInfo,
+        instructions: list[Instruction],
+        order: Order = operator.lt,
+        spared: Container[Value] = (),
     ) -> Interpreter:
         """A block frees only its own variables. Its outside inputs are for their owner to free."""
         collectable = [
@@ -74,7 +81,7 @@ class ScopeBuilder:
             for binding in table.bindings.values()
             if not binding.variable.persistable
             and not self._is_kept(binding.value)
-            and binding.value not in self._loop_conditions
+            and binding.value not in spared
         ]
         policy = self.options.policies.last_users
         releases = plan_releases(instructions, collectable, order, policy, self.shared)
@@ -83,13 +90,13 @@ class ScopeBuilder:
     def _add_lasting(self, op: Operation, table: ValueExecutionInfo) -> None:
         """A parameter that a pass made belongs to the plan. The others are in the root scope."""
         [value] = op.results
-        if op.name == "constant":
+        if op.kind is Kind.CONSTANT:
             _store(table.scope.var(value.name), op.attributes["value"])
         elif table.scope.find_var(value.name) is None:
             _store(table.scope.var(value.name), self.program.parameters[value.name])
             self.derives_weights = True
         binding = table.add(value)
-        if op.name == "parameter":
+        if op.kind is Kind.PARAMETER:
             self.parameters.append(binding.variable)
 
     def _is_kept(self, value: Value) -> bool:
@@ -98,75 +105,45 @@ class ScopeBuilder:
     def _instruction(
         self, op: Operation, table: ValueExecutionInfo, targets: Sequence[Binding]
     ) -> Instruction | None:
-        if op.name in ("constant", "parameter"):  # these wait in a scope, so nothing needs to run
+        definition, kind = op.definition, op.kind
+        if kind in (
+            Kind.CONSTANT,
+            Kind.PARAMETER,
+        ):  # these wait in a scope, so nothing needs to run
             self._add_lasting(op, table)
             return None
-        results = self._declare(op.results, table)
-        if op.name == "shadow_output" or (op.name == "kwarg" and self.meeting is not None):
+        results = self.declare(op.results, table)
+        if kind is Kind.EXPORT or (
+            kind is Kind.FEED and definition.made_elsewhere and self.meeting
+        ):
             return None  # a name is all that these give
-        if op.name in (*FEEDS, *MOVES) and results[0].variable not in self.shared:
-            self.borrowers.append(results[0].variable)
-        if op.name in FEEDS:
-            return FeedInstruction(op, results[0], self.call, self.options)
-        inputs = [table[value] for value in op.inputs if isinstance(value, Value)]
-        if op.name in MOVES:
-            return TransformInstruction(op, inputs[0], results[0], self.options.policies.cache_key)
-        if op.name == "yield":
-            return ShareInstruction(op, inputs, targets, "Yielded {pairs}. Nothing is copied.")
-        if op.name == "fetch":
+        if isinstance(definition, KernelOp):
+            return self._kernel(op, definition, table)
+        if op.blocks:
+            return INSTRUCTIONS[op.name](op, self, table)
+        inputs = [table[value] for value in op.inputs]
+        if op is self.program.block.end:
             return FetchInstruction(op, inputs, self._objections_to_handing_over(op), self.call)
-        if op.name == "if":
-            return self._if(op, table, inputs, results)
-        if op.name == "while":
-            return self._while(op, table, inputs, results)
-        return self._kernel(op, table, results)
+        if kind is Kind.TERMINATOR:
+            return ShareInstruction(op, inputs, targets, "Yielded {pairs}. Nothing is copied.")
+        if results[0].variable not in self.shared:
+            self.borrowers.append(results[0].variable)
+        if kind is Kind.FEED:
+            return FeedInstruction(op, results[0], self.call, self.options)
+        return TransformInstruction(op, inputs[0], results[0], self.options.policies.cache_key)
 
     def _kernel(
-        self, op: Operation, table: ValueExecutionInfo, results: list[Binding]
+        self, op: Operation, definition: KernelOp, table: ValueExecutionInfo
     ) -> Instruction:
-        definition = find_op(op.name)
         if op.kernel is None:
             fail(op, "This op has no kernel. Put the pass that added it before lower.")
-        context = KernelContext(definition.signature, op.inputs, op.attributes)
+        context = definition.context(op)
         values = [operand.item for operand in context.operands]
         prepared = PreparedOp(definition, context, [value.type for value in values], op.kernel)
-        return KernelInstruction(op, prepared, [table[value] for value in values], results)
+        inputs, outputs = ([table[value] for value in each] for each in (values, op.results))
+        return KernelInstruction(op, prepared, inputs, outputs)
 
-    def _if(
-        self,
-        op: Operation,
-        table: ValueExecutionInfo,
-        inputs: list[Binding],
-        results: list[Binding],
-    ) -> Instruction:
-        branches = []
-        for label, block in zip(("then", "else"), op.blocks, strict=True):
-            child = table.new_child(table.scope.new_scope(f"if {op.inputs[0]}: {label}"))
-            branches.append(self.interpreter(child, self.instructions(block, child, results)))
-        return IfInstruction(op, inputs[0], self._outside_inputs(op, table), results, branches)
-
-    def _while(
-        self,
-        op: Operation,
-        table: ValueExecutionInfo,
-        inputs: list[Binding],
-        results: list[Binding],
-    ) -> Instruction:
-        block = op.blocks[0]
-        child = table.new_child(table.scope.new_scope(f"while {op.inputs[0]}"))
-        taken = [*block.arguments, *(value for inner in block.ops for value in inner.results)]
-        name = Namer(value.name for value in taken).fresh("condition")
-        condition = Value(name, op.inputs[0].type)
-        self._loop_conditions.add(condition)
-        resting = [*self._declare([condition], child), *results]
-        entry = ShareInstruction(op, inputs, resting, "The loop starts with {pairs}.")
-        arguments = self._declare(block.arguments, child)
-        start = ShareInstruction(op, results, arguments, "The body takes {pairs}.")
-        start.emptied = results  # or each value would live for one trip longer than it is needed
-        body = self.interpreter(child, [start, *self.instructions(block, child, resting)])
-        return WhileInstruction(op, entry, self._outside_inputs(op, table), body, self.call)
-
-    def _declare(self, values: Iterable[Value], table: ValueExecutionInfo) -> list[Binding]:
+    def declare(self, values: Iterable[Value], table: ValueExecutionInfo) -> list[Binding]:
         bindings = []
         for value in values:
             name = self.public_names.get(value, value.name)
@@ -181,7 +158,7 @@ class ScopeBuilder:
                 self.kept.append(variable)
         return bindings
 
-    def _outside_inputs(self, op: Operation, table: ValueExecutionInfo) -> list[Binding]:
+    def outside_inputs(self, op: Operation, table: ValueExecutionInfo) -> list[Binding]:
         bindings = {}
         for block in op.blocks:
             answer = self.options.policies.outside_inputs(block)
@@ -189,7 +166,7 @@ class ScopeBuilder:
                 binding = table.find(value) if isinstance(value, Value) else None
                 if binding is None or value in op.results:
                     raise PolicyError(
-                        f"For a block of {op.name}({op.inputs[0]}), outside_inputs gave {value!r}, "
+                        f"For a block of {call_text(op)}, outside_inputs gave {value!r}, "
                         "which is not a value that is defined outside that block."
                     )
                 bindings[binding.id] = binding

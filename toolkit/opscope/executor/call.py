@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -17,14 +16,15 @@ UNKNOWN_SIZE = 2**17
 """What a result counts as, if only a run can tell its size."""
 
 
-@dataclass(slots=True)
 class Call:
-    max_trips: int
-    feeds: Any = None
-    outputs: Any = None
-    progress: Progress | None = None
-    stopping: bool = False
-    """Set after an error in a parallel run, so that loops on other workers end too."""
+    def __init__(self, max_trips: int) -> None:
+        self.max_trips = max_trips
+        self.feeds: Any = None
+        self.outputs: Any = None
+        self.progress: Progress | None = None
+        self.milestones: dict[Instruction, int] = {}
+        self.stopping = False
+        """Set after an error in a parallel run, so that loops on other workers end too."""
 
     def reach(self, position: int) -> None:
         """Say that the run has come to this instruction of the top block."""
@@ -54,10 +54,11 @@ class Call:
         )
 
 
-def milestones(instructions: Sequence[Instruction]) -> list[int]:
-    """Spread a few reports of progress over the work. A small program gets none."""
+def milestones(instructions: Sequence[Instruction]) -> dict[Instruction, int]:
+    """Pick a few instructions, evenly spread over the work, at which a run reports its position."""
     sizes = ([x.value.type.size for x in each.outputs] for each in instructions)
     guesses = (UNKNOWN_SIZE if None in each else sum(filter(None, each)) for each in sizes)
     work = list(itertools.accumulate(guesses))
     stride = max(work[-1] // MAX_MILESTONES, ELEMENTS_PER_MILESTONE)
-    return [at for at in range(1, len(work)) if work[at] // stride > work[at - 1] // stride]
+    marks = (at for at in range(1, len(work)) if work[at] // stride > work[at - 1] // stride)
+    return {instructions[at]: at for at in marks}

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opscope.core.display import Displayed
-from opscope.dispatch.registry import OPS
 from opscope.executor.instructions import Instruction
+from opscope.ir.opdef import Effect
 from opscope.ir.program import Value
 from opscope.passes.aliases import Aliases
 
@@ -99,7 +99,7 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
             for alias in aliases.sharing(target):
                 edges += [Edge(reader, position, "overwrite", alias) for reader in readers[alias]]
                 writers[alias] = position
-        if any(op.name in OPS and OPS[op.name].random for op in instruction.op.walk()):
+        if any(Effect.RANDOM in op.definition.effects for op in instruction.op.walk()):
             edges += [] if last_random is None else [Edge(last_random, position, "random")]
             last_random = position
         for binding in instruction.reads:

@@ -1,29 +1,36 @@
-"""The executor: build once, run many times."""
+"""The executor: build once, run many times.
+
+>>> import opscope as ox
+>>> executor = Executor(ox.parse("%x = data() : float32[2]  %y = negative(%x)  fetch(%y)"))
+>>> executor.run({"x": [1, 2]})
+[array([-1., -2.], dtype=float32)]
+
+It checks the feeds and hands them to a *plan*, which is where the work is: see `plan.py`.
+"""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
 
-from opscope.core.errors import InvalidTypeError
+from opscope.core.errors import InvalidTypeError, PreconditionError
 from opscope.core.events import unheard
 from opscope.core.gc_pause import cycle_collector_paused
+from opscope.core.payloads import DenseTensor
 from opscope.core.place import Place
 from opscope.executor.dependencies import DependencyGraph
 from opscope.executor.feeds import check_feeds, check_parameters
 from opscope.executor.interpreter import Interpreter
-from opscope.executor.options import check_options, explained, whole_number
+from opscope.executor.options import Options, takes_options, whole_number
 from opscope.executor.plan import Plan
 from opscope.executor.plan_cache import Lowerings, PlanCache
-from opscope.executor.weights import ScopeWeights
-from opscope.ir.names import bare_name
+from opscope.ir.names import bare_name, name_text
 from opscope.ir.program import Program
 from opscope.ir.verifier import verify
 from opscope.ops.inference import infer_types
-from opscope.passes.pipeline import Pass
 from opscope.passes.stages import Stages
 from opscope.recording.recorder import record
 from opscope.recording.timeline import Limits
@@ -47,25 +54,31 @@ class Executor:
       `outside_inputs` and `last_users` each take a function that replaces the built-in one.
     """
 
+    @takes_options
     def __init__(
-        self,
-        program: Program,
-        place: str = "cpu",
-        mode: str = "serial",
-        *,
-        passes: Iterable[str | Pass] | None = None,
-        max_trips: int = 1_000_000,
-        skip_gc_vars: Iterable[str] = (),
-        schedule_seed: int | None = None,
-        **policies: Any,
+        self, program: Program, place: str = "cpu", mode: str = "serial", **options: Any
     ) -> None:
-        self._options = check_options(place, mode, passes, max_trips, schedule_seed, policies)
-        self.program = own_copy(program, skip_gc_vars)
+        self.__setstate__((program, Options.of(place=place, mode=mode, **options)))
+
+    @classmethod
+    def _with_options(cls, program: Program, options: Options) -> Self:
+        executor = cls.__new__(cls)
+        executor.__setstate__((program, options))
+        return executor
+
+    def __getstate__(self) -> tuple[Program, Options]:
+        """A copy or a pickle is built afresh from these. The program has the present weights."""
+        with self._lock:
+            return self.program.copy(), self._options
+
+    def __setstate__(self, state: tuple[Program, Options]) -> None:
+        program, self._options = state
+        self.program = own_copy(program, self._options.skip_gc_vars)
         self.scope = Scope()
         """The root holds the parameters. Each plan, and each block of it, has a scope below."""
 
         with unheard():
-            weights = ScopeWeights(self.scope, check_parameters(program))
+            weights = _ScopeWeights(self.scope, check_parameters(program))
         self.program.parameters = weights  # type: ignore[assignment]
         self._feed_types = self.program.feeds
         self._exact_feeds = [(name, x.dtype, x.shape) for name, x in self._feed_types.items()]
@@ -73,10 +86,10 @@ class Executor:
         self._plans = PlanCache(Lowerings(self.program, self._options), self.scope)
         self._run: Callable[[Any], Any] = self._plans.run
         if self._options.replaced:
-            self._run = partial(explained, self._options, self._plans.run)
+            self._run = partial(self._options.explained, self._plans.run)
         # The first plan is built now, for feeds from the host, so that a mistake shows at once.
         on_host = dict.fromkeys(self._feed_types, np.zeros(()))
-        explained(self._options, self._plans.select, on_host)
+        self._options.explained(self._plans.select, on_host)
 
     @property
     def place(self) -> Place:
@@ -150,8 +163,35 @@ def own_copy(program: Program, skip_gc_vars: Iterable[str]) -> Program:
         value.type = value.type if value.type.place is None else value.type.on(None)
     infer_types(copy)
     names = {value.name for value in copy.values()}
-    if not isinstance(skip_gc_vars, Iterable):
-        raise InvalidTypeError(f"skip_gc_vars takes a list of names, not {skip_gc_vars!r}.")
-    typed = [skip_gc_vars] if isinstance(skip_gc_vars, str) else skip_gc_vars
-    copy.skip_gc_vars |= {bare_name(str(name), names) for name in typed}
+    copy.skip_gc_vars |= {bare_name(name, names) for name in skip_gc_vars}
     return copy
+
+
+class _ScopeWeights(Mapping[str, Any]):
+    """The parameters live in the root scope. This shows a pass or `save` what a run would use."""
+
+    def __init__(self, scope: Scope, weights: Mapping[str, DenseTensor]) -> None:
+        self._variables = {name: scope.var(name) for name in weights}
+        for name, variable in self._variables.items():
+            variable.set(weights[name])
+            variable.persistable = True
+
+    def __getitem__(self, name: str) -> Any:
+        if (owner := self._variables[name].owner) is None:
+            raise PreconditionError(
+                f"The parameter {name_text(name)} has lost its data: its variable was released, "
+                "cleared or shared. Make a new executor, and use `set` to replace a parameter."
+            )
+        return owner.array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

@@ -9,6 +9,7 @@ from opscope.core.dtypes import is_integer, is_numeric
 from opscope.core.errors import FeedError, FeedTypeError, did_you_mean
 from opscope.core.payloads import DenseTensor, bare, payload_of
 from opscope.devices import is_array, to_host
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
 from opscope.ir.types import Type, could_match
 
@@ -28,7 +29,7 @@ def check_feeds(types: Mapping[str, Type], feeds: Any) -> dict[str, Any]:
 def check_parameters(program: Program) -> dict[str, DenseTensor]:
     """Return each weight as data that nobody can change behind a cache, by a copy if need be."""
     weights = {}
-    for value in (op.results[0] for op in program.block.ops if op.name == "parameter"):
+    for value in (op.results[0] for op in program.ops_of(Kind.PARAMETER)):
         if value.name not in program.parameters:
             raise FeedError(
                 f"The parameter {value!r} has no data. Text holds no weights, so set "

@@ -1,7 +1,13 @@
 """An instruction is an op made ready to run: a function, and the variables that it works on.
 
-`bind` turns it into a step: a closure that takes no arguments and decides nothing. The step also
-empties the variables that are `dead` after it, which spares the run loop a second call.
+`bind` turns it into a *step*: a function that takes no arguments and decides nothing. That of
+`%z = add(%x, %y)`, if nothing reads `%x` later, amounts to
+
+    def step():
+        z.value = np.add(x.value, y.value)
+        x.value = None
+
+where `x`, `y` and `z` are Variables. The second line frees what is *dead* after the step.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opscope.core.errors import OpscopeError
 from opscope.core.events import Event, Reason
-from opscope.dispatch.failures import kernel_error
+from opscope.dispatch.checks import kernel_error
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.transform_cache import CachePolicy, transform_lasting
 from opscope.dispatch.transforms import transform_data
@@ -22,6 +28,7 @@ from opscope.ops.moves import read_move
 from opscope.scope.variable import Variable
 
 if TYPE_CHECKING:
+    from opscope.executor.interpreter import Interpreter
     from opscope.executor.watch import Watch
 
 Step: TypeAlias = Callable[[], None]
@@ -29,6 +36,8 @@ Dead: TypeAlias = tuple[Variable, ...]
 
 
 class Instruction:
+    blocks: Sequence["Interpreter"] = ()
+
     def __init__(self, op: Operation, inputs: Sequence[Binding], outputs: Sequence[Binding]):
         self.op = op
         self.inputs = inputs
@@ -117,7 +126,10 @@ def _three(variables: Sequence[Variable]) -> list[Variable]:
 def _one_result(
     function: Callable[..., Any], inputs: list[Variable], out: Variable, dead: Dead
 ) -> Step:
-    """Even a short Python loop costs as much as a small kernel, so the usual cases have none."""
+    """`general` is the whole story, and the others are it again with its loops written out.
+
+    Even a short Python loop costs as much as a small kernel, so the usual cases have none.
+    """
     a, b, c = _three(inputs)
     dead_a, dead_b, dead_c = _three(dead)
 
@@ -169,6 +181,7 @@ class TransformInstruction(CallInstruction):
         origin, target = source.variable, result.variable
 
         def function(data: Any) -> Any:
+            target.owner = None
             if origin.owner is None:
                 return transform_data(data, transform)
             target.owner = transform_lasting(origin.owner, transform, cache_key)

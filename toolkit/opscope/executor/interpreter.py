@@ -1,10 +1,18 @@
-"""The interpreter of one block: its instructions in order, and what is freed after each."""
+"""The interpreter of one block: its instructions in order, and what is freed after each.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+>>> import opscope as ox
+>>> program = ox.parse("%x = data() : float32[2]  %y = tanh(%x)  fetch(%y)")
+>>> ox.Executor(program).interpreter
+interpreter of scope plan 1
+  0  %x = data()
+  1  %y = tanh(%x)    then free %x
+  2  fetch(%y)    then free %y
+"""
 
-from opscope.executor.collection import Release
-from opscope.executor.control_flow import IfInstruction, WhileInstruction
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from opscope.executor.garbage_collection import Release
 from opscope.executor.instructions import Instruction, Step
 from opscope.executor.value_info import ValueExecutionInfo
 from opscope.executor.watch import Watch
@@ -15,14 +23,10 @@ class Interpreter:
     table: ValueExecutionInfo
     instructions: Sequence[Instruction]
     releases: Sequence[Sequence[Release]]
-    milestones: Mapping[int, Step] = field(default_factory=dict)
-    """The positions at which a run reports its progress, each with the step that does so."""
 
     def bind(self, watch: Watch) -> Step:
         """Return a function that runs the block. This loop is all that a serial run is."""
         steps = list(map(watch.step, self.instructions, self.releases))
-        for position, report in self.milestones.items():
-            steps[position] = _in_turn(report, steps[position])
 
         def run() -> None:
             try:
@@ -36,7 +40,7 @@ class Interpreter:
     @property
     def children(self) -> list["Interpreter"]:
         """The interpreters of the blocks directly inside this one."""
-        return [child for instruction in self.instructions for child in _blocks_of(instruction)]
+        return [child for instruction in self.instructions for child in instruction.blocks]
 
     def __repr__(self) -> str:
         return "\n".join(self._lines(""))
@@ -46,19 +50,5 @@ class Interpreter:
         for position, instruction in enumerate(self.instructions):
             freed = ", ".join(str(release.binding.value) for release in self.releases[position])
             yield f"{indent}{position:3}  {instruction}" + (freed and f"    then free {freed}")
-            for child in _blocks_of(instruction):
+            for child in instruction.blocks:
                 yield from child._lines(indent + "       ")
-
-
-def _in_turn(first: Step, second: Step) -> Step:
-    def step() -> None:
-        first()
-        second()
-
-    return step
-
-
-def _blocks_of(instruction: Instruction) -> Sequence[Interpreter]:
-    if isinstance(instruction, WhileInstruction):
-        return [instruction.body]
-    return instruction.branches if isinstance(instruction, IfInstruction) else []

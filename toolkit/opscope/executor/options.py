@@ -1,24 +1,26 @@
-"""The keywords of an executor, checked once."""
+"""The keywords of `Executor` and `to_static`, in one place and checked once."""
 
-import functools
+import inspect
 import numbers
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypeVar
 
+from opscope.autodiff import naming, splitting
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError, PolicyError, did_you_mean
-from opscope.core.place import Place
+from opscope.core.place import CPU, Place
 from opscope.devices import device_at
 from opscope.dispatch import keys, transform_cache, transforms
-from opscope.executor import collection
+from opscope.executor import garbage_collection
 from opscope.ir import analysis
-from opscope.ir.program import Block, Value
+from opscope.ir.program import Block, Program, Value
 from opscope.passes import shadow_feeds
-from opscope.passes.pipeline import Pass, resolve_passes
+from opscope.passes.pipeline import resolve_passes
 from opscope.recording.recorder import active_recorder, record
 from opscope.recording.timeline import Limits
 
 MODES = ("serial", "parallel", "compiled")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Policies(NamedTuple):
@@ -29,83 +31,90 @@ class Policies(NamedTuple):
     cache_key: transform_cache.CachePolicy = transform_cache.cache_key
     removable_feeds: shadow_feeds.FeedPolicy = shadow_feeds.removable_feeds
     outside_inputs: Callable[[Block], Iterable[Value]] = analysis.outside_inputs
-    last_users: collection.UserPolicy = collection.last_users
-    # These two matter only where there is a backward program. None is the default in `autodiff`.
-    unify_names: Callable[..., Any] | None = None
-    backward_keeps: Callable[..., Any] | None = None
+    last_users: garbage_collection.UserPolicy = garbage_collection.last_users
+    unify_names: Callable[[Program, Program], Mapping[str, str]] = naming.unify_names
+    backward_keeps: Callable[[Program], object] = splitting.backward_keeps
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
-    place: Place
-    mode: str
-    passes: tuple[Pass, ...]
-    max_trips: int
-    schedule_seed: int | None
-    policies: Policies
-    replaced: tuple[str, ...]
-    """The names of the policies that the user passed in."""
+    """A new option is a field here. What was given is replaced by its checked, regular form."""
+
+    place: Place = CPU
+    mode: str = "serial"
+    passes: Any = None
+    max_trips: int = 1_000_000
+    skip_gc_vars: Any = ()
+    schedule_seed: int | None = None
+    policies: Policies = Policies()
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "Options":
+        """A keyword that is no field is the name of a policy."""
+        settings = {name: keywords.pop(name) for name in _SETTINGS if name in keywords}
+        for name in (name for name in keywords if name not in Policies._fields):
+            hint = did_you_mean(name, [*_SETTINGS, *Policies._fields])
+            raise InvalidTypeError(f"There is no option {name}.{hint}")
+        replaced = {name: _UsersPolicy(name, x) for name, x in keywords.items() if x is not None}
+        return cls(**settings, policies=Policies(**replaced))
+
+    def __post_init__(self) -> None:
+        self.place = device_at(Place(self.place)).place
+        if self.mode not in MODES:
+            message = f"mode is 'serial', 'parallel' or 'compiled', not {self.mode!r}."
+            raise InvalidArgumentError(message)
+        self.passes = resolve_passes(self.passes)
+        self.max_trips = whole_number("max_trips", self.max_trips)
+        names = [self.skip_gc_vars] if isinstance(self.skip_gc_vars, str) else self.skip_gc_vars
+        if not isinstance(names, Iterable):
+            raise InvalidTypeError(f"skip_gc_vars takes a list of names, not {names!r}.")
+        self.skip_gc_vars = tuple(map(str, names))
+        if self.schedule_seed is not None:
+            self.schedule_seed = whole_number("schedule_seed", self.schedule_seed)
+            if self.mode != "parallel":
+                raise InvalidArgumentError("schedule_seed picks an order for mode='parallel'.")
+        self.replaced = {x.name: x for x in self.policies if isinstance(x, _UsersPolicy)}
+        """The policies that the user passed in."""
+
+    def explained(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Do the work. With a user's policy it is recorded, so that an error has its trace."""
+        if self.replaced and active_recorder() is None:
+            return record(lambda: work(*arguments), Limits()).outputs
+        return work(*arguments)
 
 
-def check_options(
-    place: str,
-    mode: str,
-    passes: Iterable[str | Pass] | None,
-    max_trips: int,
-    schedule_seed: int | None,
-    policies: dict[str, Any],
-) -> Options:
-    device = device_at(Place(place))
-    if mode not in MODES:
-        raise InvalidArgumentError(f"mode is 'serial', 'parallel' or 'compiled', not {mode!r}.")
-    if schedule_seed is not None:
-        schedule_seed = whole_number("schedule_seed", schedule_seed)
-        if mode != "parallel":
-            raise InvalidArgumentError("schedule_seed picks an order for mode='parallel'.")
-    replaced = {name: _policy(name, each) for name, each in policies.items()}
-    replaced = {name: each for name, each in replaced.items() if each is not None}
-    return Options(
-        device.place,
-        mode,
-        resolve_passes(passes),
-        whole_number("max_trips", max_trips),
-        schedule_seed,
-        Policies(**replaced),
-        tuple(replaced),
-    )
+_SETTINGS = {each.name: each.default for each in fields(Options) if each.name != "policies"}
+
+
+def takes_options(function: _Function) -> _Function:
+    """Let `help` and a notebook's completion list what the function's `**options` stands for."""
+    signature, Parameter = inspect.signature(function), inspect.Parameter
+    *own, rest = signature.parameters.values()
+    others = [name for name in _SETTINGS if name not in signature.parameters]
+    own += [Parameter(name, Parameter.KEYWORD_ONLY, default=_SETTINGS[name]) for name in others]
+    listed = signature.replace(parameters=[*own, rest.replace(name="policies")])
+    vars(function)["__signature__"] = listed
+    return function
 
 
 def whole_number(name: str, given: Any) -> int:
-    is_number = isinstance(given, numbers.Real)
-    if not is_number or not 0 <= given < 2**63 or given % 1:
+    is_real = isinstance(given, numbers.Real)
+    if not is_real or not 0 <= given < 2**63 or given % 1:
         raise InvalidArgumentError(f"{name} must be a whole number, 0 or more, not {given!r}.")
     return int(given)
 
 
-def _policy(name: str, function: Any) -> Any:
-    """Wrap a user's policy, so that an exception inside it is told as the policy's."""
-    if name not in Policies._fields:
-        known = ["place", "mode", "passes", "max_trips", "skip_gc_vars", "schedule_seed"]
-        hint = did_you_mean(name, [*known, *Policies._fields])
-        raise InvalidTypeError(f"There is no option {name}.{hint}")
-    if function is None:
-        return None
-    if not callable(function):
-        raise InvalidTypeError(f"The policy {name} must be a function, not {function!r}.")
+class _UsersPolicy:
+    """An exception inside it is told as the policy's, and not as a failure of opscope."""
 
-    @functools.wraps(function)
-    def guarded(*arguments: Any) -> Any:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise InvalidTypeError(f"The policy {name} must be a function, not {function!r}.")
+        self.name, self.function = name, function
+
+    def __call__(self, *arguments: Any) -> Any:
         try:
-            answer = function(*arguments)
+            answer = self.function(*arguments)
             return list(answer) if hasattr(answer, "__next__") else answer
         except Exception as error:
-            raise PolicyError(f"Your {name} raised {type(error).__name__}: {error}") from error
-
-    return guarded
-
-
-def explained(options: Options, work: Callable[..., Any], *arguments: Any) -> Any:
-    """Do the work. With a user's policy it is recorded, so that an error comes with its trace."""
-    if options.replaced and active_recorder() is None:
-        return record(lambda: work(*arguments), Limits()).outputs
-    return work(*arguments)
+            raise PolicyError(f"Your {self.name} raised {type(error).__name__}: {error}") from error

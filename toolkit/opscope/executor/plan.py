@@ -1,7 +1,11 @@
-"""A plan is a program made ready for one place and for feeds from certain places."""
+"""A plan is a program made ready for one place, and for feeds from certain places.
+
+It has a scope, the instructions of the lowered program, and one function that runs them all. The
+mode decides what that is: an interpreter's loop, a parallel schedule, or compiled source.
+"""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +16,11 @@ from opscope.core.progress import Progress
 from opscope.devices.quiet import QUIET
 from opscope.executor.build import ScopeBuilder
 from opscope.executor.call import Call, milestones
-from opscope.executor.compiled import Compiled
 from opscope.executor.dependencies import DependencyGraph
 from opscope.executor.interpreter import Interpreter
 from opscope.executor.options import Options
-from opscope.executor.schedule import Schedule
+from opscope.executor.parallel import Schedule
+from opscope.executor.source_writer import Compiled
 from opscope.executor.value_info import ValueExecutionInfo
 from opscope.executor.watch import Watch
 from opscope.ir.names import name_text
@@ -36,27 +40,27 @@ class Plan:
         self._instructions = builder.instructions(self.program.block, self._table)
         self.kept, self._borrowers = builder.kept, builder.borrowers
 
-        self._milestones = milestones(self._instructions)
+        self.call.milestones = milestones(self._instructions)
         self._runner: Interpreter | Schedule
         if options.mode == "parallel":
             graph = self.dependencies
             self.interpreter = builder.interpreter(
                 self._table, self._instructions, graph.happens_before
             )
-            self._runner = Schedule(self.interpreter, graph, self.call, options.schedule_seed)
+            self._runner = Schedule(self.interpreter, graph, options.schedule_seed)
         else:
             self._runner = self.interpreter = self._serial
         self._is_compiled = options.mode == "compiled"
-        self._unwatched = self.compiled.run if self._is_compiled else self._runner.bind(Watch())
+        self._unwatched = (
+            self.compiled.run if self._is_compiled else self._runner.bind(Watch(self.call))
+        )
         self._quiet = QUIET.copy()
-        has_loop = any(op.name == "while" for op in self.program.walk())
-        self._may_be_long = has_loop or bool(self._milestones)
+        has_loop = any(op.blocks and op.region.repeats for op in self.program.walk())
+        self._may_be_long = has_loop or bool(self.call.milestones)
 
     @cached_property
     def _serial(self) -> Interpreter:
-        interpreter = self._builder.interpreter(self._table, self._instructions)
-        interpreter.milestones = {at: partial(self.call.reach, at) for at in self._milestones}
-        return interpreter
+        return self._builder.interpreter(self._table, self._instructions)
 
     @cached_property
     def compiled(self) -> Compiled:

@@ -14,9 +14,7 @@ from opscope.executor.plan import Plan
 from opscope.executor.recording_watch import RecordingWatch
 from opscope.ir.names import name_text
 from opscope.ir.program import Note, Program
-from opscope.passes.lowering import lower
 from opscope.passes.pipeline import run_passes
-from opscope.passes.shadow_feeds import remove_shadow_feed
 from opscope.passes.stages import Stages
 from opscope.recording.recorder import Recorder, active_recorder
 from opscope.scope.scope import Scope
@@ -35,19 +33,23 @@ class Lowerings:
 
         self._stages: dict[tuple[Place, ...], Stages] = {}
 
+    def known(self, places: Mapping[str, Place]) -> Stages | None:
+        return self._stages.get(tuple(places.values()))
+
     def stages(self, places: Mapping[str, Place]) -> Stages:
-        key, policies = tuple(places.values()), self.options.policies
+        key, options = tuple(places.values()), self.options
         if key not in self._stages:
-            arguments: dict[Any, tuple[object, ...]] = {
-                lower: (self.options.place, policies.choose_kernel, policies.transforms_needed),
-                remove_shadow_feed: (places, policies.removable_feeds),
-            }
-            self._stages[key] = run_passes(self.program, self.options.passes, arguments)
+            offered = {"place": options.place, "places": places, **options.replaced}
+            self._stages[key] = run_passes(self.program, options.passes, **offered)
         return self._stages[key]
 
 
 class PlanCache:
-    """Each plan has a kid of `root` as its scope. With `meets`, named values live in `root`."""
+    """Each plan has a kid of `root` as its scope.
+
+    With `meets`, its feeds and exported values live in `root` itself, where the other half of a
+    split program can find them.
+    """
 
     def __init__(self, lowerings: Lowerings, root: Scope, meets: bool = False) -> None:
         self.lowerings, self.options = lowerings, lowerings.options
@@ -73,7 +75,7 @@ class PlanCache:
         if self.options.place != CPU:
             recorder.record(Event("plan", self._explain(previous, plan, feeds)))
         try:
-            return plan.run(feeds, RecordingWatch(recorder, self.options.replaced))
+            return plan.run(feeds, RecordingWatch(plan.call, recorder, self.options.replaced))
         except OpscopeError as error:
             recorder.note_failure(error)
             raise
@@ -100,7 +102,8 @@ class PlanCache:
         if plan is None or plan.scope.parent is None:  # a user may have dropped its scope
             self.plans = [each for each in self.plans if each.scope.parent is not None]
             candidates = sorted(self.plans, key=lambda each: each is not self.latest)
-            fitting = (each for each in candidates if each.objection(places) is None)
+            stages = self.lowerings.known(places)
+            fitting = (x for x in candidates if x.stages is stages or not x.objection(places))
             plan = self._decided[key] = next(fitting, None) or self._build(places)
         return plan
 
@@ -133,7 +136,7 @@ class PlanCache:
         return {name: place(data) for name, data in feeds.items()}
 
     def _introduce(self, recorder: Recorder, plan: Plan) -> None:
-        recorder.record_eager()
+        recorder.made()
         if not recorder.is_following(plan.scope):
             recorder.follow(self.root, with_kids=False)
             recorder.follow(plan.scope)

@@ -4,17 +4,23 @@ It wraps the very steps that an ordinary run uses, so a trace shows what ran.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from time import perf_counter
 
 from opscope.core.errors import PolicyError
 from opscope.core.events import Change, Event, Reason
+from opscope.core.place import CPU
 from opscope.core.summary import count
-from opscope.executor.boundary import FeedInstruction
-from opscope.executor.collection import Release
-from opscope.executor.control_flow import IfInstruction, WhileInstruction
-from opscope.executor.input_checks import find_fault
-from opscope.executor.instructions import Instruction, Step
+from opscope.devices import is_array, place_of
+from opscope.dispatch.transforms import Form
+from opscope.executor.call import Call
+from opscope.executor.control_flow import (
+    LoopInstruction,
+    RegionInstruction,
+)
+from opscope.executor.feed_fetch import FeedInstruction, FetchInstruction
+from opscope.executor.garbage_collection import Release
+from opscope.executor.instructions import Instruction, KernelInstruction, Step
 from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.ir.names import name_text
@@ -23,7 +29,8 @@ from opscope.scope.snapshot import summarize
 
 
 class RecordingWatch(Watch):
-    def __init__(self, recorder: Recorder, suspects: Sequence[str]) -> None:
+    def __init__(self, call: Call, recorder: Recorder, suspects: Collection[str]) -> None:
+        super().__init__(call)
         self.recorder = recorder
         self.suspects = suspects
         """The policies that the user replaced. Only they can make an input wrong."""
@@ -35,8 +42,8 @@ class RecordingWatch(Watch):
     def step(self, instruction: Instruction, releases: Sequence[Release]) -> Step:
         run = instruction.bind(self, ())
         inputs, outputs = _names(instruction.inputs), _names(instruction.outputs)
-        # The results of `if` and `while` are written by the instructions inside them.
-        nested = isinstance(instruction, IfInstruction | WhileInstruction)
+        if isinstance(instruction, LoopInstruction):
+            run = self._loop(instruction, run)
 
         def step() -> None:
             with self.turn:
@@ -50,9 +57,11 @@ class RecordingWatch(Watch):
                 except BaseException:
                     self.failed = True
                     raise
-                if not nested:
+                if not instruction.blocks:  # or the instructions inside have told the story
                     self._record_step(instruction, inputs, outputs, perf_counter() - start)
                 self.free(instruction, releases)
+                if instruction in self.call.milestones:
+                    self.call.reach(self.call.milestones[instruction])
 
         return step
 
@@ -61,30 +70,26 @@ class RecordingWatch(Watch):
             for release in () if self.failed else releases:
                 self._free(instruction, release)
 
-    def branch(self, instruction: IfInstruction, taken: bool, run: Step) -> Step:
-        def branch() -> None:
-            self._record_decision(instruction, instruction.branch_event(taken))
+    def block(self, instruction: Instruction, index: int) -> Step:
+        assert isinstance(instruction, RegionInstruction)
+        run, timeline = super().block(instruction, index), self.recorder.timeline
+
+        def block() -> None:
+            number = timeline.next_trip() if isinstance(instruction, LoopInstruction) else index
+            self._record_decision(instruction, instruction.entry_event(number))
             run()
 
-        return branch
+        return block
 
-    def loop(self, instruction: WhileInstruction, run: Step) -> Step:
+    def _loop(self, instruction: LoopInstruction, run: Step) -> Step:
         def loop() -> None:
             self.recorder.timeline.enter_loop(instruction.op)
             run()
             event = instruction.exit_event(self.recorder.timeline.leave_loop())
-            event.changes = self.recorder.changed([instruction.condition.variable])
+            event.changes = self.recorder.changed(each.variable for each in instruction.controls)
             self._record_decision(instruction, event)
 
         return loop
-
-    def trip(self, instruction: WhileInstruction, run: Step) -> Step:
-        def trip() -> None:
-            event = instruction.trip_event(self.recorder.timeline.next_trip())
-            self._record_decision(instruction, event)
-            run()
-
-        return trip
 
     def _record_decision(self, instruction: Instruction, decision: Event) -> None:
         for event in (*self.recorder.take_emitted(), decision):  # a wait may have come first
@@ -148,7 +153,8 @@ class RecordingWatch(Watch):
         recorder.record(self.recorder.freed[variable], instruction.op)
 
     def _check(self, instruction: Instruction) -> None:
-        fault = find_fault(instruction)
+        """Catch the effects of a wrong policy at the instruction where they first do harm."""
+        fault = _find_fault(instruction)
         if fault is None:
             return
         binding, want = fault
@@ -165,6 +171,28 @@ class RecordingWatch(Watch):
             when = f"at step {freed.step}" if events[freed.step] is freed else "in an elided trip"
             story = f"{binding.value} was freed {when}, read at step {now}"
         raise PolicyError(f"{story}. Check your {' and '.join(self.suspects)}.")
+
+
+def _find_fault(instruction: Instruction) -> tuple[Binding, Form | None] | None:
+    """Return an input that has no data, or one that is not in the given form."""
+    for binding, want in zip(instruction.inputs, _wanted(instruction), strict=True):
+        variable = binding.variable
+        if variable.value is None or (not variable.has_buffer and binding in instruction.reads):
+            return binding, None
+        data = variable.value
+        if is_array(data) and (
+            data.dtype != want.dtype or want.place not in (None, place_of(data))
+        ):
+            return binding, want
+    return None
+
+
+def _wanted(instruction: Instruction) -> list[Form]:
+    """Layout is not checked: every kernel is right for any layout, only slower."""
+    if isinstance(instruction, KernelInstruction):
+        return instruction.prepared.wanted
+    place = CPU if isinstance(instruction, FetchInstruction) else None
+    return [Form(binding.value.type.dtype, place=place) for binding in instruction.inputs]
 
 
 def _names(bindings: Sequence[Binding]) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ import re
 from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
-from opscope.executor.instructions import Instruction
+from opscope.executor.control_flow import LoopInstruction
+from opscope.executor.instructions import Instruction, ShareInstruction
 from opscope.executor.interpreter import Interpreter
 from opscope.executor.value_info import Binding
 from opscope.ir.names import Namer
@@ -76,7 +77,7 @@ class SourceNames:
                     self._first[instruction.outputs[0].value] = self._first.get(
                         old.value, old.value
                     )
-        if block.instructions[-1].op.name == "yield":
+        if isinstance(block.instructions[-1], ShareInstruction):
             self._assign_in_place_of_yield(block.instructions)
 
     def _assign_in_place_of_yield(self, instructions: Sequence[Instruction]) -> None:
@@ -84,7 +85,9 @@ class SourceNames:
         made_at: dict[Value, int] = {}
         last_read: dict[str | None, int] = {}
         for position, instruction in enumerate(instructions):
-            if instruction.op.name != "while":  # a loop writes its results before it has ended
+            if not isinstance(
+                instruction, LoopInstruction
+            ):  # that writes its results before it ends
                 made_at.update((binding.value, position) for binding in instruction.outputs)
             for binding in (*instruction.reads, *instruction.peeks):
                 last_read[self.local_of(binding.value)] = position

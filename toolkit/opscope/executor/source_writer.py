@@ -1,10 +1,22 @@
-"""Write a plan's instructions out as one Python function.
+"""Compiled mode: write a plan's instructions out as one Python function, and run that.
 
 Each instruction becomes a line that calls the very function that the interpreter would call.
 Variables become locals, free lists become `del`, and `if` and `while` become Python's own.
+
+>>> import opscope as ox
+>>> program = ox.parse("%x = data() : float32[2]  %y = tanh(%x)  %z = exp(%y)  fetch(%z)")
+>>> print(ox.Executor(program, mode="compiled").source, end="")
+def run():
+    x = feed_x()
+    y = tanh(x)
+    del x
+    y = exp(y, y)
+    call.outputs = [hand_over(y)]
+    del y
 """
 
 import operator
+import traceback
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,21 +24,23 @@ import numpy as np
 
 from opscope.core.payloads import hollowed
 from opscope.core.place import CPU
-from opscope.executor.boundary import FetchInstruction
 from opscope.executor.call import Call
-from opscope.executor.collection import Release
 from opscope.executor.control_flow import IfInstruction, WhileInstruction, read_condition
+from opscope.executor.feed_fetch import FetchInstruction
+from opscope.executor.garbage_collection import Release
 from opscope.executor.instructions import (
     CallInstruction,
     Instruction,
     KernelInstruction,
     ShareInstruction,
+    Step,
 )
 from opscope.executor.interpreter import Interpreter
 from opscope.executor.source_names import SourceNames
 from opscope.executor.value_info import Binding
+from opscope.executor.watch import Watch
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import setting_text
-from opscope.ir.program import FEEDS
 from opscope.scope.snapshot import summarize
 from opscope.scope.variable import Variable
 
@@ -43,6 +57,44 @@ _OPERATORS = {
 _TAKERS: dict[Any, str] = {np.array: "copy_of", np.asarray: "hand_over"}
 
 
+class Source(str):
+    """Python source, which a cell shows as code."""
+
+    __repr__ = str.__str__
+
+    def _repr_markdown_(self) -> str:
+        return f"```python\n{self}```"
+
+
+class Compiled:
+    """The function that was written. It has no error handling of its own: a traceback says which
+    line failed, and the instruction of that line explains the error as it does in any mode."""
+
+    def __init__(self, interpreter: Interpreter, call: Call, in_scope: Container[Variable]) -> None:
+        writer = SourceWriter(interpreter, call, in_scope)
+        self.source = Source("".join(f"{line.text}\n" for line in writer.lines))
+        self._instructions = [line.instruction for line in writer.lines]
+        self._names, self._namespace = writer.names, writer.names.namespace
+        exec(compile(self.source, "<opscope>", "exec"), self._namespace)
+        self.run: Step = self._namespace["run"]
+
+    def explain(self, error: BaseException) -> BaseException:
+        """Return the error that the interpreter would have raised."""
+        frames = traceback.walk_tb(error.__traceback__)
+        ours = [(frame, line) for frame, line in frames if frame.f_globals is self._namespace]
+        explained = error
+        if ours and isinstance(error, Exception):
+            frame, line = ours[-1]
+            if (instruction := self._instructions[line - 1]) is not None:
+                for binding in filter(self._names.is_local, instruction.inputs):
+                    binding.variable.value = frame.f_locals.get(self._names.of(binding))
+                explained = instruction.explain(error)
+        for frame, _ in ours:  # or its locals would live as long as the error does
+            frame.clear()
+            frame.f_locals  # noqa: B018 (Python keeps a copy, which reading it brings up to date)
+        return explained
+
+
 class Line(NamedTuple):
     text: str
     instruction: Instruction | None = None
@@ -52,6 +104,7 @@ class Line(NamedTuple):
 class SourceWriter:
     def __init__(self, top: Interpreter, call: Call, in_scope: Container[Variable]) -> None:
         self.names = SourceNames(in_scope, call=call, next=next, read_condition=read_condition)
+        self.current = call
         self._functions: list[Line] = []
         body = list(self._block(top, 0))
         self.lines = [*self._constants(top), *self._functions, Line("def run():"), *body]
@@ -72,7 +125,7 @@ class SourceWriter:
         self.names.reuse_in(block)
         lines: list[Line] = []
         for position, instruction in enumerate(block.instructions):
-            if position in block.milestones:
+            if instruction in self.current.milestones:
                 lines.append(Line(f"call.reach({position})"))
             lines += self._instruction(instruction, depth)
             lines += self._frees(instruction, block.releases[position])
@@ -87,17 +140,18 @@ class SourceWriter:
             pairs = zip(instruction.takers, instruction.inputs, strict=True)
             taken = [f"{self.names.of_object(f, _TAKERS[f])}({self.names.of(x)})" for f, x in pairs]
             return [Line(f"call.outputs = [{', '.join(taken)}]", instruction)]
+        if not isinstance(instruction, IfInstruction | WhileInstruction):
+            return [self._interpreted(instruction)]
         if depth >= MAX_DEPTH:
             return [self._outlined(instruction)]
         if isinstance(instruction, IfInstruction):
             return self._if(instruction, depth + 1)
-        assert isinstance(instruction, WhileInstruction)
         return self._while(instruction, depth + 1)
 
     def _call(self, instruction: CallInstruction) -> Line:
         op, function = instruction.op, instruction.function
         arguments = self._all(instruction.inputs)
-        hint = f"feed {op.results[0].name}" if op.name in FEEDS else op.name
+        hint = f"feed {op.results[0].name}" if op.kind is Kind.FEED else op.name
         if isinstance(instruction, KernelInstruction) and instruction.prepared.bare is not None:
             function, settings = instruction.prepared.bare
             arguments += map(ascii, settings)  # only integers, bools and None
@@ -120,8 +174,8 @@ class SourceWriter:
         return lines + [Line(f"{name} = None") for name in emptied]
 
     def _if(self, instruction: IfInstruction, depth: int) -> Iterator[Line]:
-        then, otherwise = instruction.branches
-        yield Line(f"if {self._test(instruction, instruction.inputs[0])}:", instruction)
+        then, otherwise = instruction.blocks
+        yield Line(f"if {self._test(instruction, instruction.condition)}:", instruction)
         yield from self._block(then, depth)
         yield Line("else:")
         yield from self._block(otherwise, depth)
@@ -132,11 +186,30 @@ class SourceWriter:
         yield Line(f"{trips} = call.trips()")
         test = self._test(instruction, instruction.condition)
         yield Line(f"while {test} and next({trips}):", instruction)
-        yield from self._block(instruction.body, depth)
+        yield from self._block(instruction.blocks[0], depth)
 
     def _test(self, instruction: IfInstruction | WhileInstruction, condition: Binding) -> str:
         name = self.names.of(condition)
         return name if instruction.test is bool else f"read_condition({name})"
+
+    def _interpreted(self, instruction: Instruction) -> Line:
+        """Python has no statement for this op, so its own step runs, on its own variables."""
+        given = list(dict.fromkeys(filter(self.names.is_local, instruction.reads)))
+        step, outputs = instruction.bind(Watch(self.current), ()), instruction.outputs
+
+        def interpret(*data: Any) -> list[Any]:
+            for binding, each in zip(given, data, strict=True):
+                binding.variable.value = each
+            step()
+            results = [binding.variable.value for binding in outputs]
+            for binding in (*given, *outputs):
+                binding.variable.value = None
+            return results
+
+        call = (
+            f"{self.names.of_object(interpret, instruction.op.name)}({', '.join(self._all(given))})"
+        )
+        return Line(f"[{', '.join(self._all(outputs))}] = {call}", instruction)
 
     def _outlined(self, instruction: Instruction) -> Line:
         given = dict.fromkeys(self._all(filter(self.names.is_local, instruction.reads)))

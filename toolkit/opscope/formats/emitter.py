@@ -22,10 +22,11 @@ from opscope.core.dtypes import (
 )
 from opscope.core.errors import UnsupportedError
 from opscope.dispatch.attributes import MAX_INT_ARRAY
-from opscope.dispatch.registry import find_op
-from opscope.ir.program import Value
+from opscope.dispatch.registry import kernel_op
+from opscope.ir.program import Value, substitute
 from opscope.ir.types import Type
 from opscope.ops.builder import Builder
+from opscope.protocol.symbols import symbols
 
 MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 """What a rule raises when a damaged file gives it operands or attributes of the wrong kind."""
@@ -41,7 +42,7 @@ class Emitter(Builder):
 
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Any:
         """Attributes at their defaults are left out, to keep the text short."""
-        known = find_op(name).signature.attributes
+        known = kernel_op(name).signature.attributes
         for key, setting in list(attributes.items()):
             if key == "axis" and isinstance(setting, list) and len(setting) == 1:
                 attributes[key] = setting[0]
@@ -54,6 +55,11 @@ class Emitter(Builder):
         if inputs and isinstance(result, Value):
             self._makers[result] = (name, inputs[0])
         return result
+
+    def compose(self, function: Callable[..., Any], /, *inputs: Any, **settings: Any) -> Any:
+        """Call a function that is written for handles, such as one of `nn/composites.py`."""
+        results = function(*symbols(self, inputs), **settings)
+        return substitute(results, lambda item: True, lambda symbol: symbol._content)
 
     def input_of(self, value: Any, *names: str) -> Any:
         """If one of these ops made the value, return that op's first input."""

@@ -16,6 +16,7 @@ from opscope.formats.arrays import Archive, open_archive
 from opscope.formats.finding import VERSION_ENTRY
 from opscope.formats.text import check_length, decode, encode
 from opscope.formats.writing import replacing
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Program, Value
 from opscope.ir.types import Type, could_match
 
@@ -60,7 +61,7 @@ def missing_weights(program: Program) -> str:
 
 
 def _weight_entries(program: Program) -> list[tuple[str, Value]]:
-    values = [op.results[0] for op in program.block.ops if op.name == "parameter"]
+    values = [op.results[0] for op in program.block.ops if op.kind is Kind.PARAMETER]
     return [(f"weight_{index}", value) for index, value in enumerate(values)]
 
 

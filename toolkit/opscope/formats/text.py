@@ -75,8 +75,8 @@ def decode(text: bytes, file: Path) -> Program:
 
 def encode(program: Program) -> bytes:
     """Return the text for a file. It is read back first, so that what is saved will load."""
-    verify(program)
     try:
+        verify(program)
         text = f"{program}\n".encode()
         if len(text) + _HEADER_ROOM > MAX_TEXT_LENGTH:
             raise ProgramError(
@@ -84,6 +84,6 @@ def encode(program: Program) -> bytes:
                 "parameters."
             )
         parse(text.decode())
-    except (ProgramError, UnicodeEncodeError) as error:
+    except (OpscopeError, UnicodeEncodeError) as error:
         raise ProgramError(f"This program's text could not be loaded again. {error}") from None
     return text

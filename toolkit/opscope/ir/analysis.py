@@ -1,6 +1,7 @@
 """Questions about who reads what."""
 
-from opscope.ir.program import FEEDS, Block, Operation, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import fail
 
 
@@ -30,10 +31,9 @@ def public_names(program: Program) -> dict[Value, str]:
 
     It is checked for each variable: a value cannot have two names, nor a name two values.
     """
-    ops = program.block.ops
-    names = {op.results[0]: op.results[0].name for op in ops if op.name in FEEDS}
-    owners = {value.name: value for op in ops for value in op.results}
-    for op in (op for op in ops if op.name == "shadow_output"):
+    names = {op.results[0]: op.results[0].name for op in program.ops_of(Kind.FEED)}
+    owners = {value.name: value for op in program.block.ops for value in op.results}
+    for op in program.ops_of(Kind.EXPORT):
         value, name = op.inputs[0], op.attributes["name"]
         if names.setdefault(value, name) != name:
             fail(op, f"{value} is named {names[value]} and {name}, but a variable has one name.")

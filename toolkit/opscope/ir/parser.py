@@ -1,18 +1,20 @@
 """Read program text. docs/text-form.md has the grammar, and each method here reads one rule of it.
 
-The parser knows structure and names. Which ops exist and what types they give is checked later.
+The parser knows structure and names. What types the ops give is checked later.
 """
 
 import contextlib
 from collections import ChainMap
 from typing import Any
 
-from opscope.core.errors import did_you_mean
+from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.progress import Progress
 from opscope.ir.lexer import Token, Tokens
 from opscope.ir.literals import MAX_RANK, WORDS, constant_array, number_of, read_type, string_of
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import FORMAT_VERSION
 from opscope.ir.program import UNTYPED, Block, Operation, Program, Value
+from opscope.ir.regions import Region
 from opscope.ir.types import Type
 from opscope.ir.verifier import MAX_DEPTH
 
@@ -55,16 +57,20 @@ class Parser:
         start = tokens.expect_kind("word", "an operation, as in %y = tanh(%x)")
         op = Operation(start.text, origin=f"line {start.line}")
         self.positions[op] = start
+        try:
+            region = op.definition.region
+        except OpscopeError as error:
+            tokens.fail(str(error), start)
         self.call(op)
-        arguments = self.loop_arguments() if op.name == "while" else []
+        arguments = self.arguments(region)
         types = self.types(len(results))
-        if op.name == "constant":
+        if op.kind is Kind.CONSTANT:
             self.finish_constant(op, types)
-        if op.name in ("if", "while"):
+        for label in region.blocks if region else ():
+            if op.blocks:
+                tokens.expect(label, " and another block")
+                arguments = self.arguments(region)
             op.blocks.append(self.block(arguments))
-        if op.name == "if":
-            tokens.expect("else", " and a second block")
-            op.blocks.append(self.block([]))
         # Only now: a block cannot read the results of its own operation.
         op.results = [self.define(*pair) for pair in zip(results, types, strict=True)]
         return op
@@ -76,7 +82,7 @@ class Parser:
             start = tokens.next
             if start.kind == "word" and start.text not in WORDS:
                 self.attribute(op)
-            elif op.name == "constant" and not op.attributes:
+            elif op.kind is Kind.CONSTANT and not op.attributes:
                 op.attributes["value"] = self.setting()
             else:
                 op.inputs.append(self.setting())
@@ -146,8 +152,10 @@ class Parser:
             names.append(self.tokens.expect_kind("value", "a name such as %x"))
         return names
 
-    def loop_arguments(self) -> list[Token]:
-        self.tokens.expect("as", " and the body's arguments, as in while(%go, %x) as (%v)")
+    def arguments(self, region: Region | None) -> list[Token]:
+        if region is None or not region.takes_arguments:
+            return []
+        self.tokens.expect("as", " and the block's arguments, as in while(%go, %x) as (%v)")
         self.tokens.expect("(")
         names = self.names() if self.tokens.next.kind == "value" else []
         self.tokens.expect(")")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opscope.ir.names import shortened
+from opscope.ir.opdef import OPS
 from opscope.ir.program import UNTYPED, Block, Operation, Program, Value
 
 FORMAT_VERSION = 1
@@ -31,9 +32,12 @@ def annotated_lines(block: Block, indent: str = "") -> Iterator[tuple[Operation 
     """Yield each line with the operation that starts on it, if one does."""
     for op in block.ops:
         yield op, indent + operation_text(op) + (" {" if op.blocks else "")
-        for inner in op.blocks:
+        for number, inner in enumerate(op.blocks):
+            if number:
+                yield None, f"{indent}}} {op.region.blocks[number]}{_arguments_text(op, inner)} {{"
             yield from annotated_lines(inner, indent + INDENT)
-            yield None, indent + ("}" if inner is op.blocks[-1] else "} else {")
+        if op.blocks:
+            yield None, indent + "}"
 
 
 def operation_text(op: Operation) -> str:
@@ -49,9 +53,12 @@ def statement_text(op: Operation) -> str:
     text = call_text(op)
     if op.results:
         text = f"{values_text(op.results)} = {text}"
-    if op.name == "while" and op.blocks:
-        text += f" as ({values_text(op.blocks[0].arguments)})"
-    return text
+    return text + _arguments_text(op, op.blocks[0]) if op.blocks else text
+
+
+def _arguments_text(op: Operation, block: Block) -> str:
+    region = getattr(OPS.get(op.name), "region", None)  # an error may be about a broken op
+    return f" as ({values_text(block.arguments)})" if region and region.takes_arguments else ""
 
 
 def brief_text(op: Operation) -> str:

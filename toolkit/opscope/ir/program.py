@@ -1,25 +1,30 @@
 """A program is a block of operations, and `if` and `while` operations hold blocks of their own.
 
-It is in SSA form: each value is defined once, by an operation or as a block's argument, and never
-changes. A block can read every earlier value of the blocks around it.
+It is in *SSA* form (static single assignment): each value is defined once, by an operation or as a
+block's argument, and never changes. A block can read every earlier value of the blocks around it.
+
+>>> import opscope as ox
+>>> program = ox.parse("%x = data() : float32[2]  %y = tanh(%x)  fetch(%y)")
+>>> op = program.block.ops[1]
+>>> op.name, op.inputs, op.results
+('tanh', [%x : float32[2]], [%y : float32[2]])
 """
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opscope.core.display import Displayed
 from opscope.core.dtypes import FLOAT32
 from opscope.core.events import Reason
 from opscope.core.source import SourceLine
 from opscope.ir.names import name_text
+from opscope.ir.opdef import OPS, Kind, OpDef, find_op
 from opscope.ir.types import Type
 
-FEEDS = ("data", "kwarg")
-SOURCES = (*FEEDS, "parameter", "constant")
-TERMINATORS = ("yield", "fetch")
-MOVES = ("transform", "shadow_feed")
+if TYPE_CHECKING:
+    from opscope.ir.regions import Region
 
 UNTYPED = Type(FLOAT32, place=None)
 """The type of a value until inference has seen it. It is told from others by identity."""
@@ -63,10 +68,26 @@ class Operation:
     """Why a pass put it here."""
 
     kernel: Any = None
-    """The kernel that lowering chose."""
+    """The `KernelChoice` that lowering made."""
 
     source: SourceLine | None = None
     """The line of Python that it was captured from."""
+
+    @property
+    def definition(self) -> OpDef:
+        """The record of all ops of this name."""
+        return OPS.get(self.name) or find_op(self.name)
+
+    @property
+    def kind(self) -> Kind:
+        return (OPS.get(self.name) or find_op(self.name)).kind
+
+    @property
+    def region(self) -> "Region":
+        """Only an op with blocks has one."""
+        region = self.definition.region
+        assert region is not None
+        return region
 
     @property
     def operands(self) -> list[Value]:
@@ -100,6 +121,10 @@ class Block:
 
     arguments: list[Value] = field(default_factory=list)
     ops: list[Operation] = field(default_factory=list)
+
+    @property
+    def end(self) -> Operation:
+        return self.ops[-1]
 
     def walk(self) -> Iterator[Operation]:
         """Yield every operation at any depth, in the order of the text."""
@@ -154,12 +179,15 @@ class Program(Displayed):
     @property
     def feeds(self) -> dict[str, Type]:
         """The name and type of each input."""
-        values = (op.results[0] for op in self.block.ops if op.name in FEEDS)
-        return {value.name: value.type for value in values}
+        return {op.results[0].name: op.results[0].type for op in self.ops_of(Kind.FEED)}
 
     @property
     def fetches(self) -> list[Value]:
-        return self.block.ops[-1].operands
+        return self.block.end.operands
+
+    def ops_of(self, *kinds: Kind) -> list[Operation]:
+        """Return the ops of these kinds in the outermost block."""
+        return [op for op in self.block.ops if op.kind in kinds]
 
     def walk(self) -> Iterator[Operation]:
         return self.block.walk()
@@ -190,7 +218,7 @@ _NESTS = (list, tuple, slice)
 
 
 def find(nest: Any, wanted: Callable[[Any], bool]) -> list[Any]:
-    """Return the wanted items inside lists, tuples and slices, from left to right."""
+    """Return the wanted items of a *nest*: an item, or lists, tuples and slices of nests."""
     if not isinstance(nest, _NESTS):
         return [nest] if wanted(nest) else []
     found = []

@@ -2,12 +2,14 @@
 
 from typing import NoReturn
 
-from opscope.core.errors import ProgramError
+from opscope.core.errors import OpscopeError, ProgramError
 from opscope.core.summary import count
+from opscope.ir.opdef import INPUTS, SOURCES, Kind
 from opscope.ir.printer import brief_text
-from opscope.ir.program import SOURCES, TERMINATORS, Block, Operation, Program, Value
+from opscope.ir.program import Block, Operation, Program, Value
 
 MAX_DEPTH = 100
+_PLAIN = (Kind.TERMINATOR, Kind.EXPORT)
 
 
 def verify(program: Program) -> None:
@@ -28,6 +30,13 @@ def locate(op: Operation) -> str:
     return f"  in {brief_text(op)}" + (f"  (from {op.origin})" if op.origin else "")
 
 
+def located(error: OpscopeError, op: Operation) -> OpscopeError:
+    """Add the op to the message, unless an op inside it is already named there."""
+    if error.op is None:
+        error.args, error.op = (f"{error}\n{locate(op)}",), op
+    return error
+
+
 class _Verifier:
     def __init__(self) -> None:
         self.visible: dict[str, Value] = {}
@@ -37,40 +46,38 @@ class _Verifier:
         if depth > MAX_DEPTH:
             fail(owner, f"Blocks nest at most {MAX_DEPTH} deep.")
         terminator = "fetch" if owner is None else "yield"
-        if not block.ops or block.ops[-1].name != terminator:
+        if not block.ops or block.end.name != terminator:
             whose = "A program" if owner is None else f"Each block of {owner.name}"
-            culprit = block.ops[-1] if block.ops else owner
-            fail(culprit, f"{whose} must end with {terminator}(...).")
+            fail(block.end if block.ops else owner, f"{whose} must end with {terminator}(...).")
         outer_count = len(self.visible)
         self.define(block.arguments, owner)
         for op in block.ops:
-            if op.name in TERMINATORS and op is not block.ops[-1]:
-                fail(op, f"{op.name} can only be the last operation of a block.")
-            if op.name in SOURCES and op.name != "constant" and owner is not None:
-                fail(op, f"{op.name} belongs in the outermost block.")
-            self.operation(op, depth)
+            self.operation(op, op is block.end, depth)
         while len(self.visible) > outer_count:
             self.visible.popitem()
 
-    def operation(self, op: Operation, depth: int) -> None:
-        for operand in op.operands:
+    def operation(self, op: Operation, is_last: bool, depth: int) -> None:
+        try:
+            kind, region, operands = op.kind, op.definition.region, op.operands
+        except OpscopeError as error:
+            raise located(error, op) from None
+        if kind is Kind.TERMINATOR and (op.results or op.attributes or not is_last):
+            fail(op, f"{op.name} can only be last in a block, and has no results or attributes.")
+        if depth and kind in (*INPUTS, Kind.EXPORT):
+            fail(op, f"{op.name} belongs in the outermost block.")
+        if kind in SOURCES and (operands or op.inputs or len(op.results) != 1):
+            fail(op, f"{op.name} has no inputs and one result.")
+        if (region or kind in _PLAIN) and op.inputs != operands[: len(op.inputs)]:
+            fail(op, f"{op.name} takes values only, with no lists.")
+        for operand in operands:
             if self.visible.get(operand.name) is not operand:
                 fail(op, f"{operand} is not defined earlier in this block or one around it.")
-        if len(op.blocks) != {"if": 2, "while": 1}.get(op.name, 0):
-            fail(op, "An if has two blocks, a while has one, and other operations have none.")
+        if len(op.blocks) != (wanted := len(region.blocks) if region else 0):
+            fail(op, f"{op.name} has {count(wanted, 'block')}, not {len(op.blocks)}.")
         for block in op.blocks:
             self.block(block, op, depth + 1)
-        if op.name in SOURCES and (op.operands or op.inputs or len(op.results) != 1):
-            fail(op, f"{op.name} has no inputs and one result.")
-        if op.name in TERMINATORS and op.results:
-            fail(op, f"{op.name} has no results.")
-        if op.name == "shadow_output":
-            _verify_shadow_output(op, depth)
-        takes_plain_values = op.blocks or op.name in TERMINATORS
-        if takes_plain_values and (op.attributes or op.inputs != op.operands):
-            fail(op, f"{op.name} takes values only, with no lists or attributes.")
-        if op.blocks:
-            (_verify_if if op.name == "if" else _verify_while)(op)
+        if region and (mistake := region.find_mistake(op)):
+            fail(*mistake)
         self.define(op.results, op)
 
     def define(self, values: list[Value], op: Operation | None) -> None:
@@ -79,36 +86,3 @@ class _Verifier:
                 fail(op, f"{value} is defined twice.")
             self.defined.add(value)
             self.visible[value.name] = value
-
-
-def _verify_shadow_output(op: Operation, depth: int) -> None:
-    is_named = list(op.attributes) == ["name"] and isinstance(op.attributes["name"], str)
-    if depth or not is_named or len(op.inputs) != 1 or op.inputs != op.operands:
-        fail(op, 'Write shadow_output(%value, name="..."), in the outermost block.')
-
-
-def _verify_if(op: Operation) -> None:
-    if len(op.inputs) != 1 or any(block.arguments for block in op.blocks):
-        fail(op, "An if takes one input, its condition, and its blocks have no arguments.")
-    for block in op.blocks:
-        end = block.ops[-1]
-        if len(end.inputs) != len(op.results):
-            results, yielded = count(len(op.results), "result"), count(len(end.inputs), "value")
-            fail(end, f"The if has {results}, but this branch yields {yielded}.")
-
-
-def _verify_while(op: Operation) -> None:
-    body, loop_values = op.blocks[0], len(op.inputs) - 1
-    if not len(body.arguments) == len(op.results) == loop_values:
-        fail(
-            op,
-            "A while takes a condition and then its loop values, and has one argument and one "
-            f"result for each loop value. Here there are {count(len(op.inputs), 'input')}, "
-            f"{count(len(body.arguments), 'argument')} and {count(len(op.results), 'result')}.",
-        )
-    if len(body.ops[-1].inputs) != len(op.inputs):
-        fail(
-            body.ops[-1],
-            f"The body must yield the next condition and then {count(loop_values, 'loop value')}, "
-            f"but it yields {count(len(body.ops[-1].inputs), 'value')} in all.",
-        )

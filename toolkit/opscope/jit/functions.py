@@ -1,7 +1,9 @@
 """A captured function: it finds or makes the program for each call, and runs it."""
 
+import copy
 import functools
 import inspect
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -16,14 +18,15 @@ from opscope.capture.state import capturing
 from opscope.capture.syntax.compiling import rewritten
 from opscope.capture.tracing import Traced, capture_call
 from opscope.core.errors import InvalidTypeError
-from opscope.core.events import Event, Reason, emit
-from opscope.eager.running import report
+from opscope.core.events import Event, Reason, emit, report
 from opscope.executor.executor import Executor
+from opscope.executor.options import Options
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
 from opscope.jit.loaded import latest_pool
 from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
-from opscope.jit.runner import Runner, Settings
+from opscope.jit.runner import Runner
 
 MAX_CAPTURES = 32
 
@@ -39,9 +42,12 @@ class _Entry:
 class StaticFunction(Inlined):
     """What `to_static` makes of a function. Call it as you would the function."""
 
-    def __init__(self, function: Any, settings: Settings) -> None:
+    function: Any
+
+    def __init__(self, function: Any, options: Options, follows_tensors: bool) -> None:
+        function = function.function if type(function) is StaticFunction else function
         functools.update_wrapper(self, function, updated=())
-        self.function, self.settings = function, settings
+        self.function, self._settings = function, (options, follows_tensors)
         self.name = getattr(function, "__name__", type(function).__name__)
         self._signature = _signature_of(function)
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
@@ -61,7 +67,7 @@ class StaticFunction(Inlined):
         entry, feeds = self._prepare(arguments, keywords)
         program = entry.traced.program.copy()
         for op in program.block.ops:
-            if op.name == "data" and (name := op.results[0].name) not in entry.traced.feeds:
+            if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.feeds:
                 op.name, program.parameters[name] = "parameter", np.array(feeds[name])
                 trainable = getattr(feeds[name], "requires_grad", False)
                 op.attributes = {} if trainable else {"trainable": False}
@@ -93,6 +99,24 @@ class StaticFunction(Inlined):
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _BoundFunction(self, instance)
 
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        """A copy has the function and the options, and captures afresh.
+
+        Pickle stores a function by its name. After `@to_static`, that name leads to a static
+        function, which must then stand in for the plain one.
+        """
+        named = _named_like(self.function)
+        if named is self:
+            return str(self.function.__qualname__)
+        is_wrapper = isinstance(named, StaticFunction) and named.function is self.function
+        return StaticFunction, (named if is_wrapper else self.function, *self._settings)
+
+    def __copy__(self) -> "StaticFunction":
+        return StaticFunction(self.function, *self._settings)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StaticFunction":
+        return StaticFunction(copy.deepcopy(self.function, memo), *self._settings)
+
     def __repr__(self) -> str:
         return f"<static function {self.name}{self._signature}>"
 
@@ -123,10 +147,10 @@ class StaticFunction(Inlined):
         reason = Reason("Captured {name}{again}: {why}.", name=self.name, again=again, why=why)
         emit(Event("capture", reason))
         report()
-        max_trips = self.settings.checked().max_trips
-        traced, hidden = capture_call(self.function, bound, self.name, max_trips)
+        options, follows_tensors = self._settings
+        traced, hidden = capture_call(self.function, bound, self.name, options.max_trips)
         described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
-        return _Entry(traced, Runner(traced.program, self.settings), described), hidden
+        return _Entry(traced, Runner(traced.program, options, follows_tensors), described), hidden
 
     def _why_new(self, keys: dict[str, Hashable], bound: Any) -> str:
         if not self._entries:
@@ -153,10 +177,23 @@ class _BoundFunction(Inlined):
     def inline(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.__func__.inline(self.__self__, *arguments, **keywords)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BoundFunction, (self.__func__, self.__self__)
+
     def __getattr__(self, name: str) -> Any:
+        if name == "__deepcopy__":  # the function's own would leave the object behind
+            raise AttributeError(name)
         found = getattr(self.__func__, name)
         takes_arguments = name in ("program", "executor", "halves")
         return functools.partial(found, self.__self__) if takes_arguments else found
+
+
+def _named_like(function: Any) -> Any:
+    """Return what the function's own name stands for in its module, if anything."""
+    named = sys.modules.get(getattr(function, "__module__", ""))
+    for name in getattr(function, "__qualname__", "").split("."):
+        named = getattr(named, name, None)
+    return named
 
 
 def _signature_of(function: Any) -> inspect.Signature:

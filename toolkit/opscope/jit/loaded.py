@@ -9,10 +9,12 @@ from opscope.core.dtypes import is_inexact
 from opscope.core.errors import FeedError, PreconditionError
 from opscope.eager.tensors import tensor
 from opscope.executor.feeds import check_feed_names, check_parameters
+from opscope.executor.options import Options
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
 from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
-from opscope.jit.runner import Runner, Settings
+from opscope.jit.runner import Runner
 
 
 class StaticProgram(Inlined):
@@ -22,7 +24,7 @@ class StaticProgram(Inlined):
     other Tensors in the dict.
     """
 
-    def __init__(self, program: Program, settings: Settings) -> None:
+    def __init__(self, program: Program, options: Options, follows_tensors: bool) -> None:
         self.feeds, weights = program.feeds, check_parameters(program)
         self.parameters = {}
         self.body = program.copy()
@@ -31,13 +33,13 @@ class StaticProgram(Inlined):
         self.body.parameters = {}
         self._without_weights = self.body.copy()
         for op in self.body.block.ops:
-            if op.name == "parameter":
+            if op.kind is Kind.PARAMETER:
                 [value] = op.results
                 trainable = op.attributes.get("trainable", True) and is_inexact(value.type.dtype)
                 data = weights[value.name].array
-                self.parameters[value.name] = tensor(data, None, settings.place or "cpu", trainable)
+                self.parameters[value.name] = tensor(data, None, options.place, trainable)
                 op.name, op.attributes = "data", {}
-        self._runner = Runner(self.body, settings)
+        self._runner = Runner(self.body, options, follows_tensors)
 
     def __call__(self, /, *ordered: Any, **named: Any) -> list[Any]:
         return self._runner(self.bind(ordered, named) | self.parameters)

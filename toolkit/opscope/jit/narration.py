@@ -6,6 +6,7 @@ from typing import Any
 from opscope.core.events import Event, Reason
 from opscope.core.source import calling_line
 from opscope.executor.plan_cache import PlanCache
+from opscope.ir.opdef import Kind
 from opscope.jit.pool import CallScope
 from opscope.jit.preparing import ProgramPair
 from opscope.recording.recorder import active_recorder
@@ -17,7 +18,7 @@ class Narrator:
     def __init__(self, call: CallScope) -> None:
         self.call, self.recorder = call, active_recorder()
         if self.recorder is not None:
-            self.recorder.record_eager()
+            self.recorder.made()
             for name in [
                 *call.forward.lowerings.program.feeds,
                 *call.backward.lowerings.program.feeds,
@@ -81,7 +82,7 @@ class Narrator:
     ) -> None:
         if self.recorder is None:
             return
-        self.recorder.record_eager()
+        self.recorder.made()
         reason = Reason(template, (), scope=self.call.scope.name, **facts)
         values = tuple(value.name for value in op.operands) if op is not None else ()
         event = Event(kind, reason, names + values, source=calling_line())
@@ -93,5 +94,5 @@ class Narrator:
 def _exports(plans: PlanCache) -> dict[str, Any]:
     """Return the op that gives each name to the scope."""
     ops = plans.latest.program.block.ops if plans.latest else []
-    exports = {op.attributes["name"]: op for op in ops if op.name == "shadow_output"}
-    return {op.results[0].name: op for op in ops if op.name == "data"} | exports
+    exports = {op.attributes["name"]: op for op in ops if op.kind is Kind.EXPORT}
+    return {op.results[0].name: op for op in ops if op.kind is Kind.FEED} | exports

@@ -41,6 +41,7 @@ class Lease:
 
     def __init__(self, held: CallScope) -> None:
         self.held = held
+        self.turn = threading.Lock()  # with retain_graph, two threads can come back for one call
         self.end = weakref.finalize(self, held.sweep)
 
 

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from opscope.autodiff.backward import differentiate
-from opscope.autodiff.naming import unify_names
-from opscope.autodiff.splitting import Halves, backward_keeps, split
+from opscope.autodiff.splitting import Halves, split
 from opscope.core.display import Displayed
 from opscope.core.errors import OpscopeError, PolicyError
 from opscope.executor.options import Options
@@ -13,8 +12,7 @@ from opscope.executor.plan_cache import Lowerings
 from opscope.ir.analysis import public_names
 from opscope.ir.program import Program
 from opscope.ir.verifier import verify
-from opscope.passes.lowering import lower
-from opscope.passes.pipeline import run_passes
+from opscope.passes.pipeline import lowers, run_passes
 from opscope.scope.sharing import FAKE_NAME
 
 
@@ -45,15 +43,15 @@ def prepare_halves(
     """The passes before lowering run here, once. The others run for each set of feed places."""
     halves = split(differentiate(program, wanted))
     halves.forward.skip_gc_vars = program.skip_gc_vars
-    cut = options.passes.index(lower)
-    stages = [run_passes(x, options.passes[:cut], {}) for x in (halves.forward, halves.backward)]
+    cut = list(map(lowers, options.passes)).index(True)
+    early, offered = options.passes[:cut], {"place": options.place, **options.replaced}
+    stages = [run_passes(half, early, **offered) for half in (halves.forward, halves.backward)]
     forward, backward = (each[-1].program.copy() for each in stages)
-    renames = (options.policies.unify_names or unify_names)(forward, backward)
+    renames = options.policies.unify_names(forward, backward)
     halves = _checked_names(halves, forward, backward, renames)
 
     from_forward = [name for name in backward.feeds if name not in halves.output_grads]
-    keep_policy = options.policies.backward_keeps or backward_keeps
-    keeps = _checked_keeps(keep_policy(backward.copy()), backward)
+    keeps = _checked_keeps(options.policies.backward_keeps(backward.copy()), backward)
     kept = [name for name in from_forward if name in keeps]
     forward.skip_gc_vars |= {*kept, *halves.outputs}
     backward.skip_gc_vars = frozenset(halves.input_grads)

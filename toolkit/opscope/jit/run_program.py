@@ -6,19 +6,19 @@ will need. Backward later finds it by name, and the scope then goes back to the 
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opscope.core.dtypes import is_inexact
 from opscope.core.errors import GradientError
+from opscope.core.events import report
 from opscope.core.payloads import DenseTensor, Hollow, hollowed
+from opscope.dispatch.transform_cache import conform
 from opscope.dispatch.transforms import Form
-from opscope.eager.running import conform, report
 from opscope.eager.tape import Edge, Node
 from opscope.eager.tensors import Tensor, tensor
-from opscope.executor.options import Options, explained
+from opscope.executor.options import Options
 from opscope.executor.plan_cache import PlanCache
 from opscope.ir.program import Program
 from opscope.jit.narration import Narrator
@@ -32,14 +32,14 @@ class RunProgram:
 
     def __init__(self, program: Program, wanted: Collection[str], options: Options) -> None:
         self.name, self.options, self.wanted = program.name, options, wanted
-        self.pair, *halves = explained(options, lambda: prepare_halves(program, wanted, options))
+        self.pair, *halves = options.explained(prepare_halves, program, wanted, options)
         self.pool = ScopePool(program.name, *halves)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """`inputs` are in the order of `pair.inputs`."""
         lease = self.pool.lease()
         try:
-            payloads = explained(self.options, lambda: self._forward(lease, inputs))
+            payloads = self.options.explained(self._forward, lease, inputs)
         except BaseException:
             lease.end()
             raise
@@ -52,7 +52,7 @@ class RunProgram:
     def _forward(self, lease: Lease, inputs: Sequence[Tensor]) -> list[DenseTensor]:
         call, pair, narrator = lease.held, self.pair, Narrator(lease.held)
         narrator.took_scope(len(self.pool), pair.renames)
-        narrator.shared_in(share_into(call.scope, pair.inputs, [each.payload for each in inputs]))
+        narrator.shared_in(share_into(call.scope, pair.inputs, [each._payload for each in inputs]))
         _run(call.forward)
         outputs = [each for each in share_from(call.scope, pair.outputs) if each is not None]
         narrator.shared_out(pair.outputs, call.forward)
@@ -75,14 +75,14 @@ class RunProgram:
         """The node holds the lease, and of the tensors only their shapes."""
         pairs = zip(self.pair.inputs, self.pair.input_grads, inputs, strict=True)
         targets = [(grad, each) for name, grad, each in pairs if name in self.wanted]
-        edges = [each.edge for _, each in targets if each.edge is not None]
+        edges = [each._edge for _, each in targets if each._edge is not None]
         names = [name for name, _ in targets]
-        homes = [(hollowed(each.payload.array), each.place) for _, each in targets]
+        homes = [(hollowed(each._payload.array), each.place) for _, each in targets]
         shapes = [hollowed(each.array) for each in outputs]
 
         def backward(grads: list[Any], retain: bool) -> list[Tensor]:
-            run = partial(self._backward, lease, grads, shapes, names, retain)
-            found = explained(self.options, run)
+            with lease.turn:
+                found = self.options.explained(self._backward, lease, grads, shapes, names, retain)
             return [_delivered(each, *home) for each, home in zip(found, homes, strict=True)]
 
         return Node(f"call of {self.name}", edges, backward, len(outputs))
@@ -138,7 +138,7 @@ def _zeros(like: Hollow, place: str) -> Tensor:
 
 def _seed(grad: Tensor | None, like: Hollow, place: Any) -> DenseTensor:
     """An output that the loss does not depend on has a gradient of zeros."""
-    payload = (_zeros(like, place) if grad is None else grad).payload
+    payload = (_zeros(like, place) if grad is None else grad)._payload
     return conform(payload, Form(like.dtype, place=place), "a gradient", "Backward runs there.")
 
 
@@ -148,5 +148,5 @@ def _delivered(gradient: DenseTensor | None, like: Hollow, place: Any) -> Tensor
         return _zeros(like, place)
     why = "A gradient has the dtype and the place of its tensor."
     result = Tensor(conform(gradient, Form(like.dtype, place=place), "a gradient", why))
-    report([result.payload])
+    report([result._payload])
     return result

@@ -3,49 +3,28 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from opscope.core.place import Place
-from opscope.eager.running import place_for
+from opscope.eager.calls import place_for
 from opscope.eager.tape import grad_enabled
 from opscope.eager.tensors import Tensor, tensor
 from opscope.executor.executor import Executor, own_copy
 from opscope.executor.feeds import check_feeds
-from opscope.executor.options import Options, check_options
+from opscope.executor.options import Options
 from opscope.ir.program import Program
 from opscope.jit.run_program import RunProgram
 
 MAX_VARIANTS = 32
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The keywords of `to_static`, which are an executor's. Without a place, Tensors decide."""
-
-    place: str | None = None
-    mode: str = "serial"
-    passes: Any = None
-    max_trips: int = 1_000_000
-    skip_gc_vars: Any = ()
-    schedule_seed: int | None = None
-    policies: dict[str, Any] = field(default_factory=dict)
-
-    def checked(self) -> Options:
-        return check_options(
-            "cpu" if self.place is None else self.place,
-            self.mode,
-            self.passes,
-            self.max_trips,
-            self.schedule_seed,
-            self.policies,
-        )
-
-
 class Runner:
-    def __init__(self, program: Program, settings: Settings) -> None:
-        self.program = own_copy(program, settings.skip_gc_vars)
-        self.settings, self.options = settings, settings.checked()
+    """With `follows_tensors`, it runs where its Tensors are, and not on the options' place."""
+
+    def __init__(self, program: Program, options: Options, follows_tensors: bool) -> None:
+        self.program = own_copy(program, options.skip_gc_vars)
+        self.options, self.follows_tensors = options, follows_tensors
         self.latest: RunProgram | None = None
         self._types = self.program.feeds
         self._variants: OrderedDict[Any, Any] = OrderedDict()
@@ -64,10 +43,7 @@ class Runner:
         return variant([tensors[name] for name in variant.pair.inputs])
 
     def executor(self) -> Executor:
-        def build() -> Executor:
-            keywords: dict[str, Any] = vars(self.settings) | {"place": self.options.place}
-            return Executor(self.program, **keywords.pop("policies"), **keywords)
-
+        build = partial(Executor._with_options, self.program, self.options)
         executor: Executor = self._cached("executor", build)
         return executor
 
@@ -77,12 +53,18 @@ class Runner:
         wanted = frozenset(
             name for name, x in tensors.items() if x.requires_grad and grad_enabled()
         )
-        place = Place(self.settings.place or place_for(each.payload for each in tensors.values()))
+        place = self.options.place
+        if self.follows_tensors:
+            place = place_for(each.place for each in tensors.values())
         variant: RunProgram = self._cached(
             (place, wanted),
             lambda: RunProgram(self.program, wanted, replace(self.options, place=place)),
         )
         return variant
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What was built is left behind, with its locks. The copy builds it again when called."""
+        return Runner, (self.program, self.options, self.follows_tensors)
 
     def _cached(self, key: Any, build: Callable[[], Any]) -> Any:
         with self._lock:

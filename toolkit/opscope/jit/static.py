@@ -1,44 +1,28 @@
 """`to_static`, for functions and for loaded programs."""
 
-from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from opscope.core.errors import InvalidTypeError
+from opscope.executor.options import Options, takes_options
 from opscope.ir.program import Program
 from opscope.jit.functions import StaticFunction
 from opscope.jit.loaded import StaticProgram
-from opscope.jit.runner import Settings
-from opscope.passes.pipeline import Pass
 
 
-def to_static(
-    target: Any = None,
-    /,
-    *,
-    place: str | None = None,
-    mode: str = "serial",
-    passes: Iterable[str | Pass] | None = None,
-    max_trips: int = 1_000_000,
-    skip_gc_vars: Iterable[str] = (),
-    schedule_seed: int | None = None,
-    **policies: Any,
-) -> Any:
+@takes_options
+def to_static(target: Any = None, /, *, place: str | None = None, **options: Any) -> Any:
     """Make a function, or a loaded Program, into a function that runs as a program.
 
     It is a decorator, with or without keywords. They are those of `Executor`. Without `place` it
     runs where its Tensors are.
     """
-    settings = Settings(place, mode, passes, max_trips, skip_gc_vars, schedule_seed, policies)
-    settings.checked()
-    return partial(_convert, settings=settings) if target is None else _convert(target, settings)
+    checked = Options.of(place="cpu" if place is None else place, **options)
 
+    def convert(target: Any) -> Any:
+        if isinstance(target, Program):
+            return StaticProgram(target, checked, follows_tensors=place is None)
+        if not callable(target):
+            raise InvalidTypeError(f"to_static takes a function or a Program, not {target!r:.40}.")
+        return StaticFunction(target, checked, follows_tensors=place is None)
 
-def _convert(target: Any, settings: Settings) -> Any:
-    if isinstance(target, Program):
-        return StaticProgram(target, settings)
-    if not callable(target):
-        raise InvalidTypeError(f"to_static takes a function or a Program, not {target!r:.40}.")
-    return StaticFunction(
-        target.function if isinstance(target, StaticFunction) else target, settings
-    )
+    return convert if target is None else convert(target)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from opscope.autodiff.naming import unify_names
 from opscope.core.place import Place
 from opscope.dispatch.transforms import Form
-from opscope.executor.collection import Order
+from opscope.executor.garbage_collection import Order
 from opscope.ir.program import Block, Program, Value
 from opscope.labs.roles import operand_roles
 from opscope.passes.shadow_feeds import ShadowFeed, removable_feeds

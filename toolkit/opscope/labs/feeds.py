@@ -9,7 +9,7 @@ from typing import Any
 from opscope.core.place import CPU, Place
 from opscope.eager.tensors import tensor
 from opscope.executor.executor import Executor
-from opscope.ir.program import FEEDS, Program
+from opscope.ir.program import Program
 from opscope.labs import broken
 from opscope.labs.cases import (
     IN_EXECUTOR,
@@ -29,12 +29,13 @@ from opscope.labs.programs import feeds_for, program_of, steps_of
 from opscope.passes.shadow_feeds import ShadowFeed
 from opscope.recording.recorder import trace
 
+FEED_OPS = ("data", "kwarg")
 PLACES = [CPU, Place("sim:0"), Place("sim:1")]
 HOME = PLACES[1]
 
 
 def situations(random: Random) -> Iterator[Case]:
-    kinds = list(itertools.product(FEEDS, PLACES, PLACES))
+    kinds = list(itertools.product(FEED_OPS, PLACES, PLACES))
     for chosen in [*([x] for x in kinds), *(random.choices(kinds, k=k) for k in [2, 3] * 12)]:
         rows = [(name, *kind) for name, kind in zip("abc", chosen, strict=False)]
         feeds = [ShadowFeed(*row[:3]) for row in rows]
@@ -63,7 +64,7 @@ def test_guards(feeds: list[ShadowFeed], places: dict[str, Place], removable_fee
 
 def adder(random: Random, size: int) -> Program:
     length, names = random.randint(2, 50), "abcde"[:size]
-    lines = [f"%{x} = {FEEDS[i % 2]}() : float32[{length}]" for i, x in enumerate(names)]
+    lines = [f"%{x} = {FEED_OPS[i % 2]}() : float32[{length}]" for i, x in enumerate(names)]
     lines += [f"%s{i} = add({f'%s{i - 1}' if i else '%a'}, %{x})" for i, x in enumerate(names[1:])]
     return program_of([*lines, f"fetch(%s{size - 2})"])
 

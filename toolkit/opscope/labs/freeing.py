@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opscope.executor.collection import Order
 from opscope.executor.dependencies import DependencyGraph
 from opscope.executor.executor import Executor
+from opscope.executor.garbage_collection import Order
 from opscope.ir.program import Program
 from opscope.labs import broken
 from opscope.labs.cases import (

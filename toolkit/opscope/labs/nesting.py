@@ -45,7 +45,7 @@ def blocks(random: Random) -> Iterator[Case]:
     for program in [*programs, program_of(IN_AN_ATTRIBUTE)]:
         size = len(list(program.walk()))
         for op in program.walk():
-            labels = ["body"] if op.name == "while" else ["then block", "else block"]
+            labels = ["body"] if len(op.blocks) == 1 else ["then block", "else block"]
             for label, block in zip(labels, op.blocks, strict=False):
                 text = f"the {label} of the {op.name} that makes {op.results[0]}"
                 yield Case(size, text, program, partial(test_block, block))

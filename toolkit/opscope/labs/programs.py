@@ -9,6 +9,7 @@ import numpy as np
 
 from opscope.core.errors import OpscopeError
 from opscope.formats.text import parse
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
 from opscope.ir.program import Program
 from opscope.labs.pictures import Puzzle
@@ -21,7 +22,7 @@ BINARY = ("add", "multiply", "subtract")
 def program_of(lines: list[str]) -> Program:
     program = parse("\n".join(lines))
     for op in program.block.ops:
-        if op.name == "parameter":
+        if op.kind is Kind.PARAMETER:
             program.parameters[op.results[0].name] = sample(op.results[0].type)
     return program
 

@@ -122,7 +122,7 @@ def test_runs(program: Program, needed: Any, cache_key: Any) -> None:
 
 def journeys(random: Random) -> Iterator[Case]:
     for dtype, source in itertools.product(DTYPES, PLACES[:2]):
-        array = tensor(np.ones((2, 3, 4), dtype), place=source).payload.array
+        array = tensor(np.ones((2, 3, 4), dtype), place=source)._payload.array
         for wanted, layout, place in itertools.product(DTYPES, Layout, [*PLACES, None]):
             want, have = Form(wanted, layout, place, layout is not Layout.ANY), form_of(array)
             size, picture = (

@@ -10,7 +10,6 @@ import numpy as np
 from opscope.core.dtypes import is_float, is_integer
 from opscope.core.errors import InvalidArgumentError
 from opscope.ops import adaptive_pooling, convolution, normalization, pooling, selection
-from opscope.ops.error_function import erf as erf_op
 from opscope.ops.indexing import take_along_axis
 from opscope.protocol.handle import as_array
 
@@ -38,7 +37,7 @@ def sigmoid(x: Any) -> Any:
 
 
 def erf(x: Any) -> Any:
-    return erf_op(as_array(x))
+    return selection.erf(as_array(x))
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

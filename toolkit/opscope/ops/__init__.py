@@ -2,24 +2,25 @@
 
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.ops import (  # noqa: F401 (importing a family registers its ops)
     adaptive_pooling,
     convolution,
     creation,
     elementwise,
-    error_function,
     gathering,
     indexing,
     joining,
     like,
     linalg,
+    moves,
     normalization,
     padding,
     pooling,
     pooling_indices,
     python_numbers,
     reductions,
+    retired,
     selection,
     shapes,
     stacks,

@@ -10,8 +10,16 @@ from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims
+from opscope.ops import shapes
 from opscope.ops.definition import Namespace, define
-from opscope.ops.rules import agreed, floating, given_shape, like_first, second_shape
+from opscope.ops.rules import (
+    agreed,
+    floating,
+    given_shape,
+    like_first,
+    promoted_around_metadata,
+    second_shape,
+)
 
 
 def _adapted(x: Dims, *, size: IntArray) -> Dims:
@@ -60,14 +68,37 @@ def adaptive_avg_pool_grad(xp: Namespace, g: Array, like: Metadata) -> Array:
     return total
 
 
+def _shares(cells: Array) -> Array:
+    """The largest cells of a window share it equally."""
+    wins = (cells == cells.max(**_over_space(cells))).astype(cells.dtype)
+    return wins / wins.sum(**_over_space(cells))
+
+
 @define(shape=second_shape, dtypes=FLOATS)
 def adaptive_max_pool_grad(xp: Namespace, g: Array, x: Array) -> Array:
     total = xp.zeros_like(x)
     for cell, window in _boxes(x.shape, g.shape[2:]):
-        wins = (x[window] == x[window].max(**_over_space(x))).astype(g.dtype)
-        total[window] += g[cell] * wins / wins.sum(**_over_space(x))
+        total[window] += g[cell] * _shares(x[window])
     return total
+
+
+@define(dtype=promoted_around_metadata, shape=second_shape, dtypes=FLOATS)
+def adaptive_max_pool_by(xp: Namespace, values: Array, like: Metadata, x: Array) -> Array:
+    """From each window of `values`, the cells that `adaptive_max_pool` takes from `x`."""
+    result = xp.empty(like.shape, x.dtype)
+    for cell, window in _boxes(x.shape, like.shape[2:]):
+        result[cell] = (values[window] * _shares(x[window])).sum(**_over_space(x))
+    return result
+
+
+def _pooled_like(gg: Any, y: Any, g: Any, like: Any) -> Any:
+    return adaptive_avg_pool(gg, size=shapes.shape(g)[2:])
 
 
 adaptive_avg_pool.gradient(lambda g, y, x, size: adaptive_avg_pool_grad(g, x))
 adaptive_max_pool.gradient(lambda g, y, x, size: adaptive_max_pool_grad(g, x))
+adaptive_avg_pool_grad.gradient(_pooled_like, None)
+adaptive_max_pool_grad.gradient(lambda gg, y, g, x: adaptive_max_pool_by(gg, g, x), None)
+adaptive_max_pool_by.gradient(
+    lambda g, y, values, like, x: adaptive_max_pool_grad(g, x), None, None
+)

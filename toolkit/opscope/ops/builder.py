@@ -9,8 +9,9 @@ import numpy as np
 
 from opscope.core.dtypes import as_dtype
 from opscope.core.source import SourceLine
-from opscope.dispatch.registry import OPS, find_op
+from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.ir.names import Namer
+from opscope.ir.opdef import OPS, Kind
 from opscope.ir.program import Block, Operation, Program, Value, substitute
 from opscope.ir.types import Type
 from opscope.ir.verifier import verify
@@ -31,11 +32,11 @@ class Builder:
         self.source: SourceLine | None = None
         self._blocks = [self.program.block]
         self._inference = Inference()
-        constants = [op for op in self.program.walk() if op.name == "constant"]
+        constants = [op for op in self.program.walk() if op.kind is Kind.CONSTANT]
         self._inference.block(Block(ops=constants), certain=False)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in OPS:
+        if not isinstance(OPS.get(name), KernelOp):
             raise AttributeError(name)
         return partial(self.op, name)
 
@@ -51,7 +52,7 @@ class Builder:
         array = np.array(value, dtype, order="C")
         array.flags.writeable = False
         result = Value(self.names.fresh())
-        return self._add(Operation("constant", [], {"value": array}, [result]))[0]
+        return self.add_operation(Operation("constant", [], {"value": array}, [result]))[0]
 
     def known(self, value: Value) -> Any:
         """Return a constant's array, or None for any other value."""
@@ -59,11 +60,11 @@ class Builder:
 
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Any:
         """Add an op and return its result, or a list of them. Numbers become constants."""
-        definition = find_op(name)
+        definition = kernel_op(name)
         arrays = numbers_to_arrays(definition, inputs, attributes, lambda item: item.type.dtype)
         values = substitute(arrays, _is_host_data, self.constant)
         attributes = {key: _plain(setting) for key, setting in attributes.items()}
-        results = self._add(Operation(name, values, attributes))
+        results = self.add_operation(Operation(name, values, attributes))
         return results if definition.signature.returns.is_list else results[0]
 
     def block(self, arguments: Sequence[Type] = ()) -> AbstractContextManager[Block]:
@@ -80,28 +81,28 @@ class Builder:
             self._blocks.pop()
 
     def yield_(self, values: Sequence[Value]) -> None:
-        self._add(Operation("yield", list(values)))
+        self.add_operation(Operation("yield", list(values)))
 
     def if_(self, condition: Value, then: Block, otherwise: Block) -> list[Value]:
-        return self._add(Operation("if", [condition], blocks=[then, otherwise]))
+        return self.add_operation(Operation("if", [condition], blocks=[then, otherwise]))
 
     def while_(self, condition: Value, initial: Sequence[Value], body: Block) -> list[Value]:
         """The body's arguments may have been given loose types. This tightens them."""
-        return self._add(Operation("while", [condition, *initial], blocks=[body]))
+        return self.add_operation(Operation("while", [condition, *initial], blocks=[body]))
 
     def cast_any(self, value: Value, dtype: Any) -> Value:
-        """Cast a tensor, or every item of a tensor array."""
-        name = "transform" if value.type.is_array else "cast"
-        return self._add(Operation(name, [value], {"dtype": dtype}))[0]
+        """Cast a tensor, or every part of another payload."""
+        name = "cast" if value.type.is_dense else "transform"
+        return self.add_operation(Operation(name, [value], {"dtype": dtype}))[0]
 
     def append(self, op: Operation) -> None:
         """Add an op from another program. Its operands and names must be this one's already."""
         origin = op.origin
-        self._add(op)
+        self.add_operation(op)
         op.origin = origin
 
     def finish(self, fetches: Sequence[Value]) -> Program:
-        self._add(Operation("fetch", list(fetches)))
+        self.add_operation(Operation("fetch", list(fetches)))
         verify(self.program)
         infer_types(self.program)
         return self.program
@@ -110,9 +111,10 @@ class Builder:
         self.names.taken.add(name)
         op.results = [Value(name, declared)]
         with self.inside(self.program.block):
-            return self._add(op)[0]
+            return self.add_operation(op)[0]
 
-    def _add(self, op: Operation) -> list[Value]:
+    def add_operation(self, op: Operation) -> list[Value]:
+        """Add an op as it is, and return its results. They are made if it has none yet."""
         op.origin, op.source = self.origin, self.source
         if op.blocks:
             # The blocks may have been built on loose types, so forget where their loops settled.

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS
+from opscope.core.dtypes import FLOATS, is_inexact
 from opscope.core.layout import Layout
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims
-from opscope.ops.convolving import convolve, filters_of, patches_of
 from opscope.ops.definition import Namespace, define
 from opscope.ops.geometry import (
     Axis,
@@ -26,14 +26,14 @@ from opscope.ops.geometry import (
     taps,
     windows,
 )
-from opscope.ops.normalization import channel_grad
+from opscope.ops.normalization import sum_by_channel
 from opscope.ops.rules import agreed, common_dtype, product, promoted_around_metadata, second_shape
 
 
 def _summing(*slots: Any, **settings: Any) -> Dtypes:
     """Integers become float32 at least: a sum of products of bytes would overflow float16."""
     common = common_dtype(*slots)
-    common = common if common.kind in "fc" else np.promote_types(common, "float32")
+    common = common if is_inexact(common) else np.promote_types(common, "float32")
     return Dtypes([common] * len(slots), common)
 
 
@@ -50,12 +50,32 @@ def _convolved(x: Dims, weight: Dims, bias: Dims | None, *, groups: int, **setti
 
 
 @lru_cache(maxsize=1024)  # every run of a model asks the same questions
-def _checked_axes(x: Any, weight: Any, bias: Any, groups: int, **settings: Any) -> list[Axis]:
+def checked_axes(x: Any, weight: Any, bias: Any, groups: int, **settings: Any) -> list[Axis]:
     _convolved(x, weight, bias, groups=groups, **settings)
     return lay_out(x[2:], weight[2:], **settings)
 
 
-@define(dtype=_summing, shape=_convolved, dtypes=FLOATS, layout=Layout.CHANNELS_LAST)
+def patches_of(xp: Namespace, view: Array, groups: int) -> Array:
+    """Copy windows to [group, window, cell]: a row is what one window sees of one group."""
+    middle, channels = view.ndim // 2, view.shape[-1] // groups
+    count, cells = math.prod(view.shape[:middle]), math.prod(view.shape[middle:-1])
+    view = view.reshape(*view.shape[:-1], groups, channels).transpose(-2, *range(view.ndim - 1), -1)
+    return xp.ascontiguousarray(view).reshape(groups, count, cells * channels)
+
+
+def filters_of(weight: Array, groups: int) -> Array:
+    """Return [group, cell, output channel]. For a channels-last weight it is only a view."""
+    shape = (groups, weight.shape[0] // groups, math.prod(weight.shape[1:]))
+    return channels_last(weight).reshape(shape).transpose(0, 2, 1)
+
+
+@define(
+    kind=Kind.CONTRACTION,
+    dtype=_summing,
+    shape=_convolved,
+    dtypes=FLOATS,
+    layout=Layout.CHANNELS_LAST,
+)
 def conv(
     xp: Namespace,
     x: Array,
@@ -72,7 +92,7 @@ def conv(
     `padding` is one number, one for each axis, or [top, bottom, left, right]. `auto_pad` may be
     "same_upper" or "same_lower", which put an odd cell of padding at the end or at the start.
     """
-    axes = _checked_axes(
+    axes = checked_axes(
         x.shape,
         weight.shape,
         None if bias is None else bias.shape,
@@ -82,7 +102,10 @@ def conv(
         dilations=dilations,
         auto_pad=auto_pad,
     )
-    return channels_second(convolve(xp, x, weight, bias, axes, groups))
+    # With what each window sees laid out as a row, a convolution is a matrix product.
+    y = xp.matmul(patches_of(xp, windows(xp, x, axes, 0), groups), filters_of(weight, groups))
+    y = y.transpose(1, 0, 2).reshape(len(x), *(axis.steps for axis in axes), len(weight))
+    return channels_second(y if bias is None else y + bias)
 
 
 def _by_group(g: Array, groups: int) -> Array:
@@ -91,7 +114,13 @@ def _by_group(g: Array, groups: int) -> Array:
     return channels_last(g).reshape(count, groups, g.shape[1] // groups).transpose(1, 0, 2)
 
 
-@define(dtype=promoted_around_metadata, shape=second_shape, dtypes=FLOATS)
+@define(
+    kind=Kind.CONTRACTION,
+    dtype=promoted_around_metadata,
+    shape=second_shape,
+    dtypes=FLOATS,
+    can_fail=True,
+)
 def conv_input_grad(
     xp: Namespace,
     g: Array,
@@ -115,7 +144,13 @@ def conv_input_grad(
     return total[interior(axes)]
 
 
-@define(dtype=promoted_around_metadata, shape=second_shape, dtypes=FLOATS)
+@define(
+    kind=Kind.CONTRACTION,
+    dtype=promoted_around_metadata,
+    shape=second_shape,
+    dtypes=FLOATS,
+    can_fail=True,
+)
 def conv_weight_grad(
     xp: Namespace,
     g: Array,
@@ -137,5 +172,17 @@ def conv_weight_grad(
 conv.gradient(
     lambda g, y, x, weight, bias, **settings: conv_input_grad(g, x, weight, **settings),
     lambda g, y, x, weight, bias, **settings: conv_weight_grad(g, weight, x, **settings),
-    lambda g, y, x, weight, bias, **settings: channel_grad(g),
+    lambda g, y, x, weight, bias, **settings: sum_by_channel(g, bias, axis=1),
+)
+# The three are one product of x, the weight and g, solved for each in turn. So they are each
+# other's gradients.
+conv_input_grad.gradient(
+    lambda gg, y, g, like, weight, **settings: conv(gg, weight, **settings),
+    None,
+    lambda gg, y, g, like, weight, **settings: conv_weight_grad(g, weight, gg, **settings),
+)
+conv_weight_grad.gradient(
+    lambda gg, y, g, like, x, **settings: conv(x, gg, **settings),
+    None,
+    lambda gg, y, g, like, x, **settings: conv_input_grad(g, x, gg, **settings),
 )

@@ -11,7 +11,7 @@ from opscope.ops.definition import HOST_ONLY, Namespace, define
 from opscope.ops.rules import from_attribute, given_shape
 
 
-@define(dtype=from_attribute, shape=given_shape)
+@define(dtype=from_attribute, shape=given_shape, can_fail=False)
 def full(xp: Namespace, *, shape: IntArray, value: Scalar, dtype: DType = FLOAT32) -> Array:
     return xp.full(shape, value, dtype)
 

@@ -1,19 +1,19 @@
 """`@define` turns a kernel into an op, and registers it for every device that can run it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 from opscope.core.dtypes import ALL_DTYPES, as_dtype, is_complex
-from opscope.core.errors import InvalidTypeError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.core.layout import Layout
 from opscope.core.place import BACKENDS
-from opscope.dispatch.opdef import Dtypes, OpDef
 from opscope.dispatch.prepared import prepare
-from opscope.dispatch.registry import find_op, is_built_in, register_kernel, register_op
+from opscope.dispatch.registry import Dtypes, KernelOp, is_built_in, kernel_op, register_kernel
 from opscope.dispatch.signature import read_signature
+from opscope.ir.opdef import Effect, Kind, register_op
 from opscope.ir.program import find
 from opscope.ops.numbers import numbers_to_arrays
-from opscope.ops.rules import promoted, unknown_shape
+from opscope.ops.rules import broadcast, promoted, unknown_shape
 
 Namespace: TypeAlias = Any
 """An array library: NumPy or CuPy."""
@@ -22,29 +22,51 @@ HOST_ONLY = ("cpu",)
 NOT_ON_SIM = ("cpu", "cuda")
 """Like any young accelerator, `sim` lacks some kernels. That is what shows fallback on a laptop."""
 
+_COMPUTING = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION, Kind.VIEW, Kind.OTHER)
+
 
 class HandleBase:
     """The base of whatever an op can be called on: a Tensor runs it, and a Symbol appends it."""
 
     __slots__ = ()
-    priority = 0
+    _priority = 0
 
-    def apply(self, op: "Op", inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    @property
+    def _is_constant(self) -> bool:
+        """Is it certain that no gradient will be asked of it?"""
+        return False
+
+    def _apply(self, op: "Op", inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
 
 def leader(*nests: Any) -> Any:
-    """Return the operand that decides how a call is carried out, or None if there is none."""
-    operands = find(nests, lambda item: isinstance(item, HandleBase))
-    return max(operands, key=lambda operand: operand.priority, default=None)
+    """Return the handle that decides how a call is carried out, or None if there is none."""
+    first = None
+    for item in nests:
+        item = leader(*find(item, _is_handle)) if isinstance(item, _NESTS) else item
+        if isinstance(item, HandleBase) and (first is None or item._priority > first._priority):
+            first = item
+    return first
 
 
-class Op(OpDef):
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+_NESTS = (list, tuple, slice)
+
+
+def _is_handle(item: Any) -> bool:
+    return isinstance(item, HandleBase)
+
+
+class Op(KernelOp):
+    """An op's record, which can also be called."""
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         """Apply the op to Tensors, to Symbols, or to plain NumPy arrays."""
-        first = leader(inputs, list(attributes.values()))
+        if attributes and len(inputs) <= self.signature.input_count:
+            inputs = self._with_named_inputs(inputs, attributes)
+        first = leader(*inputs, *attributes.values())
         if first is not None:
-            return first.apply(self, inputs, attributes)
+            return first._apply(self, inputs, attributes)
         return prepare(self.name, *numbers_to_arrays(self, inputs, attributes), **attributes).run()
 
     def gradient(self, *rules: Callable[..., Any] | None) -> "Op":
@@ -52,9 +74,21 @@ class Op(OpDef):
         self.gradients = rules
         return self
 
+    def _with_named_inputs(
+        self, inputs: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """Move an input that was given by name, as in `conv(x, w, bias=b)`, to its position."""
+        given = list(inputs)
+        for position, slot in enumerate(self.signature.slots[: self.signature.input_count]):
+            if slot.name in keywords and slot.is_optional:
+                given += [None] * (position + 1 - len(given))
+                if given[position] is None:
+                    given[position] = keywords.pop(slot.name)
+        return tuple(given)
+
 
 def op_named(name: str) -> Op:
-    return cast(Op, find_op(name))
+    return cast(Op, kernel_op(name))
 
 
 def define(
@@ -65,24 +99,43 @@ def define(
     dtypes: Sequence[Any] = ALL_DTYPES,
     backends: Sequence[str] = BACKENDS,
     layout: Layout | str = Layout.ANY,
+    kind: Kind | str = Kind.OTHER,
+    random: bool = False,
     **traits: Any,
 ) -> Callable[[Callable[..., Any]], Op]:
-    """`dtype` and `shape` are the op's type rules, and `traits` are the other fields of OpDef.
+    """`dtype` and `shape` are the op's type rules, and `traits` are the other fields of its record.
 
     The op is named after the function, less a trailing underscore.
     """
-
     if not (callable(dtype) and callable(shape)) or isinstance(dtype, type):
         raise InvalidTypeError(
             "dtype and shape are rules: functions of the inputs' dtypes and shapes."
         )
+    if kind not in _COMPUTING:
+        raise InvalidArgumentError(f"kind is one of {', '.join(_COMPUTING)}, not {kind!r}.")
     dtypes, backends = ([x] if isinstance(x, str | type) else x for x in (dtypes, backends))
+    is_elementwise = kind == Kind.ELEMENTWISE
 
     def register(kernel: Callable[..., Any]) -> Op:
         signature = read_signature(name or kernel.__name__.removesuffix("_"), kernel)
-        # Until its author says otherwise, a new kernel might hand back its own input.
-        traits.setdefault("view", not is_built_in(kernel))
-        definition = Op(signature, kernel, dtype, shape, Layout(layout), **traits)
+        is_ours = is_built_in(kernel)
+        # Until its author says otherwise, a user's kernel might fail, or hand back its own input.
+        defaults: dict[str, Any] = {
+            "view": kind == Kind.VIEW or not is_ours,
+            "can_fail": kind == Kind.OTHER or not is_ours,
+            "effects": (Effect.RANDOM,) if random else (),
+        }
+        definition = Op(
+            name=signature.name,
+            kind=Kind(kind),
+            is_built_in=is_ours,
+            signature=signature,
+            kernel=kernel,
+            dtype_rule=dtype,
+            shape_rule=broadcast if is_elementwise and shape is unknown_shape else shape,
+            layout=Layout(layout),
+            **defaults | traits,
+        )
         register_op(definition)
         for backend in backends:
             offered = [d for d in map(as_dtype, dtypes) if backend != "sim" or not is_complex(d)]

@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import DType, is_complex
+from opscope.core.dtypes import DType, is_complex, is_integer
 from opscope.core.payloads import Array
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
+from opscope.ir.opdef import Kind
 from opscope.ops.definition import Namespace, Op, define
 from opscope.ops.like import unchanged, zeros_like
-from opscope.ops.rules import broadcast, like_function, like_ufunc, same_shape
+from opscope.ops.rules import like_function, like_ufunc
 
 
-def ufunc(name: str, *rules: Callable[..., Any], fast: Callable[..., Any] | None = None) -> Op:
+def ufunc(
+    name: str, *rules: Callable[..., Any], fast: Callable[..., Any] | None = None, **traits: Any
+) -> Op:
     """Define the op for one of NumPy's ufuncs, with a gradient rule for each input.
 
     `fast` is Python's operator for it, if it has one.
@@ -35,10 +38,11 @@ def ufunc(name: str, *rules: Callable[..., Any], fast: Callable[..., Any] | None
     return define(
         name=name,
         dtype=like_ufunc(function),
-        shape=broadcast,
+        kind=Kind.ELEMENTWISE,
         overwrites=slots,
         bare=bare,
         on_numbers=fast,
+        **traits,
     )(unary if function.nin == 1 else binary).gradient(*rules)
 
 
@@ -53,8 +57,12 @@ def _share(g: Any, wins: Any, ties: Any) -> Any:
 
 
 def _power_base(g: Any, z: Any, x: Any, y: Any) -> Any:
-    y = y.astype(z.dtype, copy=False)
-    return g * y * x ** np.where(y == 0, 1, y - 1)  # x ** 0 is flat, even at 0
+    """`x ** 0` is flat, even at 0, where the formula would give 0 times infinity."""
+    may_vary, y = not y._is_constant, y.astype(z.dtype, copy=False)
+    is_flat = y == 0
+    if may_vary:  # then the formula's own slope along y matters, so it is kept where it can be
+        is_flat = is_flat & (abs(x) < np.finfo(z.dtype).tiny)
+    return g * y * x ** np.where(is_flat, 1, y - 1)
 
 
 def _power_exponent(g: Any, z: Any, x: Any, y: Any) -> Any:
@@ -82,7 +90,10 @@ ufunc("divide", lambda g, z, x, y: g / y, lambda g, z, x, y: -g * z / y, fast=op
 ufunc("floor_divide", _flat, _flat)
 ufunc("remainder", unchanged, lambda g, z, x, y: -g * (x // y))
 ufunc("fmod", unchanged, lambda g, z, x, y: -g * np.trunc(x / y))
-ufunc("power", _power_base, _power_exponent)
+# NumPy refuses a negative power of an integer.
+ufunc(
+    "power", _power_base, _power_exponent, can_fail=lambda op: is_integer(op.results[0].type.dtype)
+)
 ufunc(
     "maximum",
     lambda g, z, x, y: _share(g, x > y, x == y),
@@ -149,22 +160,22 @@ ufunc("greater", fast=operator.gt)
 ufunc("greater_equal", fast=operator.ge)
 
 
-@define(dtype=like_function(np.real), shape=same_shape, view=True)
+@define(dtype=like_function(np.real), kind=Kind.ELEMENTWISE, view=True)
 def real(xp: Namespace, x: Array) -> Array:
     return x.real
 
 
-@define(dtype=like_function(np.imag), shape=same_shape, view=True)
+@define(dtype=like_function(np.imag), kind=Kind.ELEMENTWISE, view=True)
 def imag(xp: Namespace, x: Array) -> Array:
     return x.imag
 
 
-@define(shape=same_shape)
+@define(kind=Kind.ELEMENTWISE)
 def copy(xp: Namespace, x: Array) -> Array:
     return x.copy(order="K")
 
 
-@define(shape=same_shape, view=True, computes=False)
+@define(kind=Kind.ELEMENTWISE, view=True, computes=False)
 def detach(xp: Namespace, x: Array) -> Array:
     """The same data, through which no gradient flows."""
     return x
@@ -174,7 +185,7 @@ def _cast_dtypes(x: Any, *, dtype: DType) -> Dtypes:
     return Dtypes([dtype], dtype)
 
 
-@define(dtype=_cast_dtypes, shape=same_shape, view=True, computes=False)
+@define(dtype=_cast_dtypes, kind=Kind.ELEMENTWISE, view=True, computes=False)
 def cast(xp: Namespace, x: Array, *, dtype: DType) -> Array:
     """The kernel wants its input in the new dtype, so a transform does the work, in plain view."""
     return x

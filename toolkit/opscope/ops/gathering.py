@@ -11,10 +11,10 @@ import numpy as np
 from opscope.core.dtypes import is_integer
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.indexing import adds_at, checked_indices, getitem
+from opscope.ops.indexing import checked_indices, getitem
 from opscope.ops.like import sum_like, zeros_like
 from opscope.ops.rules import broadcast, gives_int64, like_first, same_shape
 
@@ -33,7 +33,7 @@ def _spelled_out(key: Key, rank: int) -> list[Any]:
     return [*key[:at], *[slice(None)] * spare, *key[at:]]
 
 
-def _filled(xp: Namespace, shape: tuple[int, ...], indices: Sequence[Array], key: Key) -> Any:
+def filled_key(xp: Namespace, shape: tuple[int, ...], indices: Sequence[Array], key: Key) -> Any:
     if sum(map(_is_marker, key)) != len(indices):
         raise ValueError(f'the key needs one "{INDEX_ARRAY}" for each index array')
     arrays, sizes, filled = iter(indices), iter(shape), []
@@ -65,33 +65,40 @@ def _index_dtypes(x: Any, *others: Any, **attributes: Any) -> Dtypes:
 @define(dtype=_index_dtypes, shape=_gathered)
 def gather(xp: Namespace, x: Array, indices: list[Array], *, key: Key) -> Array:
     """`x[key]`, where each `"*"` in the key stands for the next of the integer `indices`."""
-    return x[_filled(xp, x.shape, indices, key)].copy()
+    return x[filled_key(xp, x.shape, indices, key)].copy()
 
 
 @define(dtype=_index_dtypes, shape=same_shape)
 def scatter(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
     """A copy of `x` after `x[key] = value`."""
     result = xp.array(x)
-    result[_filled(xp, x.shape, indices, key)] = value
+    result[filled_key(xp, x.shape, indices, key)] = value
     return result
 
 
-@adds_at(dtype=_index_dtypes, shape=same_shape)
+@define(dtype=_index_dtypes, shape=same_shape)
 def scatter_add(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
     """A copy of `x` after `np.add.at(x, key, value)`, which counts a repeated index each time."""
     result = xp.array(x)
-    xp.add.at(result, _filled(xp, x.shape, indices, key), value)
+    xp.add.at(result, filled_key(xp, x.shape, indices, key), value)
     return result
 
 
 @define(dtype=like_first, shape=_gathered)
 def scatter_grad(xp: Namespace, g: Array, indices: list[Array], *, key: Key) -> Array:
     """Of several writes to one element, only the one that lasted gets a gradient."""
-    where = _filled(xp, g.shape, indices, key)
-    picked = g[where]
-    writes, lasted = xp.arange(picked.size).reshape(picked.shape), xp.zeros(g.shape, "int64")
-    lasted[where] = writes
-    return xp.where(lasted[where] == writes, picked, xp.zeros_like(picked))
+    where = filled_key(xp, g.shape, indices, key)
+    writes, lasting = last_writes(xp, g.shape, where)
+    return xp.where(lasting == writes, g[where], xp.zeros((), g.dtype))
+
+
+def last_writes(xp: Namespace, shape: tuple[int, ...], where: Any) -> tuple[Array, Array]:
+    """Number the writes of `x[where] = ...`. For each, also give the last one to its element."""
+    latest = xp.zeros(shape, "uint64")
+    picked = latest[where]
+    writes = xp.arange(picked.size, dtype="uint64").reshape(picked.shape)
+    xp.maximum.at(latest, where, writes)
+    return writes, latest[where]
 
 
 def _positions_shape(x: Dims) -> Dims:
@@ -115,3 +122,4 @@ scatter_add.gradient(
     lambda g, y, x, value, at, key: sum_like(gather(g, at, key=key), value),
     None,
 )
+scatter_grad.gradient(lambda gg, y, g, at, key: scatter(zeros_like(g), gg, at, key=key), None)

@@ -1,8 +1,16 @@
 """Apply an op's gradient rules. The tape does this with Tensors, and `autodiff` with Symbols.
 
-A rule is `rule(grad, result, *inputs, **attributes)`, written with operators and other ops, so it
-runs at once on Tensors and appends ops on Symbols. It leaves three things to this file: undoing
-broadcasting, conjugating for complex numbers, and giving the gradient its tensor's dtype.
+A rule is `rule(grad, result, *inputs, **attributes)`. That of `tanh` is
+
+    lambda g, z, x: g * (1 - z * z)
+
+It is written with operators and other ops, so it runs at once on Tensors and appends ops on
+Symbols. Those ops have rules too, which is why a gradient can be differentiated in turn. Where a
+rule needs the shapes of the run, it calls a fused op named `..._grad`. In the rules of those, `gg`
+is the gradient of a gradient.
+
+A rule leaves three things to this file: undoing broadcasting, conjugating for complex numbers, and
+giving the gradient its tensor's dtype.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,17 +18,18 @@ from typing import Any
 
 from opscope.core.dtypes import is_complex
 from opscope.core.errors import GradientError
-from opscope.dispatch.opdef import OpDef
+from opscope.core.payloads import DENSE
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import Kind
 from opscope.ir.program import find
 from opscope.ir.types import covers
 from opscope.ops.elementwise import cast, conjugate, real
 from opscope.ops.like import sum_like, unchanged
-from opscope.ops.rules import broadcast
 
 
-def differentiable_slots(op: OpDef) -> list[str]:
+def differentiable_slots(op: KernelOp) -> list[str]:
     """Return the slots through which a gradient can flow. Without rules, that may be any."""
-    slots = [slot for slot in op.signature.slots if slot.role == "data"]
+    slots = [slot for slot in op.signature.slots if slot.role in ("data", "held")]
     if op.gradients is None:
         return [slot.name for slot in slots]
     rules = dict(zip((slot.name for slot in op.signature.slots), op.gradients, strict=False))
@@ -28,7 +37,7 @@ def differentiable_slots(op: OpDef) -> list[str]:
 
 
 def input_gradients(
-    op: OpDef,
+    op: KernelOp,
     grad: Any,
     result: Any,
     inputs: Sequence[Any],
@@ -39,9 +48,9 @@ def input_gradients(
     if op.gradients is None:
         raise GradientError(f"The op {op.name} has no gradient rule. Give it one with .gradient().")
     settings = op.signature.defaults | dict(attributes)
-    # Ops on tensor arrays only move elements about, so for them conjugating changes nothing.
-    on_arrays = any(slot.kind == "tensor array" for slot in op.signature.slots)
-    conjugated: Callable[[Any], Any] = unchanged if on_arrays else _conjugated
+    # Ops on other payloads only move tensors about, so for them conjugating changes nothing.
+    is_dense = all(slot.kind == DENSE for slot in (*op.signature.slots, op.signature.returns))
+    conjugated: Callable[[Any], Any] = _conjugated if is_dense else unchanged
     grad = [*map(conjugated, grad)] if isinstance(grad, list) else conjugated(grad)
     for rule, given in zip(op.gradients, inputs, strict=False):
         items = find(given, lambda item: item is not None)
@@ -51,7 +60,7 @@ def input_gradients(
         gradients = answer if isinstance(given, list) else [answer]
         for item, gradient in zip(items, gradients, strict=True):
             if is_wanted(item):
-                if op.shape_rule is broadcast and _may_be_repeated(item, inputs):
+                if op.kind is Kind.ELEMENTWISE and _may_be_repeated(item, inputs):
                     gradient = sum_like(gradient, item)
                 yield item, in_dtype_of(item, conjugated(gradient))
 
@@ -63,7 +72,7 @@ def _conjugated(grad: Any) -> Any:
 
 def _may_be_repeated(item: Any, inputs: Sequence[Any]) -> bool:
     others = (other for other in inputs if other is not None and other is not item)
-    return not all(covers(item.type.shape, other.type.shape) for other in others)
+    return not all(covers(item._type.shape, other._type.shape) for other in others)
 
 
 def in_dtype_of(tensor: Any, gradient: Any) -> Any:

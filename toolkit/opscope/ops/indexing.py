@@ -1,18 +1,17 @@
 """Ops that pick elements out, or put them in."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS, is_integer
+from opscope.core.dtypes import is_integer
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
-from opscope.dispatch.opdef import Dtypes
-from opscope.dispatch.registry import register_kernel
+from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims, shape_text
-from opscope.ops.definition import Namespace, Op, define
+from opscope.ops.definition import Namespace, define
 from opscope.ops.like import sum_like, zeros_like
 from opscope.ops.rules import agreed, axis_index, broadcast, like_first, second_shape
 
@@ -43,7 +42,7 @@ def _indexed(x: Dims, *, key: Key) -> Dims:
     return (*result, *sizes)
 
 
-@define(shape=_indexed, view=True)
+@define(kind=Kind.VIEW, shape=_indexed)
 def getitem(xp: Namespace, x: Array, *, key: Key) -> Array:
     """`x[key]`, for a key of integers, slices, None and `...`."""
     return x[key]
@@ -120,25 +119,14 @@ def triu(xp: Namespace, x: Array, *, k: int = 0) -> Array:
     return xp.triu(x, k)
 
 
-def adds_at(**rules: Any) -> Callable[[Callable[..., Any]], Op]:
-    """`define` for a kernel that uses `add.at`, which CuPy has only for real numbers."""
-
-    def register(kernel: Callable[..., Any]) -> Op:
-        op = define(backends=("cpu", "sim"), **rules)(kernel)
-        register_kernel(op.name, "cuda", FLOATS)(kernel)
-        return op
-
-    return register
-
-
-@adds_at(dtype=like_first, shape=second_shape)
+@define(dtype=like_first, shape=second_shape)
 def take_grad(xp: Namespace, g: Array, like: Metadata, indices: Array, *, axis: int) -> Array:
     total = xp.zeros(like.shape, g.dtype)
     xp.add.at(total, (slice(None),) * (axis % total.ndim) + (indices,), g)
     return total
 
 
-@adds_at(dtype=like_first, shape=second_shape)
+@define(dtype=like_first, shape=second_shape)
 def take_along_axis_grad(
     xp: Namespace, g: Array, like: Metadata, indices: Array, *, axis: int
 ) -> Array:
@@ -156,5 +144,9 @@ setitem.gradient(
 )
 take.gradient(lambda g, y, x, indices, axis: take_grad(g, x, indices, axis=axis), None)
 take_along_axis.gradient(lambda g, y, x, at, axis: take_along_axis_grad(g, x, at, axis=axis), None)
+take_grad.gradient(lambda gg, y, g, like, at, axis: take(gg, at, axis=axis), None, None)
+take_along_axis_grad.gradient(
+    lambda gg, y, g, like, at, axis: take_along_axis(gg, at, axis=axis), None, None
+)
 tril.gradient(lambda g, y, x, k: sum_like(tril(g, k=k), x))
 triu.gradient(lambda g, y, x, k: sum_like(triu(g, k=k), x))

@@ -6,6 +6,7 @@ from typing import Any
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import UNKNOWN, IntArray
 from opscope.dispatch.signature import Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims, shape_text
 from opscope.ops.definition import Namespace, define
 from opscope.ops.indexing import take
@@ -25,7 +26,7 @@ def _concatenated(tensors: list[Dims], *, axis: int) -> Dims:
     return tuple(result)
 
 
-@define(shape=_concatenated)
+@define(shape=_concatenated, can_fail=False)
 def concatenate(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
     return xp.concatenate(tensors, axis=axis)
 
@@ -34,7 +35,7 @@ def _stacked(tensors: list[Dims], *, axis: int) -> Dims:
     return _concatenated([expand_dims.shape_rule(x, axis=(axis,)) for x in tensors], axis=axis)
 
 
-@define(shape=_stacked)
+@define(shape=_stacked, can_fail=False)
 def stack(xp: Namespace, tensors: list[Array], *, axis: int = 0) -> Array:
     return xp.stack(tensors, axis=axis)
 
@@ -57,7 +58,7 @@ def _split(x: Dims, *, sizes: IntArray, axis: int) -> list[Dims | None]:
     return [(*x[:axis], size, *x[axis + 1 :]) for size in _part_sizes(x[axis], known(sizes))]
 
 
-@define(shape=_split, view=True)
+@define(kind=Kind.VIEW, shape=_split)
 def split(xp: Namespace, x: Array, *, sizes: IntArray, axis: int = 0) -> list[Array]:
     """One result for each size. The sizes that are -1 share what the others leave, equally."""
     axis = axis_index(axis, x.ndim)
@@ -66,7 +67,7 @@ def split(xp: Namespace, x: Array, *, sizes: IntArray, axis: int = 0) -> list[Ar
     return [x[(slice(None),) * axis + (slice(*span),)] for span in itertools.pairwise(ends)]
 
 
-@define(dtype=like_first, shape=lambda g, likes, axis: likes, view=True)
+@define(kind=Kind.VIEW, dtype=like_first, shape=lambda g, likes, axis: likes, can_fail=True)
 def split_like(xp: Namespace, x: Array, likes: list[Metadata], *, axis: int = 0) -> list[Array]:
     """Split into parts with the shapes of `likes`."""
     parts: list[Array] = split.kernel(xp, x, sizes=[like.shape[axis] for like in likes], axis=axis)

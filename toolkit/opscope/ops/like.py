@@ -7,9 +7,10 @@ backward keeps no buffer merely to know its shape.
 from typing import Any
 
 from opscope.core.layout import Layout
-from opscope.core.payloads import Array
+from opscope.core.payloads import PAYLOADS, Array, map_dense
 from opscope.dispatch.attributes import UNKNOWN, IntArray
-from opscope.dispatch.signature import Metadata
+from opscope.dispatch.signature import AnyMetadata, AnyPayload, Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims, could_match, shape_text
 from opscope.ops.definition import Namespace, define
 from opscope.ops.rules import known, like_first, same_shape, second_shape
@@ -20,17 +21,19 @@ def zeros_like(xp: Namespace, like: Metadata) -> Array:
     return xp.zeros(like.shape, like.dtype)
 
 
-@define(dtype=like_first, shape=second_shape, layout=Layout.ROW_MAJOR, view=True)
+@define(
+    kind=Kind.VIEW, dtype=like_first, shape=second_shape, layout=Layout.ROW_MAJOR, can_fail=True
+)
 def reshape_like(xp: Namespace, x: Array, like: Metadata) -> Array:
     return x.reshape(like.shape)
 
 
-@define(dtype=like_first, shape=second_shape, view=True)
+@define(kind=Kind.VIEW, dtype=like_first, shape=second_shape, can_fail=True)
 def broadcast_like(xp: Namespace, x: Array, like: Metadata) -> Array:
     return xp.broadcast_to(x, like.shape)
 
 
-@define(dtype=like_first, shape=second_shape, view=True)
+@define(kind=Kind.REDUCTION, dtype=like_first, shape=second_shape, view=True, can_fail=True)
 def sum_like(xp: Namespace, x: Array, like: Metadata) -> Array:
     """Undo broadcasting: sum over the axes along which `like` would have been repeated."""
     if x.shape == like.shape:
@@ -47,7 +50,7 @@ def _ensured(x: Dims, *, shape: IntArray) -> Dims:
     return sizes
 
 
-@define(shape=_ensured, view=True, computes=False)
+@define(kind=Kind.VIEW, shape=_ensured, can_fail=True, computes=False)
 def ensure_shape(xp: Namespace, x: Array, *, shape: IntArray) -> Array:
     """Check a shape that inference cannot work out, so that later ops can rely on it. -1 is any."""
     _ensured(x.shape, shape=shape)
@@ -74,3 +77,22 @@ reshape_like.gradient(reshaped_back, None)
 broadcast_like.gradient(summed_back, None)
 sum_like.gradient(lambda g, y, x, like: broadcast_like(g, x), None)
 ensure_shape.gradient(unchanged)
+
+
+# A gradient has the kind of its value. These two are `zeros_like` and `add` for any other payload.
+
+
+@define(dtype=like_first, view=True)
+def payload_zeros(xp: Namespace, like: AnyMetadata) -> AnyPayload:
+    """The zero of a payload that is not a dense tensor. Of a tensor array, that is an empty one."""
+    return map_dense(xp.asarray, PAYLOADS[like.was].zero(like))
+
+
+@define(view=True)
+def payload_add(xp: Namespace, first: AnyPayload, second: AnyPayload) -> AnyPayload:
+    """The sum of two gradients that are not dense tensors."""
+    return first.add(second)
+
+
+payload_zeros.gradient(None)
+payload_add.gradient(unchanged, unchanged)

@@ -15,7 +15,10 @@ from opscope.core.errors import ProgramError
 from opscope.core.layout import Layout
 from opscope.core.place import Place
 from opscope.dispatch.transforms import Form, Transform
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Value
+from opscope.ir.structural import structural
+from opscope.ir.types import Type
 
 _ATTRIBUTES = {"contiguous": "contiguous", "layout": "layout", "dtype": "dtype", "device": "place"}
 _STEPS = {attribute: step for step, attribute in _ATTRIBUTES.items()}
@@ -46,3 +49,12 @@ def read_move(op: Operation) -> Transform:
         "contiguous" in settings or "layout" in settings,
     )
     return Transform(tuple(_STEPS[name] for name in settings), want, str(source), op.reason or "")
+
+
+def _moved_type(op: Operation) -> list[Type]:
+    dtype = read_move(op).want.dtype
+    return [op.inputs[0].type._replace(dtype=dtype)]
+
+
+structural("transform", Kind.MOVE, infer=_moved_type)
+structural("shadow_feed", Kind.MOVE, infer=_moved_type)

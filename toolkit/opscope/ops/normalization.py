@@ -1,16 +1,22 @@
 """Ops that rescale a tensor by statistics of it."""
 
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array
 from opscope.ir.types import Dims
+from opscope.ops import reductions
 from opscope.ops.definition import Namespace, define
-from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.like import reshape_like, sum_like, zeros_like
+from opscope.ops.reductions import sum_
 from opscope.ops.rules import agreed, axis_index, broadcast, floating, second_shape
+from opscope.ops.shapes import flatten, swapaxes
 
 
-def _along(x: Dims, *others: Dims, axis: int) -> Dims:
+def along_one_axis(x: Dims, *others: Dims, axis: int) -> Dims:
     axis_index(axis, len(x) or 1)
     return x
 
@@ -20,7 +26,7 @@ def _shifted(x: Array, axis: int) -> Array:
     return x - x.max(axis=axis, keepdims=True) if x.size else x.copy()
 
 
-@define(dtype=floating, shape=_along, dtypes=FLOATS)
+@define(dtype=floating, shape=along_one_axis, dtypes=FLOATS, can_fail=False)
 def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     y = _shifted(xp.atleast_1d(x), axis)  # a new buffer, which the other steps reuse
     xp.exp(y, out=y)
@@ -28,7 +34,7 @@ def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     return y.reshape(x.shape)
 
 
-@define(dtype=floating, shape=_along, dtypes=FLOATS)
+@define(dtype=floating, shape=along_one_axis, dtypes=FLOATS, can_fail=False)
 def log_softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     shifted = _shifted(xp.atleast_1d(x), axis)
     return (shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))).reshape(x.shape)
@@ -89,21 +95,30 @@ def batch_norm(
     return y
 
 
-@define(shape=_along, dtypes=FLOATS)
-def softmax_grad(xp: Namespace, g: Array, y: Array, *, axis: int) -> Array:
-    return y * (g - (g * y).sum(axis=axis if y.ndim else None, keepdims=True))
+def through_softmax(g: Any, y: Any, *, axis: Any) -> Any:
+    return y * (g - sum_(g * y, axis=axis, keepdims=True))
 
 
-@define(shape=_along, dtypes=FLOATS)
-def log_softmax_grad(xp: Namespace, g: Array, y: Array, *, axis: int) -> Array:
-    return g - xp.exp(y) * g.sum(axis=axis if y.ndim else None, keepdims=True)
+def through_log_softmax(g: Any, y: Any, *, axis: Any) -> Any:
+    return g - np.exp(y) * sum_(g, axis=axis, keepdims=True)
 
 
-softmax.gradient(lambda g, y, x, axis: softmax_grad(g, y, axis=axis))
-log_softmax.gradient(lambda g, y, x, axis: log_softmax_grad(g, y, axis=axis))
+softmax.gradient(lambda g, y, x, axis: through_softmax(g, y, axis=axis))
+log_softmax.gradient(lambda g, y, x, axis: through_log_softmax(g, y, axis=axis))
 
 
-@define(shape=second_shape, dtypes=FLOATS)
+def _through_layer_norm(g: Any, x: Any, *, axis: Any, epsilon: Any) -> Any:
+    average = partial(reductions.mean, axis=-1, keepdims=True)
+    wide = x.astype(np.promote_types(x.dtype, "float32"), copy=False)
+    rows, g = flatten(wide, start=axis), flatten(g, start=axis)
+    centered = rows - average(rows)
+    deviation = np.sqrt(average(centered * centered) + epsilon)
+    normal = centered / deviation
+    result = (g - average(g) - normal * average(g * normal)) / deviation
+    return reshape_like(result, x).astype(x.dtype, copy=False)
+
+
+@define(shape=second_shape, dtypes=FLOATS, decomposition=_through_layer_norm)
 def layer_norm_grad(xp: Namespace, g: Array, x: Array, *, axis: int, epsilon: float) -> Array:
     if not x.size:
         return xp.zeros_like(x)
@@ -125,10 +140,9 @@ layer_norm.gradient(
 )
 
 
-@define(shape=lambda x, axis: (x[axis_index(axis, len(x))],))
-def channel_grad(xp: Namespace, x: Array, *, axis: int = 1) -> Array:
-    """The gradient of something that is added to each channel: the sum over all other axes."""
-    return x.sum(axis=tuple(i for i in range(x.ndim) if i != axis % x.ndim), dtype=x.dtype)
+def sum_by_channel(g: Any, like: Any, axis: Any) -> Any:
+    """The gradient of one number for each channel: the sum over all axes but the channels'."""
+    return sum_like(swapaxes(g, first=axis, second=-1), like)
 
 
 def _batch_norm_input(g: Any, y: Any, x: Any, mean: Any, *others: Any, **settings: Any) -> Any:
@@ -137,17 +151,19 @@ def _batch_norm_input(g: Any, y: Any, x: Any, mean: Any, *others: Any, **setting
 
 
 def _batch_norm_mean(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
-    return -channel_grad(_batch_norm_input(g, y, *inputs, axis=axis, epsilon=epsilon), axis=axis)
+    through = _batch_norm_input(g, y, *inputs, axis=axis, epsilon=epsilon)
+    return -sum_by_channel(through, inputs[1], axis)
 
 
 def _batch_norm_variance(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
     x, mean, variance, scale, _ = inputs
     scaled = batch_norm(x, mean, variance, scale, axis=axis, epsilon=epsilon)
-    return channel_grad(g * scaled, axis=axis) / (-2 * (variance + epsilon))
+    return sum_by_channel(g * scaled, variance, axis) / (-2 * (variance + epsilon))
 
 
 def _batch_norm_scale(g: Any, y: Any, *inputs: Any, axis: int, epsilon: float) -> Any:
-    return channel_grad(g * batch_norm(*inputs[:3], axis=axis, epsilon=epsilon), axis=axis)
+    normal = batch_norm(*inputs[:3], axis=axis, epsilon=epsilon)
+    return sum_by_channel(g * normal, inputs[3], axis)
 
 
 batch_norm.gradient(
@@ -155,5 +171,5 @@ batch_norm.gradient(
     _batch_norm_mean,
     _batch_norm_variance,
     _batch_norm_scale,
-    lambda g, *others, axis, epsilon: channel_grad(g, axis=axis),
+    lambda g, y, *inputs, axis, epsilon: sum_by_channel(g, inputs[4], axis),
 )

@@ -8,14 +8,16 @@ import numpy as np
 
 from opscope.core.dtypes import BOOL, INT64, is_integer, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
-from opscope.dispatch.opdef import OpDef
+from opscope.core.payloads import Array
+from opscope.devices.quiet import QUIET
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.program import find, substitute
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def wanted_dtypes(
-    definition: OpDef,
+    definition: KernelOp,
     inputs: Sequence[Any],
     attributes: Mapping[str, Any],
     dtype_of: Callable[[Any], Any],
@@ -39,23 +41,22 @@ def wanted_dtypes(
         raise InvalidTypeError(f"{definition.name} does not take these inputs: {error}") from None
 
 
+def number_as(number: Any, dtype: Any) -> Array:
+    try:
+        return QUIET.copy().run(np.array, number, dtype)  # 1e300 as a float32 is just infinity
+    except (OverflowError, TypeError, ValueError):
+        raise InvalidArgumentError(f"The number {number} does not fit {dtype}.") from None
+
+
 def numbers_to_arrays(
-    definition: OpDef,
+    definition: KernelOp,
     inputs: Sequence[Any],
     attributes: Mapping[str, Any],
     dtype_of: Callable[[Any], Any] = lambda item: item.dtype,
-    finish: Callable[[Any], Any] = lambda array: array,
 ) -> list[Any]:
     """Replace each Python number by a 0-d array of the dtype that the kernel wants there."""
     if not find(inputs, is_number):
         return list(inputs)
 
-    def convert(number: Any, dtype: Any) -> Any:
-        try:
-            with np.errstate(over="ignore"):
-                return finish(np.array(number, dtype))
-        except (OverflowError, TypeError, ValueError):
-            raise InvalidArgumentError(f"The number {number} does not fit {dtype}.") from None
-
     pairs = zip(inputs, wanted_dtypes(definition, inputs, attributes, dtype_of), strict=False)
-    return [substitute(slot, is_number, partial(convert, dtype=dtype)) for slot, dtype in pairs]
+    return [substitute(slot, is_number, partial(number_as, dtype=dtype)) for slot, dtype in pairs]

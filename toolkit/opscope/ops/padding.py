@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.signature import Metadata
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.indexing import adds_at
 from opscope.ops.like import sum_like, zeros_like
 from opscope.ops.rules import axis_indices, given_shape, known, like_first, second_shape
 
@@ -33,13 +30,21 @@ def _padded(x: Dims, value: Any, *, widths: IntArray, axis: IntArray | None, mod
     return given_shape(shape=[None if None in row else sum(filter(None, row)) for row in rows])
 
 
-def _sources(size: int, before: int, after: int, mode: str) -> Any:
+def _sources(xp: Namespace, size: int, before: int, after: int, mode: str) -> Array:
     """For each position on a padded axis, return the one that it copies, or `size` for none."""
+    positions = xp.arange(-before, size + after)
     if mode == "constant":
-        positions = np.arange(-before, size + after)
-        return np.where((positions >= 0) & (positions < size), positions, size)
-    kept = np.arange(max(-before, 0), size - max(-after, 0))
-    return np.pad(kept, (max(before, 0), max(after, 0)), mode)  # type: ignore[call-overload]
+        return xp.where((positions >= 0) & (positions < size), positions, size)
+    first = max(-before, 0)  # cropping comes first, and only what it leaves is repeated
+    kept = max(size - first - max(-after, 0), 0)
+    if not kept and max(before, after) > 0:
+        raise ValueError(f"an empty axis has nothing to repeat, in the mode {mode}")
+    offsets, last = positions - first, max(kept - 1, 0)
+    if mode == "edge":
+        return first + offsets.clip(0, last)
+    if mode == "wrap":
+        return first + offsets % (last + 1)
+    return first + last - abs(offsets % max(2 * last, 1) - last)
 
 
 @define(shape=_padded)
@@ -59,7 +64,7 @@ def pad(
     pairs = _pairs(x.ndim, widths, axis)
     if mode != "constant":
         for at, pair in enumerate(pairs):
-            x = xp.take(x, xp.asarray(_sources(x.shape[at], *pair, mode)), axis=at)
+            x = xp.take(x, _sources(xp, x.shape[at], *pair, mode), axis=at)
         return x if pairs else x.copy()
     result = xp.empty(shape, x.dtype)
     result[...] = 0 if value is None else value
@@ -72,14 +77,14 @@ def pad(
     return result
 
 
-@adds_at(dtype=like_first, shape=second_shape)
+@define(dtype=like_first, shape=second_shape)
 def pad_grad(
     xp: Namespace, g: Array, like: Metadata, *, widths: IntArray, axis: IntArray | None, mode: str
 ) -> Array:
     for at, pair in enumerate(_pairs(g.ndim, widths, axis)):
         size, before = like.shape[at], (slice(None),) * at
         total = xp.zeros((*g.shape[:at], size + 1, *g.shape[at + 1 :]), g.dtype)
-        xp.add.at(total, (*before, xp.asarray(_sources(size, *pair, mode))), g)
+        xp.add.at(total, (*before, _sources(xp, size, *pair, mode)), g)
         g = total[(*before, slice(size))]  # the extra position took the filling's share
     return g.copy()
 
@@ -88,3 +93,4 @@ pad.gradient(
     lambda g, y, x, value, **settings: pad_grad(g, x, **settings),
     lambda g, y, x, value, **settings: sum_like(g * pad(zeros_like(x), 1, **settings), value),
 )
+pad_grad.gradient(lambda gg, y, g, like, **settings: pad(gg, **settings), None)

@@ -1,11 +1,12 @@
 """Pooling over any number of spatial axes. Tensors are [N, C, *spatial]."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS, INTEGERS, is_float
+from opscope.core.dtypes import FLOATS, INTEGERS, DType, is_float
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.signature import Metadata
@@ -19,16 +20,15 @@ def _pooled(x: Dims, *, window: IntArray, **settings: Any) -> Dims:
     return (*x[:2], *spatial_shape(x[2:], window, **settings))
 
 
-def _combined(xp: Namespace, combine: Any, x: Array, axes: list[Axis], fill: Any) -> Array:
-    """Combine along one axis at a time, so that a k by k window costs 2k passes and not k * k."""
-    result = padded(xp, x, axes, fill)
-    for position, axis in enumerate(axes, 2):
-        keys = [(slice(None),) * position + (axis.cells(at),) for at in range(axis.window)]
-        first, *others = (result[key] for key in keys)
-        result = first.copy(order="K")
-        for cells in others:
-            combine(result, cells, out=result)
-    return result
+def combined(xp: Namespace, combine: Any, x: Array, axes: list[Axis], fill: Any) -> Array:
+    """Combine the cells of every window, with a function of two such as `maximum`."""
+    source = padded(xp, x, axes, fill)
+    first, *others = (source[tap] for tap in taps(axes))
+    return functools.reduce(combine, others, first.copy(order="K"))
+
+
+def lowest(dtype: DType) -> Any:
+    return -np.inf if is_float(dtype) else np.iinfo(dtype).min
 
 
 @define(shape=_pooled, dtypes=(*INTEGERS, *FLOATS))
@@ -45,20 +45,19 @@ def max_pool(
 ) -> Array:
     """With `ceil_mode`, a last window that does not quite fit is kept."""
     axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
-    lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
-    return _combined(xp, xp.maximum, x, axes, lowest)
+    return combined(xp, xp.maximum, x, axes, lowest(x.dtype))
 
 
-def _cell_counts(xp: Namespace, axes: list[Axis], count_padding: bool, count_evenly: bool) -> Array:
+def cell_counts(xp: Namespace, axes: list[Axis], count_padding: bool, count_evenly: bool) -> Array:
     """Return how many cells each window averages over."""
     counts = []
     for axis in axes:
-        starts = np.arange(axis.steps)[:, None] * axis.stride - axis.before
-        cells = starts + np.arange(axis.window) * axis.dilation
+        starts = xp.arange(axis.steps)[:, None] * axis.stride - axis.before
+        cells = starts + xp.arange(axis.window) * axis.dilation
         after = axis.before if count_evenly else axis.after
         low, high = (-axis.before, axis.size + after) if count_padding else (0, axis.size)
         counts.append(((low <= cells) & (cells < high)).sum(axis=1))
-    return xp.asarray(functools.reduce(np.multiply.outer, counts))
+    return functools.reduce(lambda outer, inner: outer[..., None] * inner, counts)
 
 
 @define(dtype=floating, shape=_pooled, dtypes=FLOATS)
@@ -80,8 +79,18 @@ def avg_pool(
     With `count_evenly` too, as many count after the input as there are before it, as in Paddle.
     """
     axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
-    counts = _cell_counts(xp, axes, count_padding, count_evenly).astype(x.dtype)
-    return _combined(xp, xp.add, x, axes, 0) / counts
+    counts = cell_counts(xp, axes, count_padding, count_evenly).astype(x.dtype)
+    return combined(xp, xp.add, x, axes, 0) / counts
+
+
+def _winners(xp: Namespace, x: Array, axes: list[Axis]) -> Iterator[tuple[Any, Array]]:
+    """Yield each tap, with the windows that have the first of their largest cells there."""
+    source, largest = padded(xp, x, axes, -np.inf), combined(xp, xp.maximum, x, axes, -np.inf)
+    unclaimed = xp.ones(largest.shape, bool)
+    for tap in taps(axes):
+        wins = unclaimed & (source[tap] == largest)
+        unclaimed &= ~wins
+        yield tap, wins
 
 
 @define(shape=second_shape, dtypes=FLOATS)
@@ -99,13 +108,31 @@ def max_pool_grad(
 ) -> Array:
     """Each window's gradient goes to the first of its largest cells."""
     axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
-    source, largest = padded(xp, x, axes, -np.inf), _combined(xp, xp.maximum, x, axes, -np.inf)
-    total, unclaimed = xp.zeros_like(source), xp.ones(g.shape, bool)
-    for tap in taps(axes):
-        wins = unclaimed & (source[tap] == largest)
-        total[tap] += xp.where(wins, g, xp.zeros_like(g))
-        unclaimed &= ~wins
+    total = xp.zeros_like(x, shape=x.shape[:2] + room_for(axes))
+    for tap, wins in _winners(xp, x, axes):
+        total[tap] += xp.where(wins, g, xp.zeros((), g.dtype))
     return total[interior(axes)]
+
+
+@define(shape=lambda values, x, **settings: _pooled(x, **settings), dtypes=FLOATS)
+def max_pool_by(
+    xp: Namespace,
+    values: Array,
+    x: Array,
+    *,
+    window: IntArray,
+    strides: IntArray,
+    padding: IntArray,
+    dilations: IntArray,
+    auto_pad: str,
+    ceil_mode: bool,
+) -> Array:
+    """From each window of `values`, the cell that `max_pool` takes from `x`."""
+    axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
+    source, result = padded(xp, values, axes, 0), xp.zeros((), x.dtype)
+    for tap, wins in _winners(xp, x, axes):
+        result = xp.where(wins, source[tap], result)
+    return result
 
 
 @define(dtype=like_first, shape=second_shape, dtypes=FLOATS)
@@ -124,7 +151,7 @@ def avg_pool_grad(
     count_evenly: bool,
 ) -> Array:
     axes = lay_out(like.shape[2:], window, strides, padding, dilations, auto_pad, ceil_mode)
-    share = g / _cell_counts(xp, axes, count_padding, count_evenly).astype(g.dtype)
+    share = g / cell_counts(xp, axes, count_padding, count_evenly).astype(g.dtype)
     total = xp.zeros(like.shape[:2] + room_for(axes), g.dtype)
     for tap in taps(axes):
         total[tap] += share
@@ -133,3 +160,6 @@ def avg_pool_grad(
 
 max_pool.gradient(lambda g, y, x, **settings: max_pool_grad(g, x, **settings))
 avg_pool.gradient(lambda g, y, x, **settings: avg_pool_grad(g, x, **settings))
+max_pool_grad.gradient(lambda gg, y, g, x, **settings: max_pool_by(gg, x, **settings), None)
+max_pool_by.gradient(lambda g, y, values, x, **settings: max_pool_grad(g, x, **settings), None)
+avg_pool_grad.gradient(lambda gg, y, g, like, **settings: avg_pool(gg, **settings), None)

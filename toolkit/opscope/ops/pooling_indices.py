@@ -1,14 +1,11 @@
 """Where max pooling found each of its maxima."""
 
 import math
-from typing import Any
-
-import numpy as np
 
 from opscope.core.dtypes import FLOATS, INT64, INTEGERS
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.ops.definition import Namespace, define
 from opscope.ops.geometry import lay_out, padded, taps
 from opscope.ops.pooling import max_pool
@@ -34,11 +31,11 @@ def max_pool_indices(
     the first spatial axis counts fastest.
     """
     axes = lay_out(x.shape[2:], window, strides, padding, dilations, auto_pad)
-    positions: Any = np.arange(math.prod(x.shape)).reshape(x.shape)
+    positions = xp.arange(math.prod(x.shape)).reshape(x.shape)
     if column_major:
         backwards = (0, 1, *range(x.ndim - 1, 1, -1))
         positions = positions.reshape(positions.transpose(backwards).shape).transpose(backwards)
-    source, where = padded(xp, x, axes, 0), padded(xp, xp.asarray(positions), axes, -1)
+    source, where = padded(xp, x, axes, 0), padded(xp, positions, axes, -1)
     first, *others = taps(axes)
     largest, found = source[first], where[first].copy()
     for tap in others:

@@ -1,6 +1,7 @@
 """Ops that combine or order the elements along axes."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,22 @@ import numpy as np
 from opscope.core.dtypes import FLOAT64, REALS, is_complex, is_inexact
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims
 from opscope.ops.definition import NOT_ON_SIM, Namespace, Op, define
+from opscope.ops.like import broadcast_like, reshape_like, zeros_like
 from opscope.ops.rules import (
     axis_index,
     axis_indices,
     like_first,
     like_function,
+    same_shape,
     second_shape,
 )
 from opscope.ops.selection import where
-from opscope.ops.shapes import flip
+from opscope.ops.shapes import expand_dims, flip
 
 
 def _reduced(x: Dims, *, axis: Any, keepdims: bool, **others: Any) -> Dims:
@@ -35,22 +39,31 @@ def _along(x: Dims, *, axis: int, **attributes: Any) -> Dims:
     return x
 
 
+def _summed(x: Dims, *, axis: IntArray | None, keepdims: bool) -> Dims:
+    """As in NumPy, a single number can be summed along axis 0 or -1, and stays as it is."""
+    return (
+        () if len(x) == 0 and axis in ((0,), (-1,)) else _reduced(x, axis=axis, keepdims=keepdims)
+    )
+
+
 def _reduce_arguments(axis: IntArray | None, keepdims: bool) -> tuple[Any, ...]:
-    return (axis, None, None, True) if keepdims else (axis,)
+    axes = axis[0] if axis is not None and len(axis) == 1 else axis
+    return (axes, None, None, True) if keepdims else (axes,)
 
 
 @define(
+    kind=Kind.REDUCTION,
     dtype=like_function(np.sum),
-    shape=_reduced,
+    shape=_summed,
     bare={1: np.add.reduce},
     bare_settings=_reduce_arguments,
 )
 def sum_(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     # x.sum() comes to the same, by way of a Python function that a scalar loop would notice.
-    return xp.add.reduce(x, axis, None, None, keepdims)
+    return xp.add.reduce(x, *_reduce_arguments(axis, keepdims))
 
 
-@define(dtype=like_function(np.prod), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=like_function(np.prod), shape=_reduced)
 def prod(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     return x.prod(axis=axis, keepdims=keepdims)
 
@@ -60,7 +73,7 @@ def _mean_dtypes(x: Any, **attributes: Any) -> Dtypes:
     return Dtypes([dtype], dtype)
 
 
-@define(dtype=_mean_dtypes, shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=_mean_dtypes, shape=_reduced)
 def mean(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     if x.size == 0:  # the same NaN as NumPy's, without its printed warning
         return x.sum(axis=axis, keepdims=keepdims) / 0
@@ -81,28 +94,28 @@ def _extreme(name: str) -> Op:
             return xp.full(_reduced(x.shape, axis=axis, keepdims=keepdims), if_empty, x.dtype)
         return getattr(x, name)(axis=axis, keepdims=keepdims)
 
-    return define(name=name, shape=_reduced)(kernel)
+    return define(name=name, kind=Kind.REDUCTION, shape=_reduced, can_fail=True)(kernel)
 
 
 max_, min_ = _extreme("max"), _extreme("min")
 
 
-@define(dtype=like_function(np.all), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=like_function(np.all), shape=_reduced)
 def all_(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     return x.all(axis=axis, keepdims=keepdims)
 
 
-@define(dtype=like_function(np.any), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=like_function(np.any), shape=_reduced)
 def any_(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     return x.any(axis=axis, keepdims=keepdims)
 
 
-@define(dtype=like_function(np.argmax), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=like_function(np.argmax), shape=_reduced, can_fail=True)
 def argmax(xp: Namespace, x: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return x.argmax(axis=axis, keepdims=keepdims)
 
 
-@define(dtype=like_function(np.argmin), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=like_function(np.argmin), shape=_reduced, can_fail=True)
 def argmin(xp: Namespace, x: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return x.argmin(axis=axis, keepdims=keepdims)
 
@@ -126,55 +139,83 @@ def _norm_dtypes(x: Any, **attributes: Any) -> Dtypes:
     return Dtypes([dtype], np.finfo(dtype).dtype)
 
 
-@define(dtype=_norm_dtypes, shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=_norm_dtypes, shape=_reduced)
 def norm(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     """The Euclidean length. It is an op of its own so that its gradient at 0 is 0, and not NaN."""
     return xp.sqrt(xp.square(xp.abs(x)).sum(axis=axis, keepdims=keepdims))
 
 
-def _with_axes_kept(g: Array, shape: tuple[int, ...], axis: IntArray | None) -> Array:
+def with_axes_kept(g: Array, shape: tuple[int, ...], axis: IntArray | None) -> Array:
     return g.reshape(_reduced(shape, axis=axis, keepdims=True))
 
 
-@define(dtype=like_first, shape=second_shape, view=True)
-def sum_grad(xp: Namespace, g: Array, like: Metadata, *, axis: IntArray | None) -> Array:
-    return xp.broadcast_to(_with_axes_kept(g, like.shape, axis), like.shape)
+def spread(g: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    """Give each element of `x` the number in `g` of the result that it went into."""
+    has_gaps = not keepdims and axis is not None and x._type.shape != ()
+    return broadcast_like(expand_dims(g, axis=axis) if has_gaps else g, x)
 
 
 @define(dtype=like_first, shape=second_shape, view=True)
 def mean_grad(xp: Namespace, g: Array, like: Metadata, *, axis: IntArray | None) -> Array:
     count = math.prod(like.shape) // max(g.size, 1)
     share = (g.astype(xp.promote_types(g.dtype, "float32")) / count).astype(g.dtype)
-    return xp.broadcast_to(_with_axes_kept(share, like.shape, axis), like.shape)
+    return xp.broadcast_to(with_axes_kept(share, like.shape, axis), like.shape)
 
 
-@define(shape=second_shape)
+@define(shape=same_shape)
+def recurrence(
+    xp: Namespace, a: Array, b: Array, *, axis: IntArray | None, start: float, backwards: bool
+) -> Array:
+    """`y[0] = start`, and `y[i + 1] = a[i] * y[i] + b[i]`, through the elements along the axes."""
+    axes = sorted(range(a.ndim) if axis is None else axis_indices(axis, a.ndim))
+    result, state = xp.empty_like(a), xp.full((), start, a.dtype)
+    y, a, b = (xp.moveaxis(each, axes, range(len(axes))) for each in (result, a, b))
+    for i in list(np.ndindex(a.shape[: len(axes)]))[:: -1 if backwards else 1]:
+        y[i], state = state, a[i] * state + b[i]
+    return result
+
+
+def _carried_back(g: Any, y: Any, a: Any, b: Any, axis: Any, start: Any, backwards: bool) -> Any:
+    return recurrence(a, g, axis=axis, start=0, backwards=not backwards)
+
+
+def _times_the_others(g: Any, x: Any, *, axis: Any) -> Any:
+    """The product of all before an element, times that of all after it. Nothing is divided."""
+    running = partial(recurrence, x, zeros_like(x), axis=axis, start=1)
+    g = reshape_like(g, sum_(x, axis=axis, keepdims=True))
+    return g * running(backwards=False) * running(backwards=True)
+
+
+@define(shape=second_shape, decomposition=_times_the_others)
 def prod_grad(xp: Namespace, g: Array, x: Array, *, axis: IntArray | None) -> Array:
     # The product of the others. Dividing the whole product by x would give NaN at a zero.
     is_zero = x == 0
     nonzero = xp.where(is_zero, xp.ones_like(x), x)
     other_zeros = is_zero.sum(axis=axis, keepdims=True) - is_zero
     others = nonzero.prod(axis=axis, keepdims=True) / nonzero
-    return _with_axes_kept(g, x.shape, axis) * xp.where(other_zeros > 0, xp.zeros_like(x), others)
+    return with_axes_kept(g, x.shape, axis) * xp.where(other_zeros > 0, xp.zeros_like(x), others)
 
 
 def _extreme_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool, if_empty: Any) -> Any:
     """The elements that equal the extreme share its gradient."""
-    winners = x == sum_grad(y, x, axis=axis)
+    winners = x == spread(y, x, axis, keepdims)
     share = g / sum_(winners, axis=axis, keepdims=keepdims).astype(g.dtype)
-    return where(winners, sum_grad(share, x, axis=axis), 0)
+    return where(winners, spread(share, x, axis, keepdims), 0)
 
 
 def _norm_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool) -> Any:
-    return sum_grad(where(y == 0, 0, g / y), x, axis=axis) * (
-        x.conj() if is_complex(x.dtype) else x
-    )
+    direction = x.conj() if is_complex(x.dtype) else x
+    return spread(where(y == 0, 0, g / y), x, axis, keepdims) * direction
 
 
 norm.gradient(_norm_gradient)
-sum_.gradient(lambda g, y, x, axis, keepdims: sum_grad(g, x, axis=axis))
+sum_.gradient(lambda g, y, x, axis, keepdims: spread(g, x, axis, keepdims))
 mean.gradient(lambda g, y, x, axis, keepdims: mean_grad(g, x, axis=axis))
 prod.gradient(lambda g, y, x, axis, keepdims: prod_grad(g, x, axis=axis))
 max_.gradient(_extreme_gradient)
 min_.gradient(_extreme_gradient)
 cumsum.gradient(lambda g, y, x, axis: flip(cumsum(flip(g, axis=axis), axis=axis), axis=axis))
+mean_grad.gradient(lambda gg, y, g, like, axis: reshape_like(mean(gg, axis=axis), g), None)
+recurrence.gradient(
+    lambda g, y, *rest, **settings: _carried_back(g, y, *rest, **settings) * y, _carried_back
+)

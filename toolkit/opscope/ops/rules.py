@@ -16,7 +16,7 @@ import numpy as np
 
 from opscope.core.dtypes import INT64, DType
 from opscope.dispatch.attributes import UNKNOWN
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.ir.program import find
 from opscope.ir.types import Dims, shape_text
 

@@ -1,14 +1,16 @@
 """Elementwise ops that are not ufuncs: choosing, clamping and activations."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, FLOATS, INTEGERS, is_float
+from opscope.core.dtypes import BOOL, FLOATS, INTEGERS
 from opscope.core.payloads import Array
-from opscope.dispatch.opdef import Dtypes
-from opscope.ops.definition import Namespace, define
-from opscope.ops.rules import broadcast, common_dtype, floating, same_shape
+from opscope.dispatch.registry import Dtypes
+from opscope.ir.opdef import Kind
+from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.rules import common_dtype, floating
 
 
 def _where_dtypes(condition: Any, x: Any, y: Any) -> Dtypes:
@@ -18,7 +20,7 @@ def _where_dtypes(condition: Any, x: Any, y: Any) -> Dtypes:
     return Dtypes([None, common, common], common)
 
 
-@define(dtype=_where_dtypes, shape=broadcast)
+@define(kind=Kind.ELEMENTWISE, dtype=_where_dtypes)
 def where(xp: Namespace, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition, x, y)
 
@@ -30,7 +32,7 @@ where.gradient(
 )
 
 
-@define(shape=broadcast, overwrites=("x",))
+@define(kind=Kind.ELEMENTWISE, overwrites=("x",))
 def clip(xp: Namespace, x: Array, low: Array, high: Array, out: Array = None) -> Array:
     return x.clip(low, high, out=out)
 
@@ -42,20 +44,28 @@ clip.gradient(
 )
 
 
-@define(shape=same_shape, dtypes=(*INTEGERS, *FLOATS), overwrites=("x",))
+@define(kind=Kind.ELEMENTWISE, dtypes=(*INTEGERS, *FLOATS), overwrites=("x",))
 def relu(xp: Namespace, x: Array, out: Array = None) -> Array:
-    # Given both bounds, clip has a loop that is three times as fast as that of maximum(x, 0).
-    return x.clip(0, np.inf if is_float(x.dtype) else None, out=out)
+    return xp.maximum(x, x.dtype.type(0), out=out)
 
 
 # Going by the result lets the input be freed, or overwritten.
 relu.gradient(lambda g, z, x: where(z > 0, g, 0))
 
 
-@define(dtype=floating, shape=same_shape)
+@define(kind=Kind.ELEMENTWISE, dtype=floating)
 def sigmoid(xp: Namespace, x: Array) -> Array:
     # Where exp overflows to infinity the quotient is 0, which is right.
     return 1 / (1 + xp.exp(-x))
 
 
 sigmoid.gradient(lambda g, z, x: g * z * (1 - z))
+
+
+@define(kind=Kind.ELEMENTWISE, dtype=floating, dtypes=FLOATS, backends=HOST_ONLY)
+def erf(xp: Namespace, x: Array) -> Array:
+    """The error function, which NumPy lacks. In float32 it is within 4 units in the last place."""
+    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
+erf.gradient(lambda g, z, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))

@@ -6,10 +6,11 @@ from typing import Any
 
 from opscope.core.layout import Layout
 from opscope.core.payloads import Array
-from opscope.dispatch.attributes import UNKNOWN, IntArray
+from opscope.dispatch.attributes import UNKNOWN, IntArray, to_int_array
 from opscope.dispatch.signature import Metadata
+from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims, shape_text
-from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.definition import HOST_ONLY, Namespace, define, leader
 from opscope.ops.like import reshaped_back, summed_back
 from opscope.ops.rules import (
     axis_index,
@@ -65,7 +66,7 @@ def _reshaped(x: Dims, *, shape: IntArray, copy_zeros: bool) -> Dims:
 
 # Only row-major data can take any new shape as a view. NumPy would copy other data in silence,
 # so these kernels ask for that layout, and the copy is a transform that shows in a trace.
-@define(shape=_reshaped, layout=Layout.ROW_MAJOR, view=True)
+@define(kind=Kind.VIEW, shape=_reshaped, layout=Layout.ROW_MAJOR)
 def reshape(xp: Namespace, x: Array, *, shape: IntArray, copy_zeros: bool = False) -> Array:
     """One size may be -1. With `copy_zeros`, a 0 stands for the input's size on that axis."""
     if copy_zeros:
@@ -81,7 +82,7 @@ def _flattened(x: Dims, *, start: int, stop: int) -> Dims:
     return (*x[:first], product(x[first : last + 1]), *x[last + 1 :])
 
 
-@define(shape=_flattened, layout=Layout.ROW_MAJOR, view=True)
+@define(kind=Kind.VIEW, shape=_flattened, layout=Layout.ROW_MAJOR)
 def flatten(xp: Namespace, x: Array, *, start: int = 0, stop: int = -1) -> Array:
     """Merge the axes from `start` to `stop`, both included."""
     return x.reshape(_flattened(x.shape, start=start, stop=stop))
@@ -95,7 +96,7 @@ def _transposed(x: Dims, *, axes: IntArray | None) -> Dims:
     return tuple(x[axis] for axis in axis_indices(axes, len(x)))
 
 
-@define(shape=_transposed, view=True)
+@define(kind=Kind.VIEW, shape=_transposed)
 def transpose(xp: Namespace, x: Array, *, axes: IntArray | None = None) -> Array:
     return xp.transpose(x, axes)
 
@@ -106,7 +107,7 @@ def _swapped(x: Dims, *, first: int, second: int) -> Dims:
     return tuple(sizes)
 
 
-@define(shape=_swapped, view=True)
+@define(kind=Kind.VIEW, shape=_swapped)
 def swapaxes(xp: Namespace, x: Array, *, first: int = -2, second: int = -1) -> Array:
     return xp.swapaxes(x, first, second)
 
@@ -121,7 +122,7 @@ def _squeezed(x: Dims, *, axis: IntArray | None, strict: bool) -> Dims | None:
     return tuple(size for i, size in enumerate(x) if i not in named or size not in (1, None))
 
 
-@define(shape=_squeezed, view=True)
+@define(kind=Kind.VIEW, shape=_squeezed)
 def squeeze(xp: Namespace, x: Array, *, axis: IntArray | None = None, strict: bool = True) -> Array:
     """Without `strict`, an axis whose size is not 1 is left alone."""
     return x.reshape(_squeezed(x.shape, axis=axis, strict=strict))
@@ -133,7 +134,7 @@ def _expanded(x: Dims, *, axis: IntArray) -> Dims:
     return tuple(1 if i in new else next(sizes) for i in range(rank))
 
 
-@define(shape=_expanded, view=True)
+@define(kind=Kind.VIEW, shape=_expanded)
 def expand_dims(xp: Namespace, x: Array, *, axis: IntArray) -> Array:
     return x.reshape(_expanded(x.shape, axis=axis))
 
@@ -151,7 +152,7 @@ def _broadcast_to(x: Dims, *, shape: IntArray, wildcard: bool) -> Dims:
     return sizes
 
 
-@define(shape=_broadcast_to, view=True)
+@define(kind=Kind.VIEW, shape=_broadcast_to)
 def broadcast_to(xp: Namespace, x: Array, *, shape: IntArray, wildcard: bool = False) -> Array:
     """With `wildcard`, a size of -1 keeps the input's size on that axis."""
     return xp.broadcast_to(x, _broadcast_to(x.shape, shape=shape, wildcard=wildcard))
@@ -167,7 +168,7 @@ def tile(xp: Namespace, x: Array, *, reps: IntArray) -> Array:
     return xp.tile(x, reps)
 
 
-@define(shape=same_shape, view=True)
+@define(kind=Kind.VIEW, shape=same_shape, can_fail=True)
 def flip(xp: Namespace, x: Array, *, axis: IntArray | None = None) -> Array:
     return xp.flip(x, axis) if x.ndim else x
 
@@ -179,7 +180,7 @@ def _inverse(axes: IntArray | None) -> IntArray | None:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-@define(shape=lambda g, axes: _transposed(g, axes=_inverse(axes)), view=True)
+@define(kind=Kind.VIEW, shape=lambda g, axes: _transposed(g, axes=_inverse(axes)))
 def transpose_grad(xp: Namespace, g: Array, *, axes: IntArray | None) -> Array:
     return xp.transpose(g, _inverse(axes))
 
@@ -191,10 +192,18 @@ def tile_grad(xp: Namespace, g: Array, like: Metadata, *, reps: IntArray) -> Arr
     return tiles.sum(axis=tuple(range(0, tiles.ndim, 2))).reshape(like.shape)
 
 
+def _transposed_back(g: Any, y: Any, x: Any, axes: Any) -> Any:
+    if leader(axes) is not None:  # the axes are tensors, so only a kernel can invert their order
+        return transpose_grad(g, axes=axes)
+    return transpose(g, axes=_inverse(None if axes is None else to_int_array(axes)))
+
+
 for _op in (reshape, flatten, squeeze, expand_dims):
     _op.gradient(reshaped_back)
-transpose.gradient(lambda g, y, x, axes: transpose_grad(g, axes=axes))
+transpose.gradient(_transposed_back)
+transpose_grad.gradient(lambda gg, y, g, axes: transpose(gg, axes=axes))
 swapaxes.gradient(lambda g, y, x, first, second: swapaxes(g, first=first, second=second))
 flip.gradient(lambda g, y, x, axis: flip(g, axis=axis))
 broadcast_to.gradient(summed_back)
 tile.gradient(lambda g, y, x, reps: tile_grad(g, x, reps=reps))
+tile_grad.gradient(lambda gg, y, g, like, reps: tile(gg, reps=reps), None)

@@ -3,9 +3,12 @@
 from typing import Any
 
 from opscope.core.dtypes import BOOL
+from opscope.core.errors import ProgramError
 from opscope.core.payloads import Array, Stack
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import AnyMetadata, Anything
+from opscope.ir.program import UNTYPED, Operation
+from opscope.ir.types import STACK, Type
 from opscope.ops.definition import HOST_ONLY, Namespace, define
 
 
@@ -29,7 +32,15 @@ def tuple_push(
     return Stack((*values, *shapes), stack, stack.depth + 1)
 
 
-@define(**_HANDS_ON)
+def _as_written(op: Operation) -> list[Type]:
+    """A stack's type does not say what is in it, so the op that takes it out must."""
+    types = [result.type for result in op.results]
+    if not types or types[0] != STACK or any(each is UNTYPED for each in types):
+        raise ProgramError("tuple_pop needs its types: stack, and then one for each value.")
+    return types
+
+
+@define(infer=_as_written, made_elsewhere=True, **_HANDS_ON)
 def tuple_pop(xp: Namespace, stack: Stack) -> list[Anything]:
     """Gives the rest of the stack, and then the newest tuple. Its types must be written out."""
     if stack.rest is None:

@@ -1,6 +1,5 @@
 """Ops on tensor arrays: the lists that a loop fills. A write gives a new array."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from opscope.core.dtypes import FLOAT32, DType
 from opscope.core.payloads import Array, TensorArray
 from opscope.dispatch.attributes import Key
-from opscope.dispatch.opdef import Dtypes
+from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import ArrayMetadata, Metadata
 from opscope.ops.definition import HOST_ONLY, Namespace, define
 from opscope.ops.joining import split_like
+from opscope.ops.like import unchanged
 from opscope.ops.rules import from_attribute, gives_int64, like_first, second_shape
 
 # These ops hand references on. Their results hold their inputs' buffers, so they count as views.
@@ -71,8 +71,7 @@ def array_concatenate(xp: Namespace, array: TensorArray, *, axis: int = 0) -> Ar
     return xp.concatenate(list(array), axis=axis)
 
 
-# The gradient of a tensor array is a tensor array. So that a zero gradient costs nothing, it may
-# be shorter than its array, and a single 0 may stand for an item of any shape.
+# The gradient of a tensor array is a tensor array, in which zeros may be left out. See its class.
 
 
 def _position(array: Any, index: int | None) -> int:
@@ -81,7 +80,9 @@ def _position(array: Any, index: int | None) -> int:
 
 
 @define(dtype=like_first, view=True)
-def array_read_grad(xp: Namespace, g: Array, array: ArrayMetadata, *, index: int) -> TensorArray:
+def array_read_grad(
+    xp: Namespace, g: Array, array: ArrayMetadata, *, index: int | None
+) -> TensorArray:
     return TensorArray([*[xp.zeros((), g.dtype)] * _position(array, index), g])
 
 
@@ -117,10 +118,13 @@ def array_concatenate_grad(
 
 
 @define(view=True)
-def array_sum_grad(xp: Namespace, first: TensorArray, second: TensorArray) -> TensorArray:
-    """Adds two gradients of one tensor array."""
-    pairs = itertools.zip_longest(first, second)
-    return TensorArray(b if a is None else a if b is None else a + b for a, b in pairs)
+def array_fill(xp: Namespace, g: TensorArray, array: TensorArray) -> TensorArray:
+    """A gradient of `array`, with the zeros that it leaves out written in full."""
+    items = []
+    for position, like in enumerate(array):
+        item = g[position] if position < len(g) else xp.zeros((), like.dtype)
+        items.append(xp.broadcast_to(item, np.broadcast_shapes(item.shape, like.shape)))
+    return TensorArray(items)
 
 
 @define(dtype=like_first, view=True)
@@ -143,3 +147,22 @@ array_write.gradient(
 )
 array_stack.gradient(lambda g, y, array, axis: array_stack_grad(g, axis=axis))
 array_concatenate.gradient(lambda g, y, array, axis: array_concatenate_grad(g, array, axis=axis))
+
+# Each of the gradient ops only picks items or places them, so its own gradient does the opposite.
+array_read_grad.gradient(
+    lambda gg, y, g, array, index: array_item_grad(gg, g, array, index=index), None
+)
+array_item_grad.gradient(
+    lambda gg, y, g, like, array, index: array_read_grad(gg, array, index=index), None, None
+)
+array_write_grad.gradient(
+    lambda gg, y, g, array, index: array_write_grad(gg, array, index=index), None
+)
+array_slice_grad.gradient(
+    lambda gg, y, g, array, key: array_slice(array_fill(gg, y), key=key), None
+)
+array_stack_grad.gradient(lambda gg, y, g, axis: array_stack(array_fill(gg, y), axis=axis))
+array_concatenate_grad.gradient(
+    lambda gg, y, g, array, axis: array_concatenate(array_fill(gg, y), axis=axis), None
+)
+array_fill.gradient(unchanged, None)

@@ -5,18 +5,22 @@ from opscope.passes.batch_norms import fold_batch_norm
 from opscope.passes.dead_code import dce
 from opscope.passes.folding import fold
 from opscope.passes.hoisting import hoist
+from opscope.passes.inplace import inplace
 from opscope.passes.lowering import lower
-from opscope.passes.overwriting import inplace
+from opscope.passes.phases import Phase, declare_pass
 from opscope.passes.pipeline import DEFAULT_PASSES
+from opscope.passes.rewriting import rewrite
 from opscope.passes.shadow_feeds import ShadowFeed, removable_feeds, remove_shadow_feed
 from opscope.passes.subexpressions import cse
 
 __all__ = [
     "DEFAULT_PASSES",
+    "Phase",
     "Reason",
     "ShadowFeed",
     "cse",
     "dce",
+    "declare_pass",
     "fold",
     "fold_batch_norm",
     "hoist",
@@ -24,4 +28,5 @@ __all__ = [
     "lower",
     "removable_feeds",
     "remove_shadow_feed",
+    "rewrite",
 ]

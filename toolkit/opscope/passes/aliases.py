@@ -8,25 +8,17 @@ caller who is handed an output. Views share with their inputs. So do the results
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opscope.dispatch.context import KernelContext
-from opscope.dispatch.registry import OPS, kernels
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.analysis import reads
-from opscope.ir.program import FEEDS, MOVES, SOURCES, Block, Operation, Program, Value
-
-
-def data_reads(op: Operation) -> list[Value]:
-    """Return the values whose buffers an op needs. It is decided for each slot, not each value."""
-    if op.name not in OPS or not OPS[op.name].signature.reads_metadata:
-        return reads(op)
-    operands = KernelContext(OPS[op.name].signature, op.inputs, op.attributes).operands
-    return [operand.item for operand in operands if operand.role != "metadata"]
+from opscope.ir.opdef import SOURCES, Kind
+from opscope.ir.program import Block, Operation, Program, Value
 
 
 def lasting_values(program: Program) -> set[Value]:
     """Return the values that outlive a run, and those that a transform cache may hold."""
     lasting: set[Value] = set()
     for op in program.walk():
-        if op.name in SOURCES or (op.name in MOVES and op.inputs[0] in lasting):
+        if op.kind in SOURCES or (op.kind is Kind.MOVE and op.inputs[0] in lasting):
             lasting.update(op.results)
     return lasting
 
@@ -35,13 +27,17 @@ class Aliases:
     """The sharing among the values of one block."""
 
     def __init__(self, block: Block, lasting: set[Value]) -> None:
-        self.reads = [data_reads(op) for op in block.ops]
+        self.reads = [
+            reads(op) if op.blocks else op.definition.buffers_read(op) for op in block.ops
+        ]
         self.producers = {result: op for op in block.ops for result in op.results}
         self.lasting = lasting
         self.views: dict[Value, list[Value]] = defaultdict(list)
         """For each value, the results that may share its buffer."""
 
         for op, values in zip(block.ops, self.reads, strict=True):
+            if op.blocks:  # whatever a block can read, it can yield
+                values = [*op.region.entering(op), *values[len(op.operands) :]]
             if not self._allocates(op):
                 for value in dict.fromkeys(values):
                     self.views[value] += op.results
@@ -51,8 +47,8 @@ class Aliases:
         op = self.producers.get(value)
         if op is None:
             return "belongs to a loop or to a block around this one"
-        if op.name in SOURCES:
-            return "is the caller's" if op.name in FEEDS else f"is a {op.name}"
+        if op.kind in SOURCES:
+            return "is the caller's" if op.kind is Kind.FEED else f"is a {op.kind}"
         if value in self.lasting:
             return "may be the caller's, or be kept in a cache"
         if op.blocks:
@@ -69,11 +65,11 @@ class Aliases:
             todo += new
 
     def _allocates(self, op: Operation) -> bool:
-        if op.name in MOVES:
+        if op.kind is Kind.MOVE:
             before, now = op.inputs[0].type, op.results[0].type
             copies = before.dtype != now.dtype or before.place not in (None, now.place)
-            return copies and not now.is_array and op.results[0] not in self.lasting
-        if op.name not in OPS or OPS[op.name].view:
+            return copies and now.is_dense and op.results[0] not in self.lasting
+        definition = op.definition
+        if not isinstance(definition, KernelOp) or definition.view:
             return False
-        # The promise of a new buffer was made for the op's own kernel, and not for added ones.
-        return op.kernel is None or kernels(op.name)[op.kernel.key] is OPS[op.name].kernel
+        return op.kernel is None or definition.is_trusted(op.kernel.key)

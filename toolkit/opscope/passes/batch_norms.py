@@ -4,7 +4,7 @@ With fixed statistics a batch norm only scales and shifts each channel. A convol
 for nothing, if its filters are scaled and its bias is shifted once, before any run.
 """
 
-from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,48 +12,44 @@ import numpy as np
 from opscope.core.events import Reason
 from opscope.core.layout import Layout, copy_as
 from opscope.ir.names import Namer
-from opscope.ir.program import Block, Operation, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Operation, Program, Value
 from opscope.ir.types import Type
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import Rewriter, rewrite
 
 
+@declare_pass(runs_in=[Phase.GRAPH])
 def fold_batch_norm(program: Program) -> Program:
     """The new weights are new parameters. An executor makes them again if an old one is set."""
     if not any(op.name == "batch_norm" for op in program.walk()):
         return program.unchanged()
     program = program.copy()
-    folder = _Folder(program)
-    folder.block(program.block)
-    folder.swap_parameters()
+    with rewrite(program) as rewriter:
+        folder = _Folder(rewriter)
+        for op in rewriter.walk():
+            if op.name == "batch_norm" and (why := folder.fold(op)):
+                reason = Reason("Did not fold the batch_norm {y}: {why}.", y=op.results[0], why=why)
+                program.note(reason, *op.results, done=False)
+        folder.drop_replaced_parameters()
     return program
 
 
 class _Folder:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.names = Namer([*program.parameters, *(value.name for value in program.values())])
-        self.makers = {result: op for op in program.walk() for result in op.results}
-        self.uses = Counter(value for op in program.walk() for value in op.operands)
-        self.uses.update(x for x in program.values() if x.name in program.skip_gc_vars)
-        self.added: list[Operation] = []
-        self.gone: set[Operation] = set()
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter, self.program = rewriter, rewriter.program
+        self.names = Namer([*self.program.parameters, *(x.name for x in self.program.values())])
+        self.first_op = self.program.block.ops[0]
+        self.replaced: dict[Value, None] = {}
 
-    def block(self, block: Block) -> None:
-        here = set(block.ops)
-        for op in block.ops:
-            for inner in op.blocks:
-                self.block(inner)
-            if op.name == "batch_norm" and (why := self.fold(op, here)):
-                reason = Reason("Did not fold the batch_norm {y}: {why}.", y=op.results[0], why=why)
-                self.program.note(reason, *op.results, done=False)
-        block.ops = [op for op in block.ops if op not in self.gone]
-
-    def fold(self, norm: Operation, here: set[Operation]) -> str:
+    def fold(self, norm: Operation) -> str:
         """Turn the batch norm into the convolution, or say why not."""
-        chain, shift = self.chain_before(norm)
-        if not chain or not here.issuperset(chain) or norm.attributes.get("axis", 1) != 1:
+        rewriter, (chain, shift) = self.rewriter, self.chain_before(norm)
+        is_here = all(rewriter.block_of(op) is rewriter.block_of(norm) for op in chain)
+        if not chain or not is_here or norm.attributes.get("axis", 1) != 1:
             return "it does not normalise the channels of a convolution in its block"
         conv, [y] = chain[0], norm.results
-        if any(self.uses[op.results[0]] > 1 for op in chain):
+        if any(self.uses(op.results[0]) > 1 for op in chain):
             return "the convolution's own result is needed too"
         sources = [*[*conv.inputs, None][1:3], *[*norm.inputs, None, None][1:5]]
         arrays = [self.known(value) for value in sources]
@@ -66,18 +62,14 @@ class _Folder:
         if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
             return "the folded weights would not be finite"
 
-        self.gone.update(chain)
-        self.uses.subtract(value for op in (*chain, norm) for value in op.operands)
         name = conv.inputs[1].name
         weights = self.parameter(f"{name}.folded", weight), self.parameter(f"{name}.bias", bias)
-        norm.name, norm.inputs, norm.attributes = (
-            "conv",
-            [conv.inputs[0], *weights],
-            conv.attributes,
-        )
-        norm.origin, norm.source = conv.origin, conv.source
-        norm.reason = Reason("A batch_norm is folded into its weights.")
-        self.uses.update(norm.operands)
+        why = Reason("A batch_norm is folded into its weights.")
+        folded = replace(conv, inputs=[conv.inputs[0], *weights], results=[y], reason=why)
+        rewriter.insert(folded, before=norm)
+        for op in (*chain, norm):
+            rewriter.erase(op)
+            self.replaced.update(dict.fromkeys(op.operands))
         template = "Folded the batch_norm {y} into the weights of the conv {x}."
         replaced = [*(op.results[0] for op in chain), *filter(None, sources)]
         self.program.note(Reason(template, y=y, x=conv.results[0]), y, *replaced)
@@ -85,11 +77,11 @@ class _Folder:
 
     def chain_before(self, norm: Operation) -> tuple[list[Operation], Any]:
         """Return the convolution, and the `add` of a bias after it, where Paddle puts one."""
-        op, shift = self.makers.get(norm.inputs[0]), 0.0
+        op, shift = self.rewriter.producer(norm.inputs[0]), 0.0
         chain: list[Operation] = []
         if op is not None and op.name == "add" and self.is_per_channel(*op.inputs):
             chain, shift = [op], self.known(op.inputs[1]).ravel()
-            op = self.makers.get(op.inputs[0])
+            op = self.rewriter.producer(op.inputs[0])
         return [op, *chain] if op is not None and op.name == "conv" else [], shift
 
     def is_per_channel(self, x: Value, bias: Value) -> bool:
@@ -101,31 +93,31 @@ class _Folder:
         )
 
     def known(self, value: Any) -> Any:
-        op = self.makers.get(value)
+        op = self.rewriter.producer(value)
         if op is None:
             return None
         if op.name == "reshape" and value.type.size:
             source = self.known(op.inputs[0])
             return None if source is None else source.reshape(value.type.shape)
-        if op.name == "parameter" and value.name in self.program.parameters:
+        if op.kind is Kind.PARAMETER and value.name in self.program.parameters:
             return np.asarray(self.program.parameters[value.name])
-        return op.attributes["value"] if op.name == "constant" else None
+        return op.attributes["value"] if op.kind is Kind.CONSTANT else None
 
     def parameter(self, hint: str, array: Any) -> Value:
         value = Value(self.names.fresh(hint), Type(array.dtype, array.shape))
         self.program.parameters[value.name] = array
-        self.added.append(Operation("parameter", [], {"trainable": False}, [value]))
-        self.makers[value] = self.added[-1]
+        declared = Operation("parameter", [], {"trainable": False}, [value])
+        self.rewriter.insert(declared, before=self.first_op)
         return value
 
-    def swap_parameters(self) -> None:
-        """Declare the new parameters, and drop those that only the folded ops read."""
-        ops = self.program.block.ops
-        spare = {op for op in ops if op.name == "parameter" and self.is_replaced(op.results[0])}
-        ops[:] = [op for op in (*self.added, *ops) if op not in spare]
+    def uses(self, value: Value) -> int:
+        return len(self.rewriter.users(value)) + (value.name in self.program.skip_gc_vars)
 
-    def is_replaced(self, value: Value) -> bool:
-        return value in self.uses and self.uses[value] == 0
+    def drop_replaced_parameters(self) -> None:
+        for value in self.replaced:
+            op = self.rewriter.producer(value)
+            if op is not None and op.kind is Kind.PARAMETER and not self.uses(value):
+                self.rewriter.erase(op)
 
 
 def _folded(arrays: list[Any], shift: Any, epsilon: float, dtype: Any) -> tuple[Any, Any]:

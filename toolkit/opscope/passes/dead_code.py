@@ -5,98 +5,80 @@ nobody needs goes too, with the ops that made it.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from opscope.core.events import Reason
-from opscope.dispatch.registry import OPS
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
-from opscope.ir.program import FEEDS, TERMINATORS, Block, Operation, Program, Value
+from opscope.ir.program import Block, Operation, Program, Value
+from opscope.passes.phases import declare_pass
 
 Node = Value | Operation
 
 
+@declare_pass()
 def dce(program: Program) -> Program:
     program = program.copy()
-    needs: dict[Node, list[Node]] = defaultdict(list)
-    _link(program.block, [], needs)
+    liveness = Liveness(program.block)
     kept_by_name = [value for value in program.values() if value.name in program.skip_gc_vars]
-    exports = [op for op in program.block.ops if op.name == "shadow_output"]
-    live = _reach([*program.fetches, *kept_by_name, *exports], needs, set())
-    unwanted = [op for op in program.walk() if op not in live and _matters_anyway(op)]
+    liveness.need([*program.fetches, *kept_by_name, *program.ops_of(Kind.EXPORT)])
+    unwanted = [op for op in program.walk() if op not in liveness.live and op.definition.effects]
     for op in unwanted:
         template = "Kept {op}, though no output needs it: {why}."
-        reason = Reason(template, op=brief_text(op), why=_matters_anyway(op))
+        reason = Reason(template, op=brief_text(op), why=op.definition.effects[0].value)
         program.note(reason, *op.results, done=False)
-    _sweep(program, program.block, _reach([*unwanted], needs, live))
+    liveness.need(unwanted)
+    liveness.sweep(program.block, program.note)
     return program
 
 
-def _matters_anyway(op: Operation) -> str:
-    if op.name in (*FEEDS, "parameter"):
-        return "it is part of the program's interface"
-    if op.name == "while":
-        return "a loop might never end, and that must still be reported"
-    if op.name in OPS and OPS[op.name].random:
-        return "without its draw, later random ops would give other numbers"
-    return ""
+class Liveness:
+    """A value or an op is *live* if something that is needed depends on it."""
 
+    def __init__(self, block: Block) -> None:
+        self.live: set[Node] = set()
+        self._needs: dict[Node, list[Node]] = defaultdict(list)
+        self._link(block, [])
 
-def _link(block: Block, owner: list[Node], needs: dict[Node, list[Node]]) -> None:
-    """Record what each value and op needs. An op needs the `if` or `while` that it is in."""
-    for op in block.ops[:-1]:
-        needs[op] += owner + (op.inputs[:1] if op.blocks else op.operands)
-        for result in op.results:
-            needs[result].append(op)
+    def need(self, nodes: Iterable[Node]) -> None:
+        todo = list(nodes)
+        while todo:
+            node = todo.pop()
+            if node not in self.live:
+                self.live.add(node)
+                todo += self._needs[node]
+
+    def sweep(self, block: Block, note: Callable[..., None]) -> None:
+        """Remove all that is not live. `note` takes a reason, and the values that it is about."""
+        kept = []
+        for op in block.ops:
+            if op in self.live or op.kind is Kind.TERMINATOR:
+                kept.append(op)
+                if op.blocks:
+                    self._sweep_region(op, note)
+            else:
+                reason = Reason("Removed {op}: no output needs it.", op=brief_text(op))
+                note(reason, *(value for inner in op.walk() for value in inner.results))
+        block.ops = kept
+
+    def _sweep_region(self, op: Operation, note: Callable[..., None]) -> None:
+        for _, targets in op.region.flows(op):
+            if targets[-1] not in self.live:
+                role = "result" if targets[-1] in op.results else "argument"
+                template = "Removed the {role} {value} of the {op}: no output needs it."
+                note(Reason(template, role=role, value=targets[-1], op=op.name), *targets[::-1])
+        op.region.keep_flows(op, self.live)
         for inner in op.blocks:
-            _link(inner, [op], needs)
-            yielded = inner.ops[-1].inputs
-            if op.name == "while":
-                needs[op].append(yielded[0])
-                yielded = yielded[1:]
-                for result, argument, first in zip(
-                    op.results, inner.arguments, op.inputs[1:], strict=True
-                ):
-                    needs[result] += [argument, first]
-                    needs[argument].append(result)
-            for result, value in zip(op.results, yielded, strict=True):
-                needs[result].append(value)
+            self.sweep(inner, note)
 
-
-def _reach(todo: list[Node], needs: dict[Node, list[Node]], live: set[Node]) -> set[Node]:
-    while todo:
-        node = todo.pop()
-        if node not in live:
-            live.add(node)
-            todo += needs[node]
-    return live
-
-
-def _sweep(program: Program, block: Block, live: set[Node]) -> None:
-    for op in block.ops:
-        if op not in live and op.name not in TERMINATORS:
-            reason = Reason("Removed {op}: no output needs it.", op=brief_text(op))
-            program.note(reason, *(value for inner in op.walk() for value in inner.results))
-        elif op.blocks:
-            _drop_dead_results(program, op, live)
+    def _link(self, block: Block, owner: list[Node]) -> None:
+        """Record what each value and op needs. An op needs the op whose block it is in."""
+        for op in block.ops:
+            self._needs[op] += owner + (op.region.control_values(op) if op.blocks else op.operands)
+            for result in op.results:
+                self._needs[result].append(op)
+            for sources, targets in op.region.flows(op) if op.blocks else ():
+                for target in targets:  # a flow stays or goes as a whole
+                    self._needs[target] += [*sources, *targets]
             for inner in op.blocks:
-                _sweep(program, inner, live)
-    block.ops = [op for op in block.ops if op in live or op.name in TERMINATORS]
-
-
-def _drop_dead_results(program: Program, op: Operation, live: set[Node]) -> None:
-    wanted = [result in live for result in op.results]
-
-    def pruned(values: list[Value]) -> list[Value]:
-        """The last values of each list line up with the results. A condition may come first."""
-        flags = [True] * (len(values) - len(wanted)) + wanted
-        return [value for value, flag in zip(values, flags, strict=True) if flag]
-
-    for position, result in enumerate(op.results):
-        if result not in live:
-            template = "Removed the result {result} of the {op}: no output needs it."
-            argument = op.blocks[0].arguments[position : position + 1]
-            program.note(Reason(template, result=result, op=op.name), result, *argument)
-    for inner in op.blocks:
-        inner.ops[-1].inputs = pruned(inner.ops[-1].inputs)
-    if op.name == "while":
-        op.inputs, op.blocks[0].arguments = pruned(op.inputs), pruned(op.blocks[0].arguments)
-    op.results = pruned(op.results)
+                self._link(inner, [op])

@@ -7,21 +7,30 @@ import numpy as np
 from opscope.core.errors import OpscopeError
 from opscope.core.events import Reason, unheard
 from opscope.core.place import CPU
-from opscope.dispatch.context import KernelContext, Operand, is_tensor
+from opscope.dispatch.context import Operand, is_tensor
 from opscope.dispatch.prepared import prepare
-from opscope.dispatch.registry import OPS
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
 from opscope.ir.program import Block, Operation, Program, substitute
 from opscope.ops.inference import Inference, infer_types
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import rewrite
 
 MAX_ELEMENTS = 1024
 
 
+@declare_pass(runs_in=[Phase.GRAPH, Phase.LOWERED])  # it assumes that nothing is overwritten
 def fold(program: Program) -> Program:
     """Parameters are not folded: they may change between runs."""
     program = program.copy()
     folder = _Folder(program)
-    folder.block(program.block)
+    with rewrite(program) as rewriter:
+        for op in rewriter.walk():
+            if constants := folder.constants_for(op):
+                for constant in constants:
+                    rewriter.insert(constant, before=op)
+                rewriter.erase(op)
     if folder.changed:
         infer_types(program)  # a new constant may settle a shape
     return program
@@ -33,21 +42,16 @@ class _Folder:
         self.inference = Inference()
         self.changed = False
 
-    def block(self, block: Block) -> None:
-        ops = []
-        for op in block.ops:
-            for inner in op.blocks:
-                self.block(inner)
-            if op.name == "constant" or (op.name in OPS and self.changed):
-                self.inference.block(Block(ops=[op]), certain=False)
-            ops += (self.constants_for(op) if op.name in OPS else None) or [op]
-        block.ops = ops
-
     def constants_for(self, op: Operation) -> list[Operation] | None:
-        reads_shapes = OPS[op.name].signature.reads_metadata
+        definition = op.definition
+        if op.kind is Kind.CONSTANT or (self.changed and isinstance(definition, KernelOp)):
+            self.inference.block(Block(ops=[op]), certain=False)
+        if not isinstance(definition, KernelOp):
+            return None
+        reads_shapes = definition.signature.reads_metadata
         if not reads_shapes and not all(x in self.inference.constants for x in op.operands):
             return None
-        operands = KernelContext(OPS[op.name].signature, op.inputs, op.attributes).operands
+        operands = definition.context(op).operands
         data = {operand.item: self.known(operand) for operand in operands}
         if any(self.known(operand) is None for operand in operands):
             return None
@@ -83,8 +87,8 @@ class _Folder:
 
 
 def _objection(op: Operation) -> str:
-    if OPS[op.name].random:
-        return "it must draw new numbers on every run"
+    if op.definition.effects:
+        return op.definition.effects[0].value
     for result in op.results:
         if result.type.place not in (None, CPU):
             return "it was lowered to a device, and constants live on the host"

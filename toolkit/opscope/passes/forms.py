@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opscope.core.layout import Layout
 from opscope.core.place import Place
-from opscope.dispatch.opdef import OpDef
+from opscope.dispatch.registry import KernelOp
 from opscope.dispatch.transforms import Form, Transform
 from opscope.ir.program import Value
 from opscope.ir.types import Type
@@ -28,7 +28,9 @@ def after(have: Form, transform: Transform) -> Form:
     )
 
 
-def result_layout(definition: OpDef, result: Value, inputs: Sequence[tuple[Value, Form]]) -> Layout:
+def result_layout(
+    definition: KernelOp, result: Value, inputs: Sequence[tuple[Value, Form]]
+) -> Layout:
     """A new buffer follows the order of its inputs, if they agree. A view could be in any order.
 
     Kernels are right for every layout, so a wrong guess here could only ever cost time.

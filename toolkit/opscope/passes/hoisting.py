@@ -5,68 +5,60 @@ It then runs even if the loop makes no trip. So only ops that cannot fail are mo
 
 from collections import Counter
 
-from opscope.core.dtypes import is_integer
 from opscope.core.events import Reason
-from opscope.dispatch.registry import OPS, is_built_in
-from opscope.ir.names import Namer
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
 from opscope.ir.program import Block, Operation, Program, Value
-from opscope.ops.rules import broadcast
-
-# Once their shapes are known to fit, these work for all data. So do the ops that broadcast.
-_SAFE = (
-    *("matmul", "conv", "transpose", "swapaxes", "reshape", "flatten", "squeeze", "expand_dims"),
-    *("concatenate", "stack", "broadcast_to", "getitem", "full", "cast", "sum", "mean", "norm"),
-    *("relu", "sigmoid", "erf", "softmax", "log_softmax"),
-)
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import Rewriter, rewrite
 
 
+@declare_pass(runs_in=[Phase.GRAPH])
 def hoist(program: Program) -> Program:
-    if not any(op.name == "while" for op in program.walk()):
+    if not any(op.blocks and op.region.repeats for op in program.walk()):
         return program.unchanged()
     program = program.copy()
-    _Hoister(program).block(program.block)
+    with rewrite(program) as rewriter:
+        _Hoister(rewriter).block(program.block)
     return program
 
 
 class _Hoister:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.namesakes = Counter(value.name for value in program.values())
-        self.names = Namer(self.namesakes)
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter, self.program = rewriter, rewriter.program
+        self.namesakes = Counter(value.name for value in self.program.values())
 
     def block(self, block: Block) -> None:
         """Inner loops go first, so that an op can leave several loops, one after the other."""
-        ops = []
-        for op in block.ops:
+        for op in self.rewriter.ops(block):
             for inner in op.blocks:
                 self.block(inner)
-            ops += self.taken_from(op.blocks[0]) if op.name == "while" else []
-            ops.append(op)
-        block.ops = ops
+                for unchanging in self.unchanging_in(inner) if op.region.repeats else ():
+                    self.move(unchanging, before=op)
 
-    def taken_from(self, body: Block) -> list[Operation]:
+    def unchanging_in(self, body: Block) -> list[Operation]:
         changing: set[Value] = set(body.arguments)
-        moved: list[Operation] = []
-        for op in body.ops:
-            is_fixed = op.name in OPS and changing.isdisjoint(op.operands)
+        ops, found = self.rewriter.ops(body), []
+        for op in ops:
+            is_fixed = isinstance(op.definition, KernelOp) and changing.isdisjoint(op.operands)
             if is_fixed and self.may_move(op):
-                moved.append(op)
-            elif op.name != "constant":
+                found.append(op)
+            elif op.kind is not Kind.CONSTANT:
                 changing.update(op.results)
-        read = {value for op in moved for value in op.operands}
-        moved[:0] = (op for op in body.ops if op.name == "constant" and op.results[0] in read)
-        for value in (value for op in moved for value in op.results):
+        read = {value for op in found for value in op.operands}
+        return [op for op in ops if op.kind is Kind.CONSTANT and op.results[0] in read] + found
+
+    def move(self, op: Operation, before: Operation) -> None:
+        self.rewriter.insert(op, before)
+        for value in op.results:
             if self.namesakes[value.name] > 1:  # names need only differ where both are visible
-                value.name = self.names.fresh(value.name)
-        leaving = set(moved)
-        body.ops = [op for op in body.ops if op not in leaving]
-        return moved
+                value.name = self.rewriter.builder.names.fresh(value.name)
 
     def may_move(self, op: Operation) -> bool:
         why = ""
-        if OPS[op.name].random:
-            why = "each trip draws its own numbers"
+        if op.definition.effects:
+            why = op.definition.effects[0].value
         elif any(result.name in self.program.skip_gc_vars for result in op.results):
             why = "skip_gc_vars asks for it in the loop's scope"
         elif not _cannot_fail(op):
@@ -79,12 +71,12 @@ class _Hoister:
 
 def _cannot_fail(op: Operation) -> bool:
     """Inference gives a rank to the result only if the shapes that it knows can work."""
-    result, shapes = op.results[0].type, [value.type.shape for value in op.operands]
-    all_known = result.size is not None and all(x.type.size is not None for x in op.operands)
-    if OPS[op.name].shape_rule is not broadcast:
-        takes_values_as_settings = op.operands != Operation(op.name, op.inputs).operands
-        return op.name in _SAFE and all_known and not takes_values_as_settings
-    if op.name == "power" and is_integer(result.dtype):  # NumPy refuses a negative exponent
+    can_fail, shapes = op.definition.can_fail, [value.type.shape for value in op.operands]
+    takes_values_as_settings = op.operands != Operation(op.name, op.inputs).operands
+    if (can_fail(op) if callable(can_fail) else can_fail) or takes_values_as_settings:
         return False
-    fits = all_known or (result.shape is not None and all(x == () for x in shapes[1:]))
-    return is_built_in(OPS[op.name].kernel) and fits
+    if all(value.type.size is not None for value in (*op.results, *op.operands)):
+        return True
+    # Single numbers broadcast against anything.
+    fit_anything = op.kind is Kind.ELEMENTWISE and all(shape == () for shape in shapes[1:])
+    return fit_anything and op.results[0].type.shape is not None

@@ -15,18 +15,21 @@ from opscope.dispatch import keys, transforms
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.keys import KernelPolicy
 from opscope.dispatch.prepared import PreparedOp
-from opscope.dispatch.registry import find_op
+from opscope.dispatch.registry import KernelOp
 from opscope.dispatch.transforms import Form, Transform, TransformPolicy, ask_for_steps
 from opscope.ir.names import Namer
+from opscope.ir.opdef import SOURCES, Kind
 from opscope.ir.printer import brief_text
-from opscope.ir.program import FEEDS, MOVES, SOURCES, Block, Operation, Program, Value
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ops.moves import move_attributes, read_move
 from opscope.passes.forms import after, result_layout, seen_as, stored
+from opscope.passes.phases import Phase, declare_pass
 
 _TO_CALLER = Reason("The caller gets NumPy arrays.")
 _IN_BLOCKS = Reason("The results of if and while live where the program runs.")
 
 
+@declare_pass(leads_to=Phase.LOWERED, takes=["place", "choose_kernel", "transforms_needed"])
 def lower(
     program: Program,
     place: str = "cpu",
@@ -70,35 +73,41 @@ class _Lowering:
         self.ops, self.copies = outer_ops, self.copies.parents
 
     def operation(self, op: Operation, owner: Operation | None) -> None:
-        if op.name in SOURCES:
-            place = self.anywhere if op.name in FEEDS else CPU
-            layout = Layout.ANY if op.name == "kwarg" else Layout.ROW_MAJOR
-            weight = self.program.parameters.get(op.results[0].name)
-            if op.name == "parameter" and isinstance(weight, np.ndarray):
-                layout = layout_of(weight)  # a pass may have stored it as its kernel wants it
-            self.define(op.results[0], stored(op.results[0].type, layout, place))
-            self.constants.update(op.results if op.name == "constant" else [])
-        elif op.name == "shadow_output":
+        definition, kind = op.definition, op.kind
+        if isinstance(definition, KernelOp):
+            self.kernel(op, definition)
+        elif kind in SOURCES:
+            self.source(op)
+        elif kind is Kind.EXPORT:
             self.export(op)
-        elif op.name in MOVES:
+        elif kind is Kind.MOVE:
             self.move(op)
-        elif op.blocks:
-            self.bring(op, 1, self.place, _IN_BLOCKS)  # a condition is read wherever it is
+        elif op.blocks:  # a control, such as a condition, is read wherever it is
+            self.bring(op, len(op.region.controls), self.place, _IN_BLOCKS)
             for block in op.blocks:
                 self.block(block, op)
             for result in op.results:
                 self.define(result, stored(result.type, Layout.ANY, self.place))
-        elif op.name == "yield":
-            self.bring(op, int(owner is not None and owner.name == "while"), self.place, _IN_BLOCKS)
-        elif op.name == "fetch":
-            self.bring(op, 0, CPU, _TO_CALLER)
+        elif owner is not None:  # what is left is the end of a block, or that of the program
+            self.bring(op, len(owner.region.next_controls), self.place, _IN_BLOCKS)
         else:
-            self.kernel(op)
+            self.bring(op, 0, CPU, _TO_CALLER)
 
-    def kernel(self, op: Operation) -> None:
+    def source(self, op: Operation) -> None:
+        [value], layout = op.results, Layout.ROW_MAJOR
+        weight = self.program.parameters.get(value.name)
+        if op.kind is Kind.PARAMETER and isinstance(weight, np.ndarray):
+            layout = layout_of(weight)  # a pass may have stored it as its kernel wants it
+        elif op.definition.made_elsewhere:
+            layout = Layout.ANY
+        self.define(
+            value, stored(value.type, layout, self.anywhere if op.kind is Kind.FEED else CPU)
+        )
+        self.constants.update(op.results if op.kind is Kind.CONSTANT else [])
+
+    def kernel(self, op: Operation, definition: KernelOp) -> None:
         op.attributes.pop("out", None)  # only the in-place pass can tell when that is safe
-        definition = find_op(op.name)
-        context = KernelContext(definition.signature, op.inputs, op.attributes)
+        context = definition.context(op)
         values = [operand.item for operand in context.operands]
         place = CPU if self.stays_on_host(op, context) else self.place
         if op.name == "cast":
@@ -115,7 +124,7 @@ class _Lowering:
         op.inputs, op.attributes = context.respelled(op.inputs, op.attributes, supplied)
         pairs = zip(supplied, context.operands, strict=True)
         data = [(value, self.forms[value]) for value, operand in pairs if operand.role == "data"]
-        made_on = self.anywhere if op.name == "tuple_pop" else prepared.place
+        made_on = self.anywhere if definition.made_elsewhere else prepared.place
         for result in op.results:
             layout = result_layout(definition, result, data)
             self.define(result, stored(result.type, layout, made_on))
@@ -127,7 +136,7 @@ class _Lowering:
         stays = (
             (reads_shapes or not self.from_shapes.isdisjoint(data))
             and all(value in self.from_shapes or value in self.constants for value in data)
-            and all(is_integral(x.type.dtype) and x.type.kind == "tensor" for x in op.results)
+            and all(is_integral(x.type.dtype) and x.type.is_dense for x in op.results)
         )
         if stays and self.place != CPU:
             self.from_shapes.update(op.results)
@@ -162,7 +171,7 @@ class _Lowering:
 
     def need(self, value: Value, want: Form, why: Reason) -> Value:
         """Return the value in the wanted form, through a new transform if none gives it yet."""
-        if want.place is None or value.type.is_stack:
+        if want.place is None or not value.type.is_uniform:
             return value
         value = self.placed(value, want.place)
         have = seen_as(self.forms[value], value, want.layout)
@@ -205,5 +214,5 @@ class _Lowering:
 
     def define(self, value: Value, form: Form) -> None:
         self.forms[value] = form
-        if not value.type.is_stack:
+        if value.type.is_uniform:
             value.type = value.type._replace(dtype=form.dtype, place=form.place)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.passes.aliases import Aliases
 
@@ -30,15 +31,21 @@ class Ownership:
         self.last_reads = self._through_views(dict(self.own_reads))
         self.branches: dict[Block, Ownership] = {}
         for position, op in enumerate(block.ops):
-            if op.name == "if":
-                lent = [
-                    x for x in self.aliases.reads[position] if given and self._ends(x, position)
-                ]
-                sides = [Ownership(program, branch, lasting, lent) for branch in op.blocks]
-                self.branches.update(zip(op.blocks, sides, strict=True))
-                for index, result in enumerate(op.results if lent else ()):
-                    if all(side.yields_its_own(index) for side in sides):
-                        self.given.add(result)
+            if op.blocks and not op.region.repeats:
+                self._lend(op, position, program, lasting, anything=bool(given))
+
+    def _lend(
+        self, op: Operation, position: int, program: Program, lasting: set[Value], anything: bool
+    ) -> None:
+        """Only one branch runs, so each may write over what nobody reads after the op."""
+        entering = op.region.entering(op)  # a branch also sees these under another name
+        candidates = [x for x in self.aliases.reads[position] if anything and x not in entering]
+        lent = [x for x in candidates if self._ends(x, position)]
+        sides = [Ownership(program, branch, lasting, lent) for branch in op.blocks]
+        self.branches.update(zip(op.blocks, sides, strict=True))
+        for sources, targets in op.region.flows(op)[len(entering) :] if lent else ():
+            if all(map(Ownership.yields_its_own, sides, sources)):
+                self.given.update(targets)
 
     def why_not_owned(self, value: Value) -> str:
         return "" if value in self.given else self.aliases.why_not_fresh(value)
@@ -54,10 +61,9 @@ class Ownership:
         through = last.through
         return use if through is value else f"may share a buffer with {through}, which {use}"
 
-    def yields_its_own(self, index: int) -> bool:
-        """Does the block hand on this buffer, and keep no other way to it?"""
-        end, yielded = len(self.block.ops) - 1, self.block.ops[-1].inputs
-        value = yielded[index]
+    def yields_its_own(self, value: Value) -> bool:
+        """Does the block hand on this value's buffer, and keep no other way to it?"""
+        end, yielded = len(self.block.ops) - 1, self.block.end.inputs
         is_shared = self.why_not_owned(value) or self.why_still_needed(value, end)
         return not is_shared and yielded.count(value) == 1
 
@@ -74,7 +80,7 @@ class Ownership:
         last: dict[Value, LastRead] = {}
         rows = list(zip(self.block.ops, self.aliases.reads, strict=True))
         for position, (op, values) in enumerate(rows):
-            if op.name != "shadow_output":  # a name alone keeps no buffer
+            if op.kind is not Kind.EXPORT:  # a name alone keeps no buffer
                 last.update((value, LastRead(position, value)) for value in values)
         for op, values in rows if self.kept else ():
             if kept := self._kept_by(op):
@@ -86,7 +92,7 @@ class Ownership:
 
     def _kept_by(self, op: Operation) -> Value | None:
         """A value kept inside an `if` or `while` may be a view of anything that it reads."""
-        if op.name == "shadow_output" and op.attributes["name"] in self.kept:
+        if op.kind is Kind.EXPORT and op.attributes["name"] in self.kept:
             return op.operands[0]
         inner = (value for nested in op.blocks for value in nested.values())
         return next((value for value in inner if value.name in self.kept), None)
@@ -102,12 +108,15 @@ class Ownership:
         return last
 
 
-def of_loop(program: Program, body: Block, lasting: set[Value], wanted: set[Value]) -> Ownership:
+def of_loop(
+    program: Program, loop: Operation, lasting: set[Value], wanted: set[Value]
+) -> Ownership:
     """A body can own a loop value if each trip leaves the next one a buffer of its own there."""
+    [body] = loop.blocks
+    carried = list(zip(body.arguments, loop.region.leaving(body), strict=True))
     while True:
         ownership = Ownership(program, body, lasting, wanted)
-        arguments = enumerate(body.arguments, start=1)  # the yield starts with the condition
-        sound = {x for index, x in arguments if x in wanted and ownership.yields_its_own(index)}
+        sound = {x for x, next_x in carried if x in wanted and ownership.yields_its_own(next_x)}
         if sound == wanted:
             return ownership
         wanted = sound

@@ -1,7 +1,7 @@
 """Run passes in order, checking the program after each."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from opscope.core.errors import (
     InvalidArgumentError,
@@ -18,13 +18,12 @@ from opscope.passes.batch_norms import fold_batch_norm
 from opscope.passes.dead_code import dce
 from opscope.passes.folding import fold
 from opscope.passes.hoisting import hoist
+from opscope.passes.inplace import inplace
 from opscope.passes.lowering import lower
-from opscope.passes.overwriting import inplace
+from opscope.passes.phases import Pass, Phase, declaration_of, name_of, unwrapped
 from opscope.passes.shadow_feeds import remove_shadow_feed
 from opscope.passes.stages import Stage, Stages
 from opscope.passes.subexpressions import cse
-
-Pass: TypeAlias = Callable[..., Program]
 
 BUILT_IN: dict[str, Pass] = {
     each.__name__: each
@@ -40,18 +39,24 @@ def resolve_passes(chosen: Iterable[str | Pass] | None) -> tuple[Pass, ...]:
     if isinstance(chosen, str) or not isinstance(chosen, Iterable):
         raise InvalidTypeError(f"passes takes a list, such as ['cse', 'dce'], not {chosen!r}.")
     passes = [_resolve(each) for each in chosen]
-    first_needing = next(
-        (i for i, each in enumerate(passes) if each in (remove_shadow_feed, inplace)), len(passes)
-    )
-    if lower not in passes:
-        passes.insert(first_needing, lower)
-    elif passes.index(lower) > first_needing:
-        raise InvalidArgumentError("remove_shadow_feed and inplace must come after lower.")
-    if inplace in passes and any(each in (fold, cse) for each in passes[passes.index(inplace) :]):
-        raise InvalidArgumentError("fold and cse must come before inplace: they assume no writes.")
-    if any(each in (fold_batch_norm, hoist) for each in passes[passes.index(lower) :]):
-        raise InvalidArgumentError("fold_batch_norm and hoist must come before lower.")
+    if not any(map(lowers, passes)):
+        late = (i for i, x in enumerate(passes) if Phase.GRAPH not in declaration_of(x).runs_in)
+        passes.insert(next(late, len(passes)), lower)
+    phase, reached_by = Phase.GRAPH, dict[Phase, str]()
+    for each in passes:
+        runs_in, leads_to, _ = declaration_of(each)
+        if phase not in runs_in:
+            ends_them = [name for reached, name in reached_by.items() if reached > max(runs_in)]
+            later = "inplace" if min(runs_in) is Phase.IN_PLACE else "lower"
+            order = f"before {ends_them[0]}" if ends_them else f"after {later}"
+            raise InvalidArgumentError(f"{name_of(each)} must come {order}.")
+        if leads_to is not None:
+            phase, reached_by[leads_to] = leads_to, name_of(each)
     return tuple(passes)
+
+
+def lowers(each: Pass) -> bool:
+    return declaration_of(each).leads_to is Phase.LOWERED
 
 
 def _resolve(chosen: str | Pass) -> Pass:
@@ -65,22 +70,21 @@ def _resolve(chosen: str | Pass) -> Pass:
     return BUILT_IN[chosen]
 
 
-def run_passes(
-    program: Program, passes: Sequence[Pass], arguments: Mapping[Pass, tuple[object, ...]]
-) -> Stages:
-    """`arguments` holds what a pass needs besides the program, such as the place to lower for."""
+def run_passes(program: Program, passes: Sequence[Pass], **offered: object) -> Stages:
+    """Each pass gets those of the `offered` keywords that it has declared."""
     stages = [Stage("input", program)]
     for each in tracked(passes, "Preparing"):
-        name = getattr(each, "__name__", type(each).__name__)
-        if each in BUILT_IN.values():
-            result = each(program, *arguments.get(each, ()))
-            if each is lower or any(note.done for note in result.notes):
+        declared = declaration_of(each)
+        bound = partial(each, **{name: offered[name] for name in declared.takes if name in offered})
+        if unwrapped(each) not in BUILT_IN.values():  # a user's pass is not taken on trust
+            result = _checked(name_of(each), bound, program.copy())
+        else:
+            result = bound(program)
+            if lowers(each) or any(note.done for note in result.notes):
                 verify(result)
             else:  # it did nothing, so its stage need not keep a copy of the program
                 result.block = program.block
-        else:
-            result = _checked(name, each, program.copy())
-        stages.append(Stage(name, result, program))
+        stages.append(Stage(name_of(each), result, program))
         program = result
     return Stages(stages)
 

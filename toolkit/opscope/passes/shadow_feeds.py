@@ -1,17 +1,39 @@
 """Remove the `shadow_feed` of each feed that is already where it is needed.
 
-This turns one observation into an assumption. Paddle trusts it for ever, and a later feed from
-another place reaches a kernel that cannot read it. Here each removal leaves a guard, and the
-executor checks the guards before it reuses a plan.
+Lowering comes before any run, so it cannot know where a feed will be. For an accelerator it plays
+safe, and gives each feed a `shadow_feed`: a move that happens only if the feed is elsewhere.
+
+>>> import opscope as ox
+>>> from opscope.passes import lower
+>>> lowered = lower(ox.parse("%x = data() : float32[2]  %y = tanh(%x)  fetch(%y)"), "sim:0")
+>>> lowered.block.ops[1:3]  # doctest: +NORMALIZE_WHITESPACE
+[%x.sim = shadow_feed(%x, place="sim:0") : float32[2] @sim:0,
+ %y = tanh(%x.sim) : float32[2] @sim:0]
+
+Now a call comes, and its `x` is on sim:0 already. The move has nothing to do, so it goes:
+
+>>> shorter = remove_shadow_feed(lowered, places={"x": "sim:0"})
+>>> shorter.block.ops[1]
+%y = tanh(%x) : float32[2] @sim:0
+>>> shorter.guards
+{'x': 'sim:0'}
+
+This turns one observation into an assumption. Paddle's `remove_shadow_feed_pass.cc` trusts it for
+ever, and a later feed from the host reaches a kernel that cannot read it. Here each removal leaves
+a *guard*, which the executor checks before it uses the program again.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from opscope.core.errors import PolicyError
 from opscope.core.events import Reason
 from opscope.core.place import Place
-from opscope.ir.program import FEEDS, Operation, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Operation, Program, Value
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import rewrite
 
 
 class ShadowFeed(NamedTuple):
@@ -39,7 +61,7 @@ def removable_feeds(
 
 def find_shadow_feeds(program: Program) -> dict[Operation, ShadowFeed]:
     """Only the source of a feed or a kwarg has a name under which its place can be looked up."""
-    kinds = {op.results[0]: op.name for op in program.block.ops if op.name in FEEDS}
+    kinds = {op.results[0]: op.name for op in program.ops_of(Kind.FEED)}
     return {
         op: ShadowFeed(op.inputs[0].name, kinds[op.inputs[0]], Place(op.attributes["place"]))
         for op in program.block.ops
@@ -60,6 +82,7 @@ def ask_for_guards(
     return {name: None if guard is None else Place(guard) for name, guard in answer.items()}
 
 
+@declare_pass(runs_in=[Phase.LOWERED, Phase.IN_PLACE], takes=["places", "removable_feeds"])
 def remove_shadow_feed(
     program: Program, places: Mapping[str, str], removable_feeds: FeedPolicy = removable_feeds
 ) -> Program:
@@ -68,25 +91,21 @@ def remove_shadow_feed(
     actual = {name: Place(place) for name, place in places.items()}
     candidates = find_shadow_feeds(program)
     guards = ask_for_guards(removable_feeds, list(candidates.values()), actual)
-    replacements: dict[Value, Value] = {}
-    for op, feed in candidates.items():
-        source, result = op.inputs[0], op.results[0]
-        # Of two moves of one feed to different places, only the one that the guard names can go.
-        removed = feed.name in guards and (
-            guards[feed.name] in (None, feed.target)
-            or sum(other.name == feed.name for other in candidates.values()) == 1
-        )
-        if removed:
-            source.type = source.type.on(feed.target)
-            replacements[result] = source
-        reason = _reason(source, feed, actual.get(feed.name), removed, guards.get(feed.name))
-        program.note(reason, source, result, done=removed)
+    moves = Counter(feed.name for feed in candidates.values())
+    with rewrite(program) as rewriter:
+        for op, feed in candidates.items():
+            source, result = op.inputs[0], op.results[0]
+            # Of two moves of one feed to different places, only the one in the guard can go.
+            removed = feed.name in guards and (
+                guards[feed.name] in (None, feed.target) or moves[feed.name] == 1
+            )
+            if removed:
+                source.type = source.type.on(feed.target)
+                rewriter.replace(result, source)
+                rewriter.erase(op)
+            reason = _reason(source, feed, actual.get(feed.name), removed, guards.get(feed.name))
+            program.note(reason, source, result, done=removed)
     program.guards.update(guards)
-    program.block.ops = [
-        op for op in program.block.ops if op not in candidates or op.results[0] not in replacements
-    ]
-    for op in program.walk():
-        op.replace_operands(replacements)
     return program
 
 

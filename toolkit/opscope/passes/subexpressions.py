@@ -7,45 +7,41 @@ from typing import Any
 import numpy as np
 
 from opscope.core.events import Reason
-from opscope.dispatch.registry import OPS
-from opscope.ir.program import MOVES, Block, Operation, Program, Value
+from opscope.ir.opdef import INPUTS, Kind
+from opscope.ir.program import Block, Operation, Program, Value
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import Rewriter, rewrite
 
 
+@declare_pass(runs_in=[Phase.GRAPH, Phase.LOWERED])  # it assumes that nothing is overwritten
 def cse(program: Program) -> Program:
     program = program.copy()
-    _merge(program, program.block, ChainMap(), {})
+    with rewrite(program) as rewriter:
+        _merge(rewriter, program.block, ChainMap())
     return program
 
 
-def _merge(
-    program: Program,
-    block: Block,
-    seen: ChainMap[Hashable, Operation],
-    replacements: dict[Value, Value],
-) -> None:
+def _merge(rewriter: Rewriter, block: Block, seen: ChainMap[Hashable, Operation]) -> None:
     """A block can reuse the ops of the blocks around it, which have surely run, but no others."""
-    kept = []
-    for op in block.ops:
-        op.replace_operands(replacements)
+    for op in rewriter.ops(block):
         for inner in op.blocks:
-            _merge(program, inner, seen.new_child(), replacements)
-        comparable = op.name in OPS or op.name in ("constant", *MOVES)
-        earlier = seen.setdefault(_fingerprint(op), op) if comparable else op
-        if earlier is not op and _may_merge(program, op, earlier):
-            replacements.update(zip(op.results, earlier.results, strict=True))
-        else:
-            kept.append(op)
-    block.ops = kept
+            _merge(rewriter, inner, seen.new_child())
+        is_comparable = op.results and not op.blocks and op.kind not in INPUTS
+        earlier = seen.setdefault(_fingerprint(op), op) if is_comparable else op
+        if earlier is not op and _may_merge(rewriter.program, op, earlier):
+            for new, old in zip(op.results, earlier.results, strict=True):
+                rewriter.replace(new, old)
+            rewriter.erase(op)
 
 
 def _may_merge(program: Program, op: Operation, earlier: Operation) -> bool:
-    if op.name in OPS and OPS[op.name].random:
-        template, done = "Did not merge {new} into {old}: each draws its own numbers.", False
+    if effects := op.definition.effects:
+        template, done = "Did not merge {new} into {old}: " + effects[0].value + ".", False
     elif any(result.name in program.skip_gc_vars for result in op.results):
         template, done = "Did not merge {new} into {old}: skip_gc_vars asks for it by name.", False
     else:
         template, done = "Merged {new} into {old}: the same {op} of the same inputs.", True
-        if op.name == "constant":
+        if op.kind is Kind.CONSTANT:
             template = "Merged {new} into {old}: the same constant, bit for bit."
     for new, old in zip(op.results, earlier.results, strict=True):
         program.note(Reason(template, new=new, old=old, op=op.name), new, old, done=done)

@@ -82,7 +82,7 @@ def _diagonal(a: Any, offset: int = 0) -> Any:
     if a.ndim != 2:
         return NotImplemented
     rows, columns = np.nonzero(np.eye(int(a.shape[0]), int(a.shape[1]), offset))
-    return a.as_view(lambda base: base[rows, columns], None)
+    return a._as_view(lambda base: base[rows, columns], None)
 
 
 @implements(np.diag)

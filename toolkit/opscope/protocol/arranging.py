@@ -32,18 +32,18 @@ implements(np.astype)(lambda x, dtype, copy=True: x.astype(dtype, copy))
 @implements(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
     result = as_array(a).copy()
-    result.is_scalar = False
+    result._is_scalar = False
     return result
 
 
 @implements(np.real)
 def _real(val: Any) -> Any:
-    return val.as_possible_view(elementwise.real(val)) if is_complex(val.dtype) else val
+    return val._as_possible_view(elementwise.real(val)) if is_complex(val.dtype) else val
 
 
 @implements(np.imag)
 def _imag(val: Any) -> Any:
-    return val.as_possible_view(elementwise.imag(val))
+    return val._as_possible_view(elementwise.imag(val))
 
 
 @implements(np.reshape)
@@ -51,7 +51,7 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
     if order != "C":
         return NotImplemented
     result = shapes.reshape(as_array(a), shape=_sizes(shape))
-    return a.as_possible_view(result) if isinstance(a, Handle) else result
+    return a._as_possible_view(result) if isinstance(a, Handle) else result
 
 
 @implements(np.ravel)
@@ -62,7 +62,7 @@ def _ravel(a: Any, order: str = "C") -> Any:
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
     settings = {} if axes is None else {"axes": _sizes(axes)}
-    return as_array(a).as_view(
+    return as_array(a)._as_view(
         lambda base: shapes.transpose(base, **settings),
         lambda base, new: shapes.transpose(new, **_inverse(settings)),
     )
@@ -77,7 +77,7 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     def swap(*arrays: Any) -> Any:
         return shapes.swapaxes(arrays[-1], first=axis1, second=axis2)
 
-    return a.as_view(swap, swap)
+    return a._as_view(swap, swap)
 
 
 @implements(np.moveaxis)
@@ -94,7 +94,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
     def flip(*arrays: Any) -> Any:
         return shapes.flip(arrays[-1], axis=axis)
 
-    return m.as_view(flip, flip, gives_scalars=True)
+    return m._as_view(flip, flip, gives_scalars=True)
 
 
 def _reshaped_back(base: Any, new: Any) -> Any:
@@ -103,12 +103,12 @@ def _reshaped_back(base: Any, new: Any) -> Any:
 
 @implements(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
-    return a.as_view(lambda base: shapes.squeeze(base, axis=axis), _reshaped_back)
+    return a._as_view(lambda base: shapes.squeeze(base, axis=axis), _reshaped_back)
 
 
 @implements(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> Any:
-    return as_array(a).as_view(lambda base: shapes.expand_dims(base, axis=axis), _reshaped_back)
+    return as_array(a)._as_view(lambda base: shapes.expand_dims(base, axis=axis), _reshaped_back)
 
 
 @implements(np.broadcast_to)
@@ -116,7 +116,7 @@ def _broadcast_to(array: Any, shape: Any) -> Any:
     sizes, array = _sizes(shape), as_array(array)
     if not isinstance(array, Handle):
         return shapes.broadcast_to(array, shape=sizes)
-    return array.as_view(lambda base: shapes.broadcast_to(base, shape=sizes), None)
+    return array._as_view(lambda base: shapes.broadcast_to(base, shape=sizes), None)
 
 
 def _at_least(rank: int, a: Any) -> Any:
@@ -231,7 +231,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
 @implements(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     dtype, value = as_dtype(a.dtype if dtype is None else dtype), as_array(as_operand(fill_value))
-    value = a.lift(value.astype(dtype)) if isinstance(a, Handle) else value.astype(dtype)
+    value = a._lift(value.astype(dtype)) if isinstance(a, Handle) else value.astype(dtype)
     if shape is None:
         result = like.broadcast_like(value, a)
     else:
@@ -253,7 +253,7 @@ def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
 
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any) -> Any:
-    if not isinstance(a, Handle) or len(a.type.shape or ()) != 2:
+    if not isinstance(a, Handle) or len(a._type.shape or ()) != 2:
         return NotImplemented
     matrix: Any = a
     positions = np.arange(min(map(int, matrix.shape)))

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_integer
+from opscope.core.dtypes import as_dtype, is_integer, is_number
 from opscope.core.errors import InvalidTypeError
-from opscope.ops.definition import op_named
+from opscope.ops.definition import Op, leader, op_named
 from opscope.protocol import subscripts
 from opscope.protocol.handle import Handle, as_operand
-from opscope.protocol.table import call_function, call_ufunc
+from opscope.protocol.table import UFUNC_OPS, call_function, call_ufunc
 
 BINARY = {
     "add": "add",
@@ -49,19 +49,23 @@ _OPERANDS = (Handle, int, float, complex, np.ndarray, np.generic, list, tuple, r
 class ArrayLike(Handle):
     __slots__ = ()
 
-    def operate(self, name: str, *operands: Any) -> Any:
-        """Carry out one of Python's operators."""
-        return op_named(name)(*map(as_operand, operands))
+    def _operate(self, op: Op, operands: Sequence[Any]) -> Any:
+        """Carry out one of Python's operators. Only captured Python numbers differ from NumPy."""
+        return self._apply(op, operands, {})
 
-    def by_shortcut(self, name: str, inputs: Sequence[Any]) -> Any:
-        """A Tensor may know the result of an op faster than `operate` would. None if not."""
-
-    def update(self, name: str, other: Any) -> Any:
+    def _update(self, op: Op, operands: Sequence[Any]) -> Any:
         """Carry out `x += other`. It changes an array, and only rebinds the name of a scalar."""
-        result = self.operate(name, self, other)
-        return result if self.is_scalar else self.assign(result)
+        result = leader(*operands)._operate(op, operands)
+        return result if self._is_scalar else self._assign(result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        is_plain = method == "__call__" and not keywords and ufunc in UFUNC_OPS
+        if (
+            is_plain
+            and inputs[0] is self
+            and (type(inputs[-1]) is type(self) or is_number(inputs[-1]))
+        ):
+            return self._apply(UFUNC_OPS[ufunc], inputs, {})  # the usual call: nothing to convert
         return call_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -82,10 +86,10 @@ class ArrayLike(Handle):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self.operate("equal", self, value)))
+        return bool(np.any(op_named("equal")(self, as_operand(value))))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self.operate("floor_divide", self, other), self.operate("remainder", self, other)
+        return self // other, self % other
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -95,7 +99,7 @@ class ArrayLike(Handle):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return self.type.shape or ()
+        return self._type.shape or ()
 
     @property
     def ndim(self) -> int:
@@ -140,36 +144,41 @@ class ArrayLike(Handle):
 
     def copy(self, order: str = "C") -> Self:
         """Values never change, so a copy needs only a cell of its own."""
-        return self.frozen()
+        return self._frozen()
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         if as_dtype(dtype) == self.dtype:
-            return self.as_numpy_type().copy() if copy else self.as_numpy_type()
-        result = op_named("cast")(self.as_numpy_type(), dtype=as_dtype(dtype))
-        result.is_scalar = self.is_scalar
+            return self._as_numpy_type().copy() if copy else self._as_numpy_type()
+        result = op_named("cast")(self._as_numpy_type(), dtype=as_dtype(dtype))
+        result._is_scalar = self._is_scalar
         return result
 
     def fill(self, value: Any) -> None:
         self[...] = value
 
     def sort(self, axis: int = -1, **keywords: Any) -> None:
-        self.write(call_function(np.sort, [self, axis], keywords))
+        self._write(call_function(np.sort, [self, axis], keywords))
 
 
 def _is_operand(handle: ArrayLike, name: str, other: Any) -> bool:
     if name == "multiply" and isinstance(other, list | tuple):
-        return not (handle.is_scalar and is_integer(handle.dtype))  # `[0] * n` repeats the list
+        return not (handle._is_scalar and is_integer(handle.dtype))  # `[0] * n` repeats the list
     return isinstance(other, _OPERANDS)
 
 
 def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Callable[..., Any]:
+    op = op_named(name)
+
     def method(self: ArrayLike, other: Any) -> Any:
-        operands = (other, self) if reflected else (self, other)
-        if not in_place and (result := self.by_shortcut(name, operands)) is not None:
-            return result
-        if not _is_operand(self, name, other):
-            return NotImplemented
-        return self.update(name, other) if in_place else self.operate(name, *operands)
+        first = self
+        if type(other) is not type(self) and not is_number(other):
+            if not _is_operand(self, name, other):
+                return NotImplemented
+            other = as_operand(other)
+            first = leader(self, other)
+        if in_place:
+            return self._update(op, (self, other))
+        return first._operate(op, (other, self) if reflected else (self, other))
 
     return method
 
@@ -189,6 +198,6 @@ for _special, _name in BINARY.items():
 for _special, _name in COMPARISONS.items():
     setattr(ArrayLike, f"__{_special}__", _operator(_name))
 for _special, _name in UNARY.items():
-    setattr(ArrayLike, f"__{_special}__", lambda self, name=_name: self.operate(name, self))
+    setattr(ArrayLike, f"__{_special}__", lambda self, x=_name: self._operate(op_named(x), [self]))
 for _name in METHODS.split():
     setattr(ArrayLike, _name, _method(getattr(np, _name)))

@@ -80,7 +80,9 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return np.mean(a, axis)
     a, weights = as_array(a), as_array(weights)
-    if not could_match(*(x.type.shape if isinstance(x, Handle) else x.shape for x in (a, weights))):
+    if not could_match(
+        *(x._type.shape if isinstance(x, Handle) else x.shape for x in (a, weights))
+    ):
         return NotImplemented
     a = _inexact(a)
     weights = _cast(weights, np.result_type(a.dtype, weights.dtype))
@@ -161,7 +163,7 @@ def _where(condition: Any, *choices: Any) -> Any:
         return _nonzero(condition)
     condition = as_array(condition).astype(bool, copy=False)
     result = selection.where(condition, *map(as_operand, choices))
-    result.is_scalar = False
+    result._is_scalar = False
     return result
 
 

@@ -19,9 +19,9 @@ def read(x: Handle, key: Any) -> Any:
     parts, arrays = _normalized(x, key)
     if arrays:
         return gather(x, arrays, key=parts)
-    if any(isinstance(part, Handle) and part.is_scalar is False for part in parts):
+    if any(isinstance(part, Handle) and part._is_scalar is False for part in parts):
         return getitem(x, key=parts)  # NumPy copies if the index is a 0-d array, and no scalar
-    return x.as_view(
+    return x._as_view(
         lambda base: getitem(base, key=parts),
         lambda base, new: setitem(base, new, key=parts),
         key,
@@ -30,12 +30,12 @@ def read(x: Handle, key: Any) -> Any:
 
 
 def write(x: Handle, key: Any, value: Any) -> None:
-    step = value.step if isinstance(value, Handle) and value.cell is x.cell else None
-    if step is not None and key is not None and step.key is key and step.previous is x.step:
+    step = value._step if isinstance(value, Handle) and value._cell is x._cell else None
+    if step is not None and key is not None and step.key is key and step.previous is x._step:
         return  # the second half of `x[key] += 1`: the first half wrote through the view
     parts, arrays = _normalized(x, key)
     value = as_operand(value)
-    x.write(scatter(x, value, arrays, key=parts) if arrays else setitem(x, value, key=parts))
+    x._write(scatter(x, value, arrays, key=parts) if arrays else setitem(x, value, key=parts))
 
 
 @implements(np.add.at)
@@ -44,7 +44,7 @@ def _add_at(x: Any, key: Any, value: Any) -> Any:
         return NotImplemented
     parts, arrays = _normalized(x, key)
     if arrays:
-        x.write(scatter_add(x, as_operand(value), arrays, key=parts))
+        x._write(scatter_add(x, as_operand(value), arrays, key=parts))
     else:
         write(x, key, read(x, key) + value)
     return None
@@ -73,7 +73,7 @@ def _is_array(part: Any) -> bool:
 
 
 def _shape(part: Any) -> Any:
-    return part.type.shape if isinstance(part, Handle) else part.shape
+    return part._type.shape if isinstance(part, Handle) else part.shape
 
 
 def _part(part: Any) -> Any:
@@ -94,7 +94,7 @@ def _part(part: Any) -> Any:
 
 def _bound(bound: Any) -> Any:
     if isinstance(bound, Handle):
-        return bound.frozen()
+        return bound._frozen()
     return None if bound is None else operator.index(bound)
 
 
@@ -103,11 +103,11 @@ def _check_mask(x: Handle, given: list[Any], position: int) -> None:
         is_mask = _is_array(part) and is_bool(part.dtype)
         return part.ndim if is_mask else int(part is not None and part is not Ellipsis)
 
-    shape, mask = x.type.shape, given[position]
+    shape, mask = x._type.shape, given[position]
     if shape is None:
         return
     start = sum(map(axes, given[:position]))
     if any(part is Ellipsis for part in given[:position]):
         start = len(shape) - sum(map(axes, given[position:]))
     if not could_match(_shape(mask), shape[start : start + mask.ndim]):
-        raise IndexingError(f"A mask of shape {shape_text(_shape(mask))} does not fit {x.type}.")
+        raise IndexingError(f"A mask of shape {shape_text(_shape(mask))} does not fit {x._type}.")

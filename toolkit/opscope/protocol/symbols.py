@@ -1,41 +1,61 @@
 """A Symbol is a handle on a value of a program that is being built. An op on it is appended."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
-from opscope.ir.program import Value, substitute
+from opscope.dispatch.prepared import rule_arguments
+from opscope.dispatch.registry import kernel_op
+from opscope.ir.program import Operation, Value, substitute
 from opscope.ir.types import Type
 from opscope.ops.builder import Builder
 from opscope.ops.definition import Op
 from opscope.protocol.arrays import ArrayLike
-from opscope.protocol.memory import Cell
+from opscope.protocol.cells import Cell
 
 
 class Symbol(ArrayLike):
     __slots__ = ("builder",)
-    priority = 2
+    _priority = 2
 
     def __init__(self, builder: Builder, value: Value) -> None:
         self.builder = builder
         super().__init__(Cell(value))
 
     @property
-    def type(self) -> Type:
-        value: Value = self.content
+    def _type(self) -> Type:
+        value: Value = self._content
         return value.type
 
-    def like(self, content: Any) -> Self:
+    @property
+    def _is_constant(self) -> bool:
+        return self.builder.known(self._content) is not None
+
+    def _like(self, content: Any) -> Self:
         return type(self)(self.builder, content)
 
-    def lift(self, array: Any) -> Any:
-        return array if isinstance(array, Symbol) else self.like(self.builder.constant(array))
+    def _lift(self, array: Any) -> Any:
+        return array if isinstance(array, Symbol) else self._like(self.builder.constant(array))
 
-    def apply(self, op: Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    def _apply(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         def values(nest: Any) -> Any:
             return substitute(
-                nest, lambda item: isinstance(item, Symbol), lambda item: item.content
+                nest, lambda item: isinstance(item, Symbol), lambda item: item._content
             )
 
         settings = {name: values(setting) for name, setting in attributes.items()}
         result = self.builder.op(op.name, *values(inputs), **settings)
-        return substitute(result, lambda item: True, self.like)
+        return symbols(self.builder, result)
+
+
+def symbols(builder: Builder, nest: Any) -> Any:
+    return substitute(nest, lambda item: isinstance(item, Value), partial(Symbol, builder))
+
+
+def symbolic_call(builder: Builder, op: Operation) -> tuple[list[Any], dict[str, Any]]:
+    """Return an op's inputs, one for each slot, and its attributes, with Symbols for the values."""
+    definition = kernel_op(op.name)
+    context, known = definition.context(op), definition.signature.attributes
+    inputs = rule_arguments(context, [each.item for each in context.operands])
+    settings = {name: symbols(builder, x) for name, x in op.attributes.items() if name in known}
+    return symbols(builder, inputs), settings

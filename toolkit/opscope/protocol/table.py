@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opscope.core.errors import GradientError, InvalidArgumentError
-from opscope.dispatch.registry import OPS
+from opscope.ir.opdef import OPS
 from opscope.ops.definition import leader, op_named
 from opscope.protocol.handle import Handle, as_operand
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
-UFUNC_OPS = {getattr(np, x): x for x in OPS if isinstance(getattr(np, x, None), np.ufunc)}
+UFUNC_OPS = {getattr(np, x): op_named(x) for x in OPS if isinstance(getattr(np, x, None), np.ufunc)}
 _REDUCTIONS = {
     "add": np.sum,
     "multiply": np.prod,
@@ -43,7 +43,7 @@ def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> An
     result = _by_ops(function, arguments, keywords)
     if result is NotImplemented:
         first = leader(arguments, list(keywords.values()), out)
-        result = first.run_in_numpy(function, arguments, keywords)
+        result = first._run_in_numpy(function, arguments, keywords)
     return result if out is None else _into(out, result)
 
 
@@ -51,13 +51,11 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
     keywords = dict(keywords)
     [out, *_] = keywords.pop("out", [None])
     if leader(inputs) is None:  # only `out` is a handle
-        return _into(out, out.lift(np.asarray(getattr(ufunc, method)(*inputs, **keywords))))
-    name = "abs" if ufunc is np.absolute else ufunc.__name__
-    has_op = name in OPS and ufunc is getattr(np, name, None)
-    if method == "__call__" and has_op and not keywords:
-        result = op_named(name)(*map(as_operand, inputs))
-    elif method == "reduce" and name in _REDUCTIONS:
-        result = call_function(_REDUCTIONS[name], inputs, {"axis": 0, **keywords})
+        return _into(out, out._lift(np.asarray(getattr(ufunc, method)(*inputs, **keywords))))
+    if method == "__call__" and ufunc in UFUNC_OPS and not keywords:
+        result = UFUNC_OPS[ufunc](*map(as_operand, inputs))
+    elif method == "reduce" and ufunc.__name__ in _REDUCTIONS:
+        result = call_function(_REDUCTIONS[ufunc.__name__], inputs, {"axis": 0, **keywords})
     else:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         result = call_function(function, inputs, keywords)
@@ -77,14 +75,14 @@ def _by_ops(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
 
 def _into(out: Any, result: Any) -> Any:
     if isinstance(out, Handle):
-        return out.assign(result)
+        return out._assign(result)
     if result.ndim > out.ndim:
-        raise InvalidArgumentError(f"A result of {result.type} does not fit {list(out.shape)}.")
+        raise InvalidArgumentError(f"A result of {result._type} does not fit {list(out.shape)}.")
     if getattr(result, "requires_grad", False):
         raise GradientError(
             "Writing a Tensor into a NumPy array would lose a gradient. Make that array a Tensor "
             "first, as with np.zeros_like(tensor), or write x = x + y rather than x += y."
         )
     # `array += tensor` comes here. It works as long as nothing is lost by it.
-    result.run_in_numpy(np.copyto, (out, result), {})
+    result._run_in_numpy(np.copyto, (out, result), {})
     return out

@@ -3,11 +3,18 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from opscope.core.errors import InvalidTypeError, OpscopeError
-from opscope.core.events import Change, Event, Reason, collect, unheard
+from opscope.core.events import (
+    Change,
+    Event,
+    Listener,
+    Reason,
+    heard_by,
+    listener,
+    unheard,
+)
 from opscope.core.payloads import DenseTensor
 from opscope.core.source import calling_line
 from opscope.core.summary import Summary
@@ -19,8 +26,12 @@ from opscope.scope.scope import Scope
 from opscope.scope.snapshot import ScopeState, summarize
 from opscope.scope.variable import Variable
 
-_active: ContextVar["Recorder | None"] = ContextVar("opscope_recorder", default=None)
-active_recorder = _active.get
+
+def active_recorder() -> "Recorder | None":
+    current = listener()
+    while current is not None and not isinstance(current, Recorder):
+        current = current.outer
+    return current
 
 
 def trace(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Trace:
@@ -34,28 +45,25 @@ def trace(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
 
 
 def record(function: Callable[[], Any], limits: Limits) -> Trace:
-    with collect() as emitted:
-        recorder = Recorder(limits, emitted)
-        token = _active.set(recorder)
+    recorder = Recorder(limits)
+    with heard_by(recorder):
         try:
             return recorder.finish(function())
         except OpscopeError as error:
             recorder.note_failure(error)
             error.trace = recorder.finish(None)
             raise
-        finally:
-            _active.reset(token)
 
 
-class Recorder:
-    def __init__(self, limits: Limits, emitted: list[Event]) -> None:
+class Recorder(Listener):
+    def __init__(self, limits: Limits) -> None:
+        super().__init__()
         self.timeline = Timeline(limits)
         self.memory = Memory()
         self.homes: dict[Variable, tuple[int, str]] = {}
         """For each variable that is followed: the number of its scope, and its name."""
 
         self.freed: dict[Variable, Event] = {}
-        self._emitted = emitted
         self._counts: Counter[str] = Counter()
         self._bytes_moved = 0
         self._programs: dict[Program, Sequence[tuple[str, Note]]] = {}
@@ -95,8 +103,8 @@ class Recorder:
 
     def take_emitted(self) -> list[Event]:
         """Return what lower layers, such as transforms, have said since the last call."""
-        taken = self._emitted[:]
-        self._emitted.clear()
+        taken = self.events[:]
+        self.events.clear()
         return taken
 
     def record(self, event: Event, op: Any = None) -> None:
@@ -108,7 +116,7 @@ class Recorder:
             self._bytes_moved += event.nbytes
         self.timeline.add(event)
 
-    def record_eager(self, results: Sequence[DenseTensor] = ()) -> None:
+    def made(self, results: Sequence[DenseTensor] = ()) -> None:
         """Record what happened outside any program. The results count as live until they go."""
         while self._dead_tensors:
             self.memory.update(self._dead_tensors.pop(), None)
@@ -123,11 +131,11 @@ class Recorder:
         if error is not self._last_failure:
             self._last_failure = error
             self.timeline.close()
-            self.record_eager()
+            self.made()
             self.record(Event("error", Reason("{message}", message=str(error))), error.op)
 
     def finish(self, outputs: Any) -> Trace:
-        self.record_eager()
+        self.made()
         events, start = self.timeline.close(), self._renumbered_start()
         return Trace(
             programs=list(self._programs),

@@ -10,12 +10,13 @@ from opscope.core.errors import NotFoundError, did_you_mean
 from opscope.core.events import Event
 from opscope.core.summary import count
 from opscope.ir.names import bare_name, name_text
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
 from opscope.ir.program import Block, Note, Operation, Program, Value
 
 _ALWAYS_THERE = {
-    "parameter": "It is a parameter: it lives in the root scope, and no run frees it.",
-    "constant": "It is a constant: it was set when the executor was built, and no run frees it.",
+    Kind.PARAMETER: "It is a parameter: it lives in the root scope, and no run frees it.",
+    Kind.CONSTANT: "It is a constant: it was set when the executor was built, and no run frees it.",
 }
 
 
@@ -118,8 +119,8 @@ def _story(op: Operation, events: list[Event], kept: bool) -> list[str]:
     for first, *later in repeats.values():
         again = f" (Again at {count(len(later), 'later step')}.)" if later else ""
         lines.append(f"  step {first.step}: {first.reason.splitlines()[0]}{again}")
-    if op.name in _ALWAYS_THERE:
-        lines.append(f"  {_ALWAYS_THERE[op.name]}")
+    if op.kind in _ALWAYS_THERE:
+        lines.append(f"  {_ALWAYS_THERE[op.kind]}")
     elif not events:
         lines.append("  No recorded step made it: its block did not run, or only in elided trips.")
     elif kept:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason, emit, listener
 
 
 class ReadWriteLock:
@@ -13,30 +13,32 @@ class ReadWriteLock:
     def __init__(self, scope: str, table: str) -> None:
         self.scope = scope
         self.table = table
-        self._readers = 0
-        self._changed = threading.Condition()
+        self._readers: set[int] = set()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self._changed:
-            self._readers += 1
         try:
+            with self._lock:
+                self._readers.add(threading.get_ident())
             self._report("read")
             yield
         finally:
-            with self._changed:
-                self._readers -= 1
+            with self._lock:
+                self._readers.discard(threading.get_ident())
                 self._changed.notify_all()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        # The writer keeps the condition's own lock, which shuts out new readers and writers.
-        with self._changed:
-            self._changed.wait_for(lambda: self._readers == 0)
+        # The writer keeps `_lock`, which shuts out new readers and writers. It does not wait for
+        # its own thread, which can be among the readers only if Ctrl-C left it there.
+        with self._lock:
+            self._changed.wait_for(lambda: self._readers <= {threading.get_ident()})
             self._report("write")
             yield
 
     def _report(self, mode: str) -> None:
-        if listening():
+        if listener() is not None:
             template = "Took the {mode} lock on the {table} of scope {scope}."
             emit(Event("lock", Reason(template, mode=mode, table=self.table, scope=self.scope)))

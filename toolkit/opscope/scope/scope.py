@@ -1,8 +1,28 @@
 """A scope maps names to variables, and is a node in a tree of scopes.
 
+A model's weights must outlast every run, while a branch's temporaries must not be seen outside it.
+A tree gives both. A lookup starts in one scope and climbs towards the root, and never goes down:
+
+>>> root = Scope()
+>>> branch = root.new_scope("branch")
+>>> root.var("w").set([1.0, 2.0])
+>>> branch.var("t").set([3.0])
+>>> branch.find_var("w") is root.find_var("w"), root.find_var("t")
+(True, None)
+
+`var` only ever looks in its own scope, so it can hide an ancestor's variable. And dropping a scope
+takes all of its variables with it:
+
+>>> branch.var("w") is root.var("w")
+False
+>>> root.drop_kids()
+>>> root
+scope root
+  w: float64[2] on cpu  [1, 2]
+
 Each scope has two locks, one for its variables and one for its kids. A lookup that climbs the tree
 keeps the child's lock while it takes the parent's. Nobody locks in the other order, so two lookups
-can never wait for each other.
+can never wait for each other. In Paddle this is `scope.cc`.
 """
 
 import itertools
@@ -10,7 +30,7 @@ from collections.abc import Iterable
 
 from opscope.core.display import Displayed
 from opscope.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError, did_you_mean
-from opscope.core.events import Event, Reason, emit, listening
+from opscope.core.events import Event, Reason, emit, listener
 from opscope.scope.locks import ReadWriteLock
 from opscope.scope.snapshot import BufferNumbers, ScopeState
 from opscope.scope.variable import Variable
@@ -146,7 +166,7 @@ class Scope(Displayed):
 
     def _look_up(self, name: str) -> Variable | None:
         found = self._vars.get(_checked(name))
-        if listening():
+        if listener() is not None:
             template = "Found {name} in scope {scope}." if found else "No {name} in scope {scope}."
             emit(Event("lookup", Reason(template, name=name, scope=self.name, found=bool(found))))
         return found

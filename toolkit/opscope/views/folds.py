@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from opscope.core.summary import count
 from opscope.ir.analysis import reads
-from opscope.ir.program import FEEDS, Block, Operation, Program, Value
+from opscope.ir.opdef import INPUTS
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.views import words
 from opscope.views.drawing import Drawing
 from opscope.views.program_graph import is_drawn, model_label, role_of
@@ -53,7 +54,7 @@ def _repeats(block: Block) -> Iterator[Fold]:
     # Equal constants are merged into the first, and a weight is copied only for its first reader.
     # Both would spoil a pattern.
     fixed = fixed_values(block)
-    kept = (op.name in (*FEEDS, "parameter") or not is_among(op, fixed) for op in block.ops)
+    kept = (op.kind in INPUTS or not is_among(op, fixed) for op in block.ops)
     positions = list(compress(range(len(block.ops)), kept))
     names = [block.ops[n].name for n in positions]
     start = 0

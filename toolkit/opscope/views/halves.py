@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import annotated_lines, statement_text
-from opscope.ir.program import FEEDS, Operation, Program
+from opscope.ir.program import Operation, Program
 from opscope.jit.preparing import ProgramPair
 from opscope.views import theme, words
 from opscope.views.canvas import Canvas, width_of
@@ -92,15 +93,15 @@ def _only_the_names(rows: list[_Row]) -> Iterator[_Row]:
 
 
 def _statement(op: Operation) -> str:
-    if op.name == "constant":
+    if op.kind is Kind.CONSTANT:
         return words.clipped(statement_text(op), COLUMN - 6)
     return statement_text(op) + (" {" if op.blocks else "")
 
 
 def _public_name(op: Operation | None) -> str | None:
-    if op is not None and op.name in FEEDS:
+    if op is not None and op.kind is Kind.FEED:
         return op.results[0].name
-    return op.attributes["name"] if op is not None and op.name == "shadow_output" else None
+    return op.attributes["name"] if op is not None and op.kind is Kind.EXPORT else None
 
 
 def _short(name: str) -> str:

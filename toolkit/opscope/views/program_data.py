@@ -57,7 +57,7 @@ def nesting(block: Block, blocks: int = 0, loops: int = 0) -> Iterator[tuple[Ope
     for op in block.ops:
         yield op, blocks, loops
         for inner in op.blocks:
-            yield from nesting(inner, blocks + 1, loops + (op.name == "while"))
+            yield from nesting(inner, blocks + 1, loops + op.region.repeats)
 
 
 def _short(line: str) -> str:

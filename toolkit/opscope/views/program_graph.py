@@ -4,7 +4,8 @@ The stepper finds its way by the ids. The nth op of `program.walk()` is `op{n}`.
 `op{n}_all` is the frame around it, and `op{n}_block{k}` is the frame of a branch.
 """
 
-from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.views import weights, words
 from opscope.views.drawing import Drawing, cluster_name
 from opscope.views.words import Label
@@ -27,13 +28,13 @@ def is_drawn(op: Operation) -> bool:
 
 
 def role_of(op: Operation) -> str:
-    if op.name in FEEDS:
+    if op.kind is Kind.FEED:
         return "feed"
-    if op.name in MOVES:
+    if op.kind is Kind.MOVE:
         return "move"
     if op.name in ("parameter", "constant", "fetch"):
         return op.name
-    if op.name == "shadow_output":
+    if op.kind is Kind.EXPORT:
         return "fetch"
     if op.name in STACK_OPS:
         return "stack"
@@ -53,7 +54,7 @@ def label_of(op: Operation, typed: bool = True) -> Label:
     if role == "feed":
         verb = "kwarg" if op.name == "kwarg" else "feed"
         return Label(f"{verb} {words.names(op.results)}", types)
-    if op.name == "shadow_output":
+    if op.kind is Kind.EXPORT:
         return Label(f"{op.name} {op.attributes['name']}", [f"is {words.names(op.operands)}"])
     if role == "parameter":
         return Label(words.names(op.results), ["parameter", *types])
@@ -65,7 +66,7 @@ def label_of(op: Operation, typed: bool = True) -> Label:
 
 def model_label(op: Operation) -> Label:
     """An imported model may name each value by a long path. Then the op's own name comes first."""
-    if op.name in FEEDS or all(len(x.name) <= words.LINE for x in (*op.results, *op.operands)):
+    if op.kind is Kind.FEED or all(len(x.name) <= words.LINE for x in (*op.results, *op.operands)):
         return label_of(op)
     named = words.short_path(words.names(op.results or op.operands))
     types = [line for result in op.results[:1] for line in words.type_lines(result)]
@@ -97,10 +98,8 @@ class _Painter:
 
     def block(self, block: Block) -> None:
         for op in block.ops:
-            if op.name == "if":
-                self._if(op)
-            elif op.name == "while":
-                self._while(op)
+            if op.blocks:
+                (self._loop if op.region.repeats else self._branches)(op)
             elif is_drawn(op) and not weights.is_among(op, self.tucked):
                 self._node(op, model_label(op) if self.tucked else label_of(op))
                 self.makers.update(dict.fromkeys(op.results, self.keys[op]))
@@ -116,7 +115,7 @@ class _Painter:
         for value in inputs:
             role = self._edge_role(value)
             self.drawing.edge(self.makers[value], self.keys[op], role, **rows.get(value, {}))
-        if op.name == "parameter" or (op.name in MOVES and stack):
+        if op.kind is Kind.PARAMETER or (op.kind is Kind.MOVE and stack):
             self.weights.update(op.results)
 
     def _edge_role(self, value: Value) -> str:
@@ -133,41 +132,49 @@ class _Painter:
         for source in sources:
             self.drawing.edge(self.keys[source], key, "joint")
 
-    def _if(self, op: Operation) -> None:
-        key, yields = self.keys[op], [block.ops[-1] for block in op.blocks]
-        with self.drawing.cluster(f"{key}_all", "construct", "if"):
+    def _branches(self, op: Operation) -> None:
+        key, yields = self.keys[op], [block.end for block in op.blocks]
+        entering = list(map(words.name, op.region.entering(op)))
+        with self.drawing.cluster(f"{key}_all", "construct", op.name):
             self._node(op, Label(words.call(op)))
-            for number, (title, block) in enumerate(zip(("then", "else"), op.blocks, strict=False)):
+            for number, (title, block) in enumerate(zip(op.region.blocks, op.blocks, strict=True)):
                 frame = f"{key}_block{number}"
                 with self.drawing.cluster(frame, "branch", title):
+                    self._arguments(op, block, frame, [f"is {x}" for x in entering])
                     self.inner(block)
-                first, *others = _starts(block)
-                self.drawing.edge(key, self.keys[first], "control", lhead=cluster_name(frame))
-                self._keep_below(op, others)
+                starts = _starts(block)
+                for first in starts[:1]:
+                    self.drawing.edge(key, self.keys[first], "control", lhead=cluster_name(frame))
+                self._keep_below(op, starts[1:])
             for number, result in enumerate(op.results):
                 choices = " or ".join(words.name(each.inputs[number]) for each in yields)
                 label = Label(f"{words.name(result)} = {choices}")
                 self._joint(f"{key}_result{number}", result, label, yields)
 
-    def _while(self, op: Operation) -> None:
-        key, body = self.keys[op], op.blocks[0]
-        end = body.ops[-1]
-        with self.drawing.cluster(f"{key}_all", "construct", "while"):
+    def _loop(self, op: Operation) -> None:
+        key, [body], region = self.keys[op], op.blocks, op.region
+        end, controls, next_controls = body.end, len(region.controls), len(region.next_controls)
+        with self.drawing.cluster(f"{key}_all", "construct", op.name):
             first, later = ([words.name(value) for value in each.inputs] for each in (op, end))
-            self._node(op, Label(f"while {first[0]}", [f"later {later[0]}"]))
-            for number, argument in enumerate(body.arguments):
-                source = f"first {first[number + 1]}, later {later[number + 1]}"
-                label = Label(f"argument {words.name(argument)}", [source])
-                self._joint(f"{key}_argument{number}", argument, label, [op])
+            title = " ".join([op.name, *first[:controls]])
+            self._node(op, Label(title, [f"later {name}" for name in later[:next_controls]]))
+            first, later = first[controls:], later[next_controls:]
+            sources = [f"first {a}, later {b}" for a, b in zip(first, later, strict=True)]
+            self._arguments(op, body, key, sources)
             self.inner(body)
             self._keep_below(op, _starts(body))
             self.drawing.edge(key, self.keys[end], "control", "next trip", dir="back")
             for number, result in enumerate(op.results):
                 label = Label(
-                    f"{words.name(result)} = last {later[number + 1]}",
-                    [f"or {first[number + 1]} if no trips"],
+                    f"{words.name(result)} = last {later[number]}",
+                    [f"or {first[number]} if no trips"],
                 )
                 self._joint(f"{key}_result{number}", result, label, [end])
+
+    def _arguments(self, op: Operation, block: Block, key: str, sources: list[str]) -> None:
+        for number, (argument, source) in enumerate(zip(block.arguments, sources, strict=True)):
+            label = Label(f"argument {words.name(argument)}", [source])
+            self._joint(f"{key}_argument{number}", argument, label, [op])
 
     def _keep_below(self, head: Operation, ops: list[Operation]) -> None:
         """No arrow ties these ops to the head of their construct, so an unseen edge must."""

@@ -4,7 +4,8 @@ from collections import Counter
 
 from opscope.core.summary import count
 from opscope.executor.dependencies import DependencyGraph
-from opscope.ir.program import SOURCES, TERMINATORS, Program
+from opscope.ir.opdef import SOURCES, Kind
+from opscope.ir.program import Program
 from opscope.recording.trace import Trace
 from opscope.views import markup, words
 from opscope.views.folds import folded_svg
@@ -60,10 +61,10 @@ def _census(obj: Program | DependencyGraph) -> str:
     if not isinstance(obj, Program) or not (tucked := tucked_values(obj)):
         return ""
     ops = (op for op in obj.walk() if not is_among(op, tucked))
-    kinds = Counter(op.name for op in ops if op.name not in (*SOURCES, *TERMINATORS))
+    kinds = Counter(op.name for op in ops if op.kind not in (*SOURCES, Kind.TERMINATOR))
     commonest = [f"{number:,} {name}" for name, number in kinds.most_common(MAX_KINDS)]
     # Not from `parameters`, which also has the weights that a pass has replaced.
-    weights = [op.results[0] for op in obj.block.ops if op.name == "parameter"]
+    weights = [op.results[0] for op in obj.block.ops if op.kind is Kind.PARAMETER]
     size = sum(weight.type.nbytes or 0 for weight in weights)
     inputs = count(len(weights), "weight") if weights else count(len(obj.feeds), "feed")
     parts = [

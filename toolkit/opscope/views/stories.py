@@ -1,5 +1,6 @@
 """The answer to `why`, for a cell, and for every value at once, since a saved page cannot ask."""
 
+from opscope.ir.opdef import Kind
 from opscope.recording.trace import Trace
 from opscope.recording.why import Stories, Why
 from opscope.views import markup, theme
@@ -21,5 +22,5 @@ def all_stories(trace: Trace) -> dict[str, list[str]]:
     """Return `trace.why(name).lines` for each value, source variable and exported name."""
     stories = Stories(trace.programs, trace.events, trace.notes)
     lines = {name: stories.why(name).lines for name in stories.definitions}
-    exports = (op for each in trace.programs for op in each.block.ops if op.name == "shadow_output")
+    exports = (op for each in trace.programs for op in each.block.ops if op.kind is Kind.EXPORT)
     return {op.attributes["name"]: lines[op.inputs[0].name] for op in exports} | lines

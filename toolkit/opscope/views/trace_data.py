@@ -111,8 +111,8 @@ def _event(event: Event, positions: dict[Operation, _Position], excerpts: Excerp
     }
     if event.kind in ("kernel", "transform"):
         data["seconds"] = round(event.seconds, 7)
-    if event.kind == "branch" and "taken" in event.facts:
-        data["block"] = 0 if event.facts["taken"] else 1
+    if event.kind == "branch" and "block" in event.facts:
+        data["block"] = event.facts["block"]
     if event.kind == "elided":
         data["elided"] = [event.facts["first"], event.facts["last"]]
     return data

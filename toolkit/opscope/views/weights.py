@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from opscope.core.summary import count
 from opscope.ir.analysis import reads
-from opscope.ir.program import FEEDS, MOVES, Block, Operation, Program, Value
+from opscope.ir.opdef import SOURCES, Kind
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.views import words
 
 MOST_DRAWN = 16
@@ -23,24 +24,24 @@ Fixed = dict[Value, Operation]
 
 def fixed_values(block: Block) -> Fixed:
     """Map parameters, constants, a crowd of feeds and all their copies to the op at their root."""
-    kinds = ("parameter", "constant", *(FEEDS if has_many_feeds(block) else ()))
+    kinds = SOURCES if has_many_feeds(block) else (Kind.PARAMETER, Kind.CONSTANT)
     roots: Fixed = {}
     for op in block.ops:
-        if op.name in kinds:
+        if op.kind in kinds:
             roots[op.results[0]] = op
-        elif op.name in MOVES and op.operands[0] in roots:
+        elif op.kind is Kind.MOVE and op.operands[0] in roots:
             roots[op.results[0]] = roots[op.operands[0]]
     return roots
 
 
 def tucked_values(program: Program) -> Fixed:
     """Return the values that get no node in the program's graph."""
-    many = sum(op.name == "parameter" for op in program.block.ops) > MOST_DRAWN
+    many = sum(op.kind is Kind.PARAMETER for op in program.block.ops) > MOST_DRAWN
     return fixed_values(program.block) if many or has_many_feeds(program.block) else {}
 
 
 def has_many_feeds(block: Block) -> bool:
-    return sum(op.name in FEEDS for op in block.ops) > MOST_DRAWN
+    return sum(op.kind is Kind.FEED for op in block.ops) > MOST_DRAWN
 
 
 def caption(block: Block) -> str:
@@ -64,7 +65,7 @@ def first_readers(block: Block, values: Fixed) -> dict[Operation, Operation]:
 def short_constant(op: Operation) -> str:
     """A short constant is its own description. A long one has none."""
     value = op.attributes.get("value")
-    if op.name != "constant" or getattr(value, "size", 1) > CONSTANT_LENGTH:
+    if op.kind is not Kind.CONSTANT or getattr(value, "size", 1) > CONSTANT_LENGTH:
         return ""
     text = words.setting(value)
     return text if len(text) <= CONSTANT_LENGTH else ""
@@ -83,4 +84,4 @@ def _told(noun: str, ops: list[Operation]) -> str:
     """A lone feed is named, or the model's real input would be lost among its weights."""
     if len(ops) > 1:
         return count(len(ops), noun)
-    return words.short_path(words.names(ops[0].results)) if ops[0].name in FEEDS else noun
+    return words.short_path(words.names(ops[0].results)) if ops[0].kind is Kind.FEED else noun

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opscope.ir.names import shortened
+from opscope.ir.opdef import Kind
 from opscope.ir.printer import setting_text
-from opscope.ir.program import MOVES, UNTYPED, Operation, Program, Value, substitute
+from opscope.ir.program import UNTYPED, Operation, Program, Value, substitute
 
 LINE = 32
 """The characters in a line of a node. Only a long name makes a line longer."""
@@ -99,7 +100,7 @@ def statement(op: Operation) -> list[str]:
 def attribute_lines(op: Operation, with_values: bool = True) -> list[str]:
     """Without values, one that is a setting is left to its arrow."""
     # The place that a move goes to is in the type of its result.
-    told = ("place",) if op.name in MOVES and op.results and op.results[0].type.place else ()
+    told = ("place",) if op.kind is Kind.MOVE and op.results and op.results[0].type.place else ()
     spell = name if with_values else lambda value: "%..."
     shown = {key: item for key, item in op.attributes.items() if key not in told}
     parts = [f"{key}={setting(item, spell)}" for key, item in shown.items()]

@@ -12,8 +12,8 @@ from opscope.core.progress import tracked
 from opscope.formats.emitter import MISFITS, Emitter
 from opscope.formats.onnx.control_flow import ControlFlow
 from opscope.formats.onnx.document import Graph, Node
+from opscope.formats.onnx.initializers import Weights
 from opscope.formats.onnx.rules import apply_rule
-from opscope.formats.onnx.weights import Weights
 from opscope.formats.tidy import name_values, remove_unused
 from opscope.ir.program import Program, Value
 

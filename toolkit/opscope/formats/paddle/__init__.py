@@ -4,9 +4,9 @@ from pathlib import Path
 
 from opscope.core.errors import LoadError, OpscopeError, UnsupportedError
 from opscope.formats.paddle.document import read_document
+from opscope.formats.paddle.pdiparams import read_weights
 from opscope.formats.paddle.support import unsupported_parts
 from opscope.formats.paddle.translation import Translation
-from opscope.formats.paddle.weights import read_weights
 from opscope.ir.program import Program
 
 

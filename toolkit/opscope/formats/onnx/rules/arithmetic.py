@@ -11,6 +11,7 @@ from opscope.formats.emitter import Emitter, converted, limits, short
 from opscope.formats.onnx.rules.table import rule
 from opscope.formats.onnx.tensors import DTYPES
 from opscope.ir.program import Value
+from opscope.nn import composites
 
 _SAME_MEANING = {
     **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "abs"},
@@ -116,12 +117,12 @@ def clip(b: Emitter, x: Value, low: Value | None = None, high: Value | None = No
 
 @rule("HardSigmoid")
 def hard_sigmoid(b: Emitter, x: Value, *, alpha: float, beta: float) -> Any:
-    return b.clip(b.add(b.multiply(x, alpha), beta), 0, 1)
+    return b.compose(composites.hard_sigmoid, x, alpha, beta)
 
 
 @rule("HardSwish")
 def hard_swish(b: Emitter, x: Value) -> Any:
-    return b.multiply(x, hard_sigmoid(b, x, alpha=1 / 6, beta=0.5))
+    return b.compose(composites.hard_swish, x)
 
 
 @rule("PRelu")
@@ -147,9 +148,4 @@ def softplus(b: Emitter, x: Value) -> Any:
 
 @rule("Gelu")
 def gelu(b: Emitter, x: Value, *, approximate: str) -> Any:
-    if approximate == "tanh":
-        cubic = b.add(x, b.multiply(b.power(x, 3), 0.044715))
-        curve = b.tanh(b.multiply(cubic, math.sqrt(2 / math.pi)))
-    else:
-        curve = b.erf(b.divide(x, math.sqrt(2)))
-    return b.multiply(b.multiply(x, 0.5), b.add(curve, 1))
+    return b.compose(composites.gelu, x, approximate == "tanh")

@@ -10,6 +10,7 @@ from opscope.formats.emitter import Emitter, rank, short
 from opscope.formats.onnx.rules.table import rule
 from opscope.formats.onnx.tensors import DTYPES
 from opscope.ir.program import Value
+from opscope.nn import composites
 
 
 @rule("Gemm")
@@ -81,21 +82,18 @@ def batch_norm(
 ) -> Any:
     """Before `training_mode` existed, asking for more than one output meant training."""
     channels = b.expand_dims(x, axis=1) if rank(x) == 1 else x  # a vector is one channel
+    settings: dict[str, Any] = {"axis": 1, "epsilon": short(epsilon)}
 
-    def normalised(*statistics: Value) -> Any:
-        y = b.batch_norm(channels, *statistics, scale, bias, axis=1, epsilon=short(epsilon))
+    def restored(y: Value) -> Any:
         return b.to(y if channels is x else b.reshape_like(y, x), x.type.dtype)
 
-    def blended(running: Value, new: Value) -> Any:
-        blend = b.add(b.multiply(running, momentum), b.multiply(new, 1 - momentum))
-        return b.to(blend, running.type.dtype)
-
     if not training_mode and not any(outputs[1:]):
-        return normalised(mean, variance)
-    last = b.swapaxes(b.widened(channels), first=1, second=-1)
-    batch = b.moments(last, b.axes_from(channels, 0, spared=1))
-    running = map(blended, (mean, variance), batch)
-    return [normalised(*batch), *running, *(b.to(each, x.type.dtype) for each in batch)]
+        return restored(b.batch_norm(channels, mean, variance, scale, bias, **settings))
+    inputs = channels, (mean, variance), (scale, bias)
+    y, running, batch = b.compose(
+        composites.training_batch_norm, *inputs, momentum=momentum, **settings
+    )
+    return [restored(y), *running, *(b.to(each, x.type.dtype) for each in batch)]
 
 
 @rule("LRN")
@@ -126,5 +124,5 @@ def dropout(
         dtype = BOOL if version >= 10 else x.type.dtype
         return [x, lambda: b.full(shape=b.sizes(x), value=1, dtype=dtype)]
     rate = b.where(b.single(training), b.single(ratio, FLOAT64) if ratio else 0.5, 0.0)
-    kept = b.greater_equal(b.uniform(shape=b.sizes(x), dtype=FLOAT64, seed=seed), rate)
-    return [b.where(kept, b.divide(x, b.to(b.subtract(1, rate), x.type.dtype)), 0), kept]
+    noise = b.uniform(shape=b.sizes(x), dtype=FLOAT64, seed=seed)
+    return b.compose(composites.dropout, x, rate, noise)

@@ -1,6 +1,5 @@
 """Rules for arithmetic, logic, functions and activations."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from opscope.core.dtypes import FLOAT64, is_float, is_inexact, is_integer
 from opscope.formats.emitter import Emitter, converted
 from opscope.formats.paddle.rules.table import rule
 from opscope.ir.program import Value
+from opscope.nn import composites
 
 _SAME_NAME = (
     *("add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"),
@@ -127,13 +127,7 @@ def leaky_relu(b: Emitter, x: Value, *, negative_slope: float) -> Any:
 
 @rule()
 def gelu(b: Emitter, x: Value, *, approximate: bool) -> Any:
-    x = b.floating(x)
-    if approximate:
-        cubic = b.add(x, b.multiply(b.power(x, 3), 0.044715))
-        step = b.tanh(b.multiply(cubic, math.sqrt(2 / math.pi)))
-    else:
-        step = b.erf(b.multiply(x, math.sqrt(0.5)))
-    return b.multiply(b.multiply(x, 0.5), b.add(step, 1))
+    return b.compose(composites.gelu, b.floating(x), approximate)
 
 
 @rule("silu", "swish")
@@ -144,13 +138,12 @@ def silu(b: Emitter, x: Value) -> Any:
 
 @rule()
 def hardsigmoid(b: Emitter, x: Value, *, slope: float, offset: float) -> Any:
-    return b.clip(b.add(b.multiply(b.floating(x), slope), offset), 0, 1)
+    return b.compose(composites.hard_sigmoid, b.floating(x), slope, offset)
 
 
 @rule()
 def hardswish(b: Emitter, x: Value) -> Any:
-    x = b.floating(x)
-    return b.multiply(x, b.divide(relu6(b, b.add(x, 3)), 6))
+    return b.compose(composites.hard_swish, b.floating(x))
 
 
 @rule()

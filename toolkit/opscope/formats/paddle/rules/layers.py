@@ -10,6 +10,7 @@ from opscope.formats.paddle.rules.creation import filled
 from opscope.formats.paddle.rules.table import rule
 from opscope.ir.literals import MAX_RANK
 from opscope.ir.program import Value
+from opscope.nn import composites
 
 
 @rule()
@@ -35,25 +36,20 @@ def batch_norm(
 ) -> Any:
     """The second and third results are the running statistics after this batch."""
     axis = -1 if data_format.endswith("C") else 1
-
-    def normalised(*statistics: Value) -> Any:
-        y = b.batch_norm(x, *statistics, scale, bias, axis=axis, epsilon=short(epsilon))
-        return b.to(y, x.type.dtype)
-
-    def blended(running: Value, new: Value) -> Any:
-        return b.add(b.multiply(running, momentum), b.multiply(new, 1 - momentum))
-
+    settings: dict[str, Any] = {"axis": axis, "epsilon": short(epsilon)}
     if use_global_stats or (is_test and not trainable_statistics):
-        return normalised(mean, variance), mean, variance
-    channels_last = x if axis == -1 or rank(x) == 2 else b.swapaxes(x, first=1, second=-1)
-    wide = b.to(channels_last, mean.type.dtype)
-    new_mean, new_variance = b.moments(wide, b.axes_from(x, 0, spared=1))
-    if any(size not in (1, None) for size in (channels_last.type.shape or ())[:-1]):
-        y = normalised(new_mean, new_variance)
-    else:  # if each channel turns out to have one number, Paddle passes the input on
-        lone = b.equal(b.prod(b.shape(x)), b.shape(mean))
-        y = b.choose(lone, lambda: x, lambda: normalised(new_mean, new_variance))
-    return y, blended(mean, new_mean), blended(variance, new_variance)
+        y = b.batch_norm(x, mean, variance, scale, bias, **settings)
+        return b.to(y, x.type.dtype), mean, variance
+    inputs = x, (mean, variance), (scale, bias)
+    y, running, _ = b.compose(
+        composites.training_batch_norm, *inputs, momentum=momentum, **settings
+    )
+    sizes = x.type.shape or ()
+    if any(size not in (1, None) for at, size in enumerate(sizes) if at != axis % len(sizes)):
+        return y, *running
+    # If each channel turns out to have one number, Paddle passes the input on.
+    lone = b.equal(b.prod(b.shape(x)), b.shape(mean))
+    return b.choose(lone, lambda: x, lambda: y), *running
 
 
 @rule()
@@ -97,12 +93,11 @@ def dropout(b: Emitter, x: Value, seed: Value | None, p: Value, *, is_test: bool
     dtype, mask_dtype, upscales = x.type.dtype, np.dtype("uint8"), mode == "upscale_in_train"
     rate = b.single(p)
     known = b.known(rate)
-    share = b.to(b.subtract(1, rate) if known is None else b.constant(1 - known), dtype)
     if is_test or known == 0:
-        y = x if upscales or known == 0 else b.multiply(x, share)
-        return y, lambda: filled(b, b.sizes(x), 1, mask_dtype)
-    kept = b.greater_equal(b.uniform(shape=b.sizes(x)), rate)
-    if upscales and known != 1:
-        # At a rate of 1 nothing is kept, and dividing by 0 would put NaN into the gradient.
-        x = b.divide(x, b.maximum(share, np.finfo(dtype).tiny) if known is None else share)
-    return b.where(kept, x, 0), lambda: b.to(kept, mask_dtype)
+        if not (upscales or known == 0):
+            x = b.multiply(
+                x, b.to(b.subtract(1, rate) if known is None else b.constant(1 - known), dtype)
+            )
+        return x, lambda: filled(b, b.sizes(x), 1, mask_dtype)
+    y, kept = b.compose(composites.dropout, x, rate, b.uniform(shape=b.sizes(x)), upscales)
+    return y, lambda: b.to(kept, mask_dtype)

@@ -1,8 +1,12 @@
 """NumPy's mutable arrays and views, built from values that never change.
 
-A cell stands for one allocation. A write makes a new value and puts it in the cell. A view shares
-its base's cell and remembers the steps that lead from it, so it can be read again after a write,
-and written through.
+A *cell* stands for one allocation, and holds its present value. A write makes a new value and puts
+it in the cell. A view shares its base's cell, and remembers the steps that lead from it:
+
+    y = ox.tensor(np.zeros((2, 2)))
+    row = y[0]    # y's cell, and one step: read with getitem, write with setitem
+    row += 1      # the cell now holds setitem(old y, row + 1, key=[0])
+    y             # reads the cell, and so shows the write
 """
 
 from collections.abc import Callable, Iterator

@@ -6,41 +6,46 @@ It is the only thing that ever writes to an existing buffer. `ownership.py` says
 from opscope.core.events import Reason
 from opscope.core.layout import Layout
 from opscope.core.place import CPU
-from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp
-from opscope.dispatch.registry import OPS, kernels
+from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.ir.names import Namer
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.types import covers
-from opscope.ops.rules import broadcast
 from opscope.passes.aliases import lasting_values
 from opscope.passes.ownership import Ownership, of_loop
+from opscope.passes.phases import Phase, declare_pass
+from opscope.passes.rewriting import rewrite
 
 
+@declare_pass(runs_in=[Phase.LOWERED, Phase.IN_PLACE], leads_to=Phase.IN_PLACE)
 def inplace(program: Program) -> Program:
     program = program.copy()
-    rewriter = _Rewriter(program)
-    rewriter.block(Ownership(program, program.block, rewriter.lasting))
+    overwriter = _Overwriter(program)
+    overwriter.block(Ownership(program, program.block, overwriter.lasting))
+    if overwriter.copies:  # only now, since ownership goes by the positions of ops
+        with rewrite(program) as rewriter:
+            for copy, loop in overwriter.copies.items():
+                rewriter.insert(copy, before=loop)
     return program
 
 
-class _Rewriter:
+class _Overwriter:
     def __init__(self, program: Program) -> None:
         self.program, self.lasting = program, lasting_values(program)
         self.names = Namer(value.name for value in program.values())
+        self.copies: dict[Operation, Operation] = {}
+        """Each copy of a loop's first value, with the loop that it must go before."""
 
     def block(self, ownership: Ownership) -> None:
-        ops = []
         for position, op in enumerate(ownership.block.ops):
-            if op.name == "while":
-                ops += self.loop(op)
-            elif op.name == "if":
+            if not op.blocks:
+                self.overwrite(op, position, ownership)
+            elif op.region.repeats:
+                self.loop(op)
+            else:
                 for branch in op.blocks:
                     self.block(ownership.branches[branch])
-            else:
-                self.overwrite(op, position, ownership)
-            ops.append(op)
-        ownership.block.ops = ops
 
     def overwrite(self, op: Operation, position: int, ownership: Ownership) -> None:
         objections = []
@@ -61,20 +66,19 @@ class _Rewriter:
             reason = Reason(template, result=op.results[0], why="; ".join(objections))
             self.program.note(reason, op.results[0], *_candidates(op), done=False)
 
-    def loop(self, op: Operation) -> list[Operation]:
-        """Return the copies that go before the loop. With them, no trip needs a new buffer."""
+    def loop(self, op: Operation) -> None:
+        """If the first loop values are copied before the loop, no trip needs a new buffer."""
         [body] = op.blocks
-        fitting, pairs = _fitting(body), zip(body.arguments, op.inputs[1:], strict=True)
+        fitting, pairs = _fitting(body), zip(body.arguments, op.region.entering(op), strict=True)
         copies = {argument: _copy_of(first) for argument, first in pairs if argument in fitting}
         wanted = {x for x, copy in copies.items() if copy.kernel.place == x.type.place}
-        ownership = of_loop(self.program, body, self.lasting, wanted)
+        ownership = of_loop(self.program, op, self.lasting, wanted)
         self.block(ownership)
         # What a body overwrites, if it did not allocate it, is a loop value or a result of an `if`.
         handed = {*wanted, *(x for inner in body.walk() if inner.blocks for x in inner.results)}
         if not any(inner.attributes.get("out") in handed for inner in body.walk()):
-            return []
-        inserted = []
-        for index, argument in enumerate(body.arguments, start=1):
+            return
+        for index, argument in enumerate(body.arguments, start=len(op.region.controls)):
             if argument in ownership.given:
                 first, copy = op.inputs[index], copies[argument]
                 op.inputs[index] = Value(self.names.fresh(f"{first.name}.copy"), first.type)
@@ -82,16 +86,13 @@ class _Rewriter:
                 copy.reason = Reason("Its loop writes over this copy on every trip.")
                 template = "Copied {first} before its loop, so that each trip can overwrite {x}."
                 self.program.note(Reason(template, first=first, x=argument), first, *copy.results)
-                inserted.append(copy)
-        return inserted
+                self.copies[copy] = op
 
 
 def _copy_of(value: Value) -> Operation:
-    context = KernelContext(OPS["copy"].signature, [value], {})
-    prepared = PreparedOp.choose(
-        OPS["copy"], context, [value.type], Layout.ANY, value.type.place or CPU
-    )
-    return Operation("copy", [value], kernel=prepared.choice)
+    op, copy, place = Operation("copy", [value]), kernel_op("copy"), value.type.place or CPU
+    op.kernel = PreparedOp.choose(copy, copy.context(op), [value.type], Layout.ANY, place).choice
+    return op
 
 
 def _fitting(body: Block) -> set[Value]:
@@ -100,11 +101,11 @@ def _fitting(body: Block) -> set[Value]:
 
 
 def _candidates(op: Operation) -> list[Value]:
-    definition = OPS.get(op.name)
-    if definition is None or not definition.overwrites or op.kernel is None:
+    definition = op.definition
+    if not isinstance(definition, KernelOp) or not definition.overwrites or op.kernel is None:
         return []
-    if kernels(op.name)[op.kernel.key] is not definition.kernel:
-        return []  # a kernel that was added later need not know about `out`
+    if not definition.is_trusted(op.kernel.key):
+        return []  # a user's kernel need not know about `out`
     slots = zip(definition.signature.slots, op.inputs, strict=False)
     return list(dict.fromkeys(value for slot, value in slots if slot.name in definition.overwrites))
 
@@ -116,6 +117,6 @@ def _why_no_fit(op: Operation, value: Value) -> str:
     if not shape:
         return "is a single number" if shape == () else "has a rank that is not known"
     others = [other.type.shape for other in op.inputs if other is not value]
-    if OPS[op.name].shape_rule is broadcast and not all(covers(shape, x) for x in others):
+    if op.kind is Kind.ELEMENTWISE and not all(covers(shape, x) for x in others):
         return "may be smaller than the result"
     return ""

@@ -1,4 +1,4 @@
-"""Ways to compute a convolution, and the choice between them.
+"""Faster ways to compute a convolution, and the choice between them.
 
 They work with the channels last, as these lie in memory. Then a patch is copied in long runs, and
 the rows of a matrix product are already the pixels of the result, which is [N, *steps, O].
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from opscope.core.payloads import Array
-from opscope.ops import winograd
+from opscope.kernels import winograd
+from opscope.kernels.everywhere import on_every_backend
+from opscope.ops.convolution import checked_axes, filters_of, patches_of
 from opscope.ops.definition import Namespace
-from opscope.ops.geometry import Axis, channels_last, windows
+from opscope.ops.geometry import Axis, channels_last, channels_second, windows
 
 BAND_ELEMENTS = 2**17
 """Patches and results of about this size stay in a processor's cache while they are needed."""
@@ -28,7 +30,15 @@ SMALL_FILTERS, LONG_ROW = 2**13, 24
 """Such a row and its filters fit the fastest cache, and BLAS multiplies them where they lie."""
 
 
-def convolve(
+@on_every_backend("conv")
+def conv(
+    xp: Namespace, x: Array, weight: Array, bias: Array = None, *, groups: int, **settings: Any
+) -> Array:
+    axes = checked_axes(x.shape, weight.shape, getattr(bias, "shape", None), groups, **settings)
+    return channels_second(_convolve(xp, x, weight, bias, axes, groups))
+
+
+def _convolve(
     xp: Namespace, x: Array, weight: Array, bias: Array, axes: list[Axis], groups: int
 ) -> Array:
     if 1 < groups == x.shape[1] == len(weight):
@@ -40,20 +50,6 @@ def convolve(
         if np.isfinite(y).all():  # it would spread a NaN or an infinity over a whole tile
             return _biased(y, bias)
     return _in_bands(xp, windows(xp, x, axes, 0), filters_of(weight, groups), bias)
-
-
-def patches_of(xp: Namespace, view: Array, groups: int) -> Array:
-    """Copy windows to [group, window, cell]: a row is what one window sees of one group."""
-    middle, channels = view.ndim // 2, view.shape[-1] // groups
-    count, cells = math.prod(view.shape[:middle]), math.prod(view.shape[middle:-1])
-    view = view.reshape(*view.shape[:-1], groups, channels).transpose(-2, *range(view.ndim - 1), -1)
-    return xp.ascontiguousarray(view).reshape(groups, count, cells * channels)
-
-
-def filters_of(weight: Array, groups: int) -> Array:
-    """Return [group, cell, output channel]. For a channels-last weight it is only a view."""
-    shape = (groups, weight.shape[0] // groups, math.prod(weight.shape[1:]))
-    return channels_last(weight).reshape(shape).transpose(0, 2, 1)
 
 
 def _in_bands(xp: Namespace, view: Array, filters: Array, bias: Array) -> Array:

@@ -10,9 +10,8 @@ from opscope.core.events import Event, Reason
 from opscope.core.layout import Layout
 from opscope.core.payloads import DenseTensor, bare
 from opscope.core.place import CPU
-from opscope.core.summary import Summary
-from opscope.dispatch.transform_cache import transform_lasting
-from opscope.dispatch.transforms import Form, Transform, ask_for_steps, form_of, transform_data
+from opscope.dispatch.transform_cache import transform_any
+from opscope.dispatch.transforms import Form, Transform, ask_for_steps, form_of
 from opscope.executor.call import Call
 from opscope.executor.instructions import CallInstruction, Dead, Instruction, Step
 from opscope.executor.options import Options
@@ -37,7 +36,7 @@ class FeedInstruction(CallInstruction):
         has_axes = bool(result.value.type.shape)
 
         def function() -> Any:
-            data = call.feeds[name]
+            data, variable.owner = call.feeds[name], None
             if not (type(data) is ndarray and data.dtype is dtype and data.flags.c_contiguous):
                 data = self._transformed(data)
                 if type(data) is DenseTensor:
@@ -53,21 +52,17 @@ class FeedInstruction(CallInstruction):
     def events(self, emitted: list[Event]) -> list[Event]:
         value = self.outputs[0].value
         data = self.call.feeds[value.name]
-        given: Summary = summarize(bare(data))
+        given = summarize(bare(data))
         template = "The caller fed {value}: {given}." + ("" if emitted else " Nothing was copied.")
         return [Event("feed", Reason(template, value=value, given=given)), *emitted]
 
     def _transformed(self, data: Any) -> Any:
-        lasting, value = isinstance(data, DenseTensor), self.outputs[0].value
-        have = form_of(data.array if lasting else data)
-        steps = ask_for_steps(self.policies.transforms_needed, have, self.want)
+        steps = ask_for_steps(self.policies.transforms_needed, form_of(bare(data)), self.want)
         if not steps:
             return data
         why = Reason("The program takes it as row-major {dtype}.", dtype=self.want.dtype)
-        transform = Transform(steps, self.want, str(value), why)
-        if lasting:
-            return transform_lasting(data, transform, self.policies.cache_key)
-        return transform_data(data, transform)
+        transform = Transform(steps, self.want, str(self.outputs[0].value), why)
+        return transform_any(data, transform, self.policies.cache_key)
 
 
 class FetchInstruction(Instruction):

@@ -1,16 +1,10 @@
-"""The error function, which NumPy lacks."""
-
-import importlib
-import math
+"""The error function as the `tanh` of a polynomial, in place of a Python call for each element."""
 
 import numpy as np
 
-from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array
 from opscope.dispatch.registry import register_kernel
-from opscope.ops.definition import HOST_ONLY, Namespace, define
-from opscope.ops.elementwise import exp
-from opscope.ops.rules import floating, same_shape
+from opscope.ops.definition import Namespace
 
 # erf(x) = tanh(x * P(x * x)) for a smooth P. These are its coefficients, highest first, fitted for
 # the least relative error up to 4. From there on, erf rounds to 1 in float32.
@@ -29,11 +23,8 @@ _COEFFICIENTS = np.array(
 )
 
 
-@define(dtype=floating, shape=same_shape, dtypes=FLOATS, backends=HOST_ONLY)
+@register_kernel("erf", "cpu", ["float16", "float32"])
 def erf(xp: Namespace, x: Array) -> Array:
-    """In float32 it is within 4 units in the last place. float64 goes through Python's `erf`."""
-    if x.dtype == np.float64:
-        return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
     clipped = np.atleast_1d(x).astype("float32", copy=False).clip(-4, 4)
     squared = np.square(clipped)
     y = squared * _COEFFICIENTS[0]
@@ -43,11 +34,3 @@ def erf(xp: Namespace, x: Array) -> Array:
     y += _COEFFICIENTS[-1]
     y *= clipped
     return np.tanh(y, out=y).astype(x.dtype, copy=False).reshape(x.shape)
-
-
-@register_kernel("erf", "cuda", FLOATS)
-def _erf_on_cuda(xp: Namespace, x: Array) -> Array:
-    return importlib.import_module("cupyx.scipy.special").erf(x).astype(x.dtype, copy=False)
-
-
-erf.gradient(lambda g, z, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)))

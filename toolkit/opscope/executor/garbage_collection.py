@@ -1,7 +1,13 @@
 """Garbage collection, planned before the run: a variable is freed after its last users.
 
 In a serial run there is one last user. If instructions can overlap there may be several, and the
-variable is freed when all of them have finished.
+variable is freed when all of them have finished. Say that instruction 0 makes a value, and 1 and 2
+read it:
+
+>>> last_users([0, 1, 2], happens_before=lambda a, b: a < b)  # in order
+[2]
+>>> last_users([0, 1, 2], happens_before=lambda a, b: a == 0)  # 1 and 2 may overlap
+[1, 2]
 """
 
 from collections import defaultdict

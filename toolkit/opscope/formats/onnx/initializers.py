@@ -10,6 +10,7 @@ from opscope.core.dtypes import is_inexact
 from opscope.formats.emitter import Emitter
 from opscope.formats.onnx.document import Graph
 from opscope.ir.names import Namer
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Value
 
 MAX_SETTING = 64
@@ -57,7 +58,9 @@ class Weights:
                 )
             return position in _SETTINGS.get(op.name, ())
 
-        trained = [op for op in program.block.ops if op.name == "parameter" and not op.attributes]
+        trained = [
+            op for op in program.block.ops if op.kind is Kind.PARAMETER and not op.attributes
+        ]
         twins = []
         for source in trained:
             [value] = source.results

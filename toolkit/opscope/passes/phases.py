@@ -1,0 +1,68 @@
+"""A pass declares when it may run, so that a list of passes can be checked before any does.
+
+>>> @declare_pass(runs_in=[Phase.GRAPH])
+... def mine(program):
+...     return program
+>>> from functools import partial
+>>> declaration_of(partial(mine)).runs_in
+(<Phase.GRAPH: 0>,)
+"""
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from opscope.ir.program import Program
+
+Pass: TypeAlias = Callable[..., Program]
+_AnyPass = TypeVar("_AnyPass", bound=Pass)
+
+
+class Phase(IntEnum):
+    """How far a program has come."""
+
+    GRAPH = 0
+    """No op has a kernel yet, so a pass may add and move ops freely."""
+
+    LOWERED = 1
+    """Each op has a kernel and each value a place."""
+
+    IN_PLACE = 2
+    """Ops write over their inputs, so two equal ops need no longer give equal results."""
+
+
+class Declaration(NamedTuple):
+    runs_in: tuple[Phase, ...] = tuple(Phase)
+    leads_to: Phase | None = None
+    takes: tuple[str, ...] = ()
+
+
+def declare_pass(
+    *, runs_in: Iterable[Phase] = Phase, leads_to: Phase | None = None, takes: Iterable[str] = ()
+) -> Callable[[_AnyPass], _AnyPass]:
+    """`takes` names the keywords that the pass wants from its executor.
+
+    They can be `place`, `places` (where each feed is), and policies that the user has replaced.
+    """
+    declaration = Declaration(tuple(map(Phase, runs_in)), leads_to, tuple(takes))
+
+    def declare(function: _AnyPass) -> _AnyPass:
+        vars(function)["declaration"] = declaration  # where `functools.wraps` copies it from
+        return function
+
+    return declare
+
+
+def unwrapped(each: Any) -> Any:
+    """`partial(lower, choose_kernel=...)` is still `lower`."""
+    return unwrapped(each.func) if isinstance(each, partial) else each
+
+
+def declaration_of(each: Pass) -> Declaration:
+    """A pass that declares nothing may run at any time."""
+    return getattr(each, "declaration", getattr(unwrapped(each), "declaration", Declaration()))
+
+
+def name_of(each: Pass) -> str:
+    return str(getattr(unwrapped(each), "__name__", type(each).__name__))
