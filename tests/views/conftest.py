@@ -52,6 +52,28 @@ RUN_IN_KERNEL = """async (code) => {
     return answer.data?.["text/plain"] ?? answer.evalue;
 }"""
 
+# The model is a stand-in with no kernel behind it. The tests reach it as `window.model`.
+MOUNT_IN_SHADOW = """async (traits) => {
+    const changes = new EventTarget();
+    const model = {
+        get: (name) => traits[name],
+        set(name, value) {
+            traits[name] = value;
+            changes.dispatchEvent(new Event(`change:${name}`));
+        },
+        on: (name, listener) => changes.addEventListener(name, listener),
+        off: (name, listener) => changes.removeEventListener(name, listener),
+        save_changes() {},
+    };
+    const host = document.body.appendChild(document.createElement("div"));
+    const style = Object.assign(document.createElement("style"), { textContent: traits._css });
+    const el = document.createElement("div");
+    host.attachShadow({ mode: "open" }).append(style, el);
+    const script = new Blob([traits._esm], { type: "text/javascript" });
+    (await import(URL.createObjectURL(script))).default.render({ model, el });
+    window.model = model;
+}"""
+
 
 @pytest.fixture(params=["dot", "wasi"])
 def engine(request, monkeypatch):
@@ -109,6 +131,24 @@ def open_page(chromium):
         return tab
 
     return save_and_open
+
+
+@pytest.fixture
+def open_in_shadow(chromium, tmp_path):
+    """Return a function that shows a widget inside a shadow root, as marimo does."""
+    file, tabs = tmp_path / "host.html", []
+    file.write_text('<!doctype html><link rel="icon" href="data:,"><input id="outside">')
+
+    def mount(widget):
+        tabs.append(Tab(chromium, file.as_uri()))
+        page = tabs[-1].page
+        page.goto(file.as_uri())
+        page.evaluate(MOUNT_IN_SHADOW, json.loads(json.dumps(widget.get_state())))
+        return page.locator(".ox-view")
+
+    yield mount
+    for tab in tabs:
+        assert (tab.errors, tab.outside_requests) == ([], [])
 
 
 @pytest.fixture(scope="module")

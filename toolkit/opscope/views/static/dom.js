@@ -69,6 +69,22 @@ function framed(className, title) {
   return { heading, bar, body, root: element("section", `ox-frame ${className}`, bar, body) };
 }
 
+// The element inside `root` that has the focus, if any. The document is the wrong one to ask:
+// of a widget in a shadow root, as in marimo, it sees only the element that hosts that root.
+function focusedIn(root) {
+  const focused = root.getRootNode().activeElement;
+  return root.contains(focused) ? focused : null;
+}
+
+// A notebook ignores its own shortcuts while one types in a text box. It cannot see a box that is
+// in a shadow root, so it must not hear of the keys. Those such as Ctrl+S are still its own.
+function keepTypingInside(root) {
+  root.addEventListener("keydown", (press) => {
+    if (press.ctrlKey || press.metaKey || press.key === "Escape") return;
+    if (press.target.matches("input, select")) press.stopPropagation();
+  });
+}
+
 // The outermost element of a widget. It shows what a Python callback raised.
 function widgetRoot(model, className, ...children) {
   const failure = element("div", "ox-failure");
@@ -77,6 +93,7 @@ function widgetRoot(model, className, ...children) {
   const root = element("div", `ox-view ${className}`, failure, ...children);
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the keys first
+  keepTypingInside(root);
   return root;
 }
 

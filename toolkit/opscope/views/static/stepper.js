@@ -37,8 +37,8 @@ function render({ model, el }) {
   const focus = () => root.focus({ preventScroll: true });
   // A control that was drawn anew, or hidden, has dropped the focus, and the keys with it.
   function keepFocus() {
-    const { activeElement } = document;
-    if (!root.contains(activeElement) || activeElement.closest("[hidden]")) focus();
+    const focused = focusedIn(root);
+    if (!focused || focused.closest("[hidden]")) focus();
   }
   app.keys.Escape = () => (app.closers.forEach((close) => close()), focus());
   root.addEventListener("click", ({ target }) => {
@@ -47,7 +47,7 @@ function render({ model, el }) {
   });
 
   function show() {
-    const hadFocus = root.contains(document.activeElement);
+    const hadFocus = focusedIn(root);
     const state = stateAt(app.data, app.step());
     root.classList.toggle("ox-failed", state.event?.kind === "error");
     for (const pane of panes) pane.show(state);
