@@ -24,7 +24,7 @@ class ScopeExplorer(Widget):
     At first the lookup starts in the deepest scope under the one that is given.
     """
 
-    _esm = assets.read("dom.js", "explorer.js")
+    _esm = assets.module("explorer.js")
     _css = assets.read("base.css", "controls.css")
     _choices = traitlets.Dict().tag(sync=True)
     _html = traitlets.Unicode().tag(sync=True)

@@ -25,7 +25,7 @@ def page_of(trace: Trace) -> str:
     data = json.dumps(trace_data(trace), separators=(",", ":")).replace("<", r"\u003c")
     return Template(assets.read("page.html")).substitute(
         style=assets.read(*assets.STEPPER_STYLES),
-        script=assets.read(*assets.STEPPER_SCRIPTS, "page.js"),
+        script=assets.module("page.js"),
         totals=markup.text(trace.totals),
         data=data,
     )

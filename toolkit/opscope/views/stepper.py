@@ -23,7 +23,7 @@ class Stepper(Widget):
     `hide` lists kinds of event that the controls pass over, and panes to leave out.
     """
 
-    _esm = assets.read(*assets.STEPPER_SCRIPTS)
+    _esm = assets.module("stepper.js")
     _css = assets.read(*assets.STEPPER_STYLES)
     _data = traitlets.Dict().tag(sync=True)
 

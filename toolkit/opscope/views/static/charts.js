@@ -1,6 +1,23 @@
 // Charts over the whole run: live bytes on each place, on one scale, and the time of each step.
 
-function chartsPane(app) {
+/** @import { App } from "./app.js" */
+/** @import { Pane } from "./panes.js" */
+/** @import { State } from "./state.js" */
+import { element, shape, textButton } from "./dom.js";
+import { settled } from "./moves.js";
+import { together } from "./panes.js";
+import { counted, duration } from "./words.js";
+
+/**
+ * @typedef {object} Series
+ * @property {number[]} levels One for each step.
+ * @property {number} top The level at the top of the chart.
+ * @property {number} at The step to mark, or -1.
+ * @property {(level: number) => string} spell
+ */
+
+/** @type {(app: App) => Pane} */
+export function chartsPane(app) {
   const { peaks, totals, costs } = app.data;
   const top = Math.max(1, ...peaks.map(([, bytes]) => bytes));
   const memory = peaks.map(([place, peak]) => memoryChart(app, place, peak, top));
@@ -8,6 +25,7 @@ function chartsPane(app) {
   const charts = together("ox-charts", [...memory, ...time]);
   const whole = element("div", "ox-totals", element("b", "", "Whole run: "), totals);
 
+  /** @param {State} state */
   function show(state) {
     charts.root.hidden = app.hidden().has("memory");
     charts.show(state);
@@ -15,6 +33,7 @@ function chartsPane(app) {
   return { root: element("div", "ox-footer", charts.root, whole), show };
 }
 
+/** @type {(app: App, place: string, peak: number, top: number) => Pane} */
 function memoryChart(app, place, peak, top) {
   const levels = app.data.events.map(({ live }) => new Map(live).get(place) ?? 0);
   // The peak may fall in a trip that was left out, or in the middle of a step.
@@ -24,27 +43,33 @@ function memoryChart(app, place, peak, top) {
     at < 0
       ? element("span", "ox-peak", `${words}, between the steps shown`)
       : peakLink(words, `Go to the peak on ${place}`, () => app.openTable("memory", at));
+  /** @param {number} bytes */
   const spell = (bytes) => `${counted(bytes, "byte")} live`;
   return chart(app, "ox-memory", place, { levels, top, at, spell }, label);
 }
 
+/** @type {(app: App) => Pane} */
 function timeChart(app) {
   const levels = app.data.events.map(({ seconds }) => seconds ?? 0);
   const [{ op, step: at, seconds, calls }] = app.data.costs.time.ops;
   const top = levels.reduce((a, b) => Math.max(a, b)) || 1;
   const words = `slowest: ${op}, ${duration(seconds)}${calls > 1 ? ` in ${calls} calls` : ""}`;
   const label = peakLink(words, "Go to the slowest op", () => app.openTable("time", at));
+  /** @param {number} level */
   const spell = (level) => (level ? `${duration(level)} in this step` : "no kernel or copy");
   return chart(app, "ox-time", "time", { levels, top, at, spell }, label);
 }
 
+/** @type {(words: string, name: string, action: () => void) => HTMLElement} */
 function peakLink(words, name, action) {
   return textButton("ox-peak ox-link", `▼ ${words}`, name, action);
 }
 
-// One level for each step, out of `top`. The step `at` is marked, and `spell` words a level.
+/** @type {(app: App, className: string, title: string, series: Series, label: Node) => Pane} */
 function chart(app, className, title, { levels, top, at, spell }, label) {
+  /** @param {number} step */
   const across = (step) => `${(100 * (step + 0.5)) / levels.length}%`;
+  /** @param {number} level */
   const height = (level) => (100 * (1 - level / top)).toFixed(1);
   const corners = levels.map((level, step) =>
     level === levels[step - 1] ? "" : `H${step}V${height(level)}`,
@@ -64,6 +89,7 @@ function chart(app, className, title, { levels, top, at, spell }, label) {
   }
   const now = element("span", "ox-level");
 
+  /** @param {State} state */
   function show({ step }) {
     cursor.style.left = across(step);
     now.textContent = spell(levels[step]);

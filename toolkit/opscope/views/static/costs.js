@@ -1,19 +1,26 @@
 // Where the time, the memory and the copies go. Each table stands in for the tree of scopes.
 
+/** @import { Content, CostTable, KindCost, TraceEvent } from "#trace" */
+/** @import { App } from "./app.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Holder, State } from "./state.js" */
+/** @import { Table } from "./tables.js" */
+import { element, textButton } from "./dom.js";
+import { valueLink } from "./links.js";
+import { holdersOf } from "./state.js";
+import { counted, duration, grouped } from "./words.js";
+
 const INLINE_NAME = 14;
 const MOST_KINDS = 6;
 const MOST_BUFFERS = 40;
 
-function duration(seconds) {
-  const ms = seconds * 1000;
-  return ms < 1 ? `${(ms * 1000).toFixed(0)} µs` : `${ms.toFixed(ms < 100 ? 1 : 0)} ms`;
-}
-
-function totalOf(rows, measure) {
-  return rows.reduce((sum, row) => sum + row[measure], 0);
+/** @param {number[]} numbers */
+function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
 }
 
 // A row whose background is a bar. `words` are on the left, and `amount` is on the right.
+/** @type {(tag: "button" | "div", share: number, words: Child[], amount: string) => HTMLElement} */
 function barRow(tag, share, words, amount) {
   const [left, right] = [element("span", "", ...words), element("span", "ox-amount", amount)];
   const row = element(tag, "ox-cost", left, right);
@@ -21,15 +28,25 @@ function barRow(tag, share, words, amount) {
   return row;
 }
 
+/** @param {string} text */
 function faint(text) {
   return element("span", "", " ", element("span", "ox-faint", text));
 }
 
-// `totals` are the rows of `profile` by kind and by op. A click goes to a row's costliest call.
+/**
+ * A click on a row goes to its costliest call.
+ * @param {App} app
+ * @param {CostTable} rows Those of `profile`, by kind and by op.
+ * @param {"seconds" | "nbytes"} measure
+ * @param {(amount: number) => string} spell
+ * @param {string} nothing What to say if there are no rows.
+ * @returns {Table}
+ */
 function costTable(app, { kinds, ops }, measure, spell, nothing) {
-  const whole = totalOf(kinds, measure);
+  const whole = sum(kinds.map((row) => row[measure]));
   const hasPlaces = new Set(kinds.map(({ place }) => place)).size > 1;
 
+  /** @type {(row: KindCost, ...details: Child[]) => HTMLElement} */
   function line(row, ...details) {
     const share = row[measure] / (whole || 1);
     const amount = `${spell(row[measure])} ${`${Math.round(100 * share)}%`.padStart(4)}`;
@@ -38,7 +55,9 @@ function costTable(app, { kinds, ops }, measure, spell, nothing) {
     made.addEventListener("click", () => app.go(row.step));
     return made;
   }
+  /** @param {KindCost} row */
   const where = ({ op, place }) => ` ${op === "copy: move" ? "to" : "on"} ${place}`;
+  /** @param {KindCost} row */
   const calls = (row) => faint(counted(row.calls, "call") + (hasPlaces ? where(row) : ""));
   const byKind = kinds.map((row) => line(row, calls(row)));
   const byOp = ops.map((row) => {
@@ -62,27 +81,40 @@ function costTable(app, { kinds, ops }, measure, spell, nothing) {
   const root = element("div", "ox-costs", ...(kinds.length ? parts : []), ...asides);
 
   return (state) => {
-    byOp.forEach((made, n) => made.classList.toggle("ox-now", ops[n].step === state.step));
+    for (const [n, { step }] of ops.entries()) {
+      byOp[n].classList.toggle("ox-now", step === state.step);
+    }
     return root;
   };
 }
 
-function timeTable(app) {
+/** @type {(app: App) => Table} */
+export function timeTable(app) {
   return costTable(app, app.data.costs.time, "seconds", duration, "No kernel ran.");
 }
 
-function copyTable(app) {
+/** @type {(app: App) => Table} */
+export function copyTable(app) {
+  /** @param {number} bytes */
   const spell = (bytes) => counted(bytes, "byte");
   return costTable(app, app.data.costs.copies, "nbytes", spell, "Nothing was copied.");
 }
 
-// The buffers that count as live just after this step, largest first.
-function memoryTable(app) {
-  const peak = app.data.events[app.data.peakStep];
-  const liveAt = (event) => (event?.live ?? []).reduce((sum, [, bytes]) => sum + bytes, 0);
+/** @typedef {{ holders: Holder[], content: Content }} Buffer */
 
+// The buffers that count as live just after this step, largest first.
+/** @type {(app: App) => Table} */
+export function memoryTable(app) {
+  const peak = app.data.events.at(app.data.peakStep) ?? null;
+  /** @param {TraceEvent | null} event */
+  const liveAt = (event) => sum((event?.live ?? []).map(([, bytes]) => bytes));
+
+  /** @type {(buffer: Buffer, live: number) => HTMLElement} */
   function bufferRow({ holders, content }, live) {
-    const names = holders.flatMap(({ name }, n) => [n && ", ", valueLink(app, name, `%${name}`)]);
+    const names = holders.flatMap(({ name }, n) => [
+      n ? ", " : "",
+      valueLink(app, name, `%${name}`),
+    ]);
     const size = counted(content.bytes, "byte");
     const place = app.data.peaks.length > 1 && faint(`on ${content.place}`);
     const row = barRow("div", content.bytes / live, [faint(content.type), place], size);
@@ -94,7 +126,7 @@ function memoryTable(app) {
     const live = liveAt(state.event);
     const buffers = liveBuffers(state).slice(0, MOST_BUFFERS);
     const rows = buffers.map((buffer) => bufferRow(buffer, live));
-    const rest = live - totalOf(buffers.map(({ content }) => content), "bytes");
+    const rest = live - sum(buffers.map(({ content }) => content.bytes));
     if (rest > 0) {
       const who = "in smaller buffers, stacks, tensor arrays or Tensors";
       rows.push(barRow("div", rest / live, [who], counted(rest, "byte")));
@@ -110,9 +142,10 @@ function memoryTable(app) {
   };
 }
 
+/** @type {(state: State) => Buffer[]} */
 function liveBuffers(state) {
   const buffers = [...holdersOf(state).values()].map((holders) => {
-    const contents = holders.map(({ scope, name }) => state.variables[scope].get(name));
+    const contents = holders.map(({ content }) => content);
     return { holders, content: contents.reduce((a, b) => (b.bytes > a.bytes ? b : a)) };
   });
   const counting = buffers.filter(({ content }) => content.bytes);

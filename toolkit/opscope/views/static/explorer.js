@@ -1,27 +1,53 @@
 // The scope explorer's controls. Python does the lookup, and sends its picture as escaped HTML.
 
-function render({ model, el }) {
+/** @import { Model } from "./widget.js" */
+import { element, labelled } from "./dom.js";
+import { widgetRoot } from "./widget.js";
+
+/** @typedef {{ name: string, start: string, method: string }} Question */
+/** @typedef {{ start: string[], method: string[] }} Choices */
+/** @typedef {Question & { _choices: Choices, _html: string, _failure: string }} Traits */
+
+/** @param {{ model: Model<Traits>, el: HTMLElement }} view */
+export function render({ model, el }) {
   const choices = model.get("_choices");
-  const chooser = (trait) => element("select", "", ...choices[trait].map((x) => new Option(x, x)));
-  const controls = {
-    name: labelled(Object.assign(element("input"), { placeholder: "a name" }), "Name"),
-    start: labelled(chooser("start"), "Start"),
-    method: labelled(chooser("method"), "Method"),
-  };
-  for (const [trait, control] of Object.entries(controls)) {
-    const show = () => control.value !== model.get(trait) && (control.value = model.get(trait));
-    control.addEventListener("input", () => setTrait(model, trait, control.value));
-    model.on(`change:${trait}`, show);
-    show();
-  }
+  const name = labelled(Object.assign(element("input"), { placeholder: "a name" }), "Name");
+  const start = labelled(chooser(choices.start), "Start");
+  const method = labelled(chooser(choices.method), "Method");
+  link(model, "name", name);
+  link(model, "start", start);
+  link(model, "method", method);
+
   const picture = element("div", "ox-lookup");
   picture.setAttribute("aria-live", "polite");
-  const draw = () => (picture.innerHTML = model.get("_html"));
+  function draw() {
+    picture.innerHTML = model.get("_html");
+  }
   model.on("change:_html", draw);
   draw();
-  const { name, start, method } = controls;
   const row = element("div", "ox-question", "Look up", name, "from scope", start, "with", method);
   el.append(widgetRoot(model, "ox-explorer", row, picture));
 }
 
-export default { render };
+/** @param {string[]} choices */
+function chooser(choices) {
+  return element("select", "", ...choices.map((choice) => new Option(choice, choice)));
+}
+
+/**
+ * Keep a trait and its control the same, whichever of them changes.
+ * @param {Model<Traits>} model
+ * @param {keyof Question} trait
+ * @param {HTMLInputElement | HTMLSelectElement} control
+ */
+function link(model, trait, control) {
+  function show() {
+    if (control.value !== model.get(trait)) control.value = model.get(trait);
+  }
+  control.addEventListener("input", () => {
+    model.set(trait, control.value);
+    model.save_changes();
+  });
+  model.on(`change:${trait}`, show);
+  show();
+}

@@ -1,35 +1,48 @@
 // A program as text, where each block and each run of repeated ops folds. And eager ops as a list.
 
+/** @import { Fold, Program, TraceEvent } from "#trace" */
+/** @import { App } from "./app.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Figure } from "./program.js" */
+import { element, textButton } from "./dom.js";
+import { withLinks } from "./links.js";
+import { grouped } from "./words.js";
+
 const EAGER_CONTEXT = 30;
 const LONG_NAME = 32;
 const SHORT_NAME = 22;
 const STATEMENT_AND_TYPES = /^(.*?)( : [^"{]*?)?( \{)?$/s;
 
-function listingOf(app, program) {
+/** @type {(app: App, program: Program) => Figure} */
+export function listingOf(app, program) {
   const notes = `${program.svg ? "" : "This is too large for a full graph. "}${program.footnote}`;
   const root = element("div", "ox-listing", notes && element("div", "ox-note", notes));
+  /** @type {Map<number, HTMLElement>} */
   const rows = new Map();
+  /** @type {Map<number | null, Fold[]>} The folds that start at each op. */
   const starting = new Map();
   for (const fold of program.folds) {
     starting.set(fold.first, [...(starting.get(fold.first) ?? []), fold]);
   }
 
   // The folds that are still being filled, outermost first.
+  /** @type {{ last: number, indent: number, body: HTMLElement }[]} */
   const open = [];
   const inside = () => open.at(-1)?.body ?? root;
   for (const [op, text] of program.lines) {
     const indent = text.length - text.trimStart().length;
     // A closing brace belongs to the fold of its own block, and ends those inside that.
+    /** @param {(typeof open)[number]} each */
     const hasEnded = (each) => (op === null ? each.indent > indent : each.last < op);
-    while (open.length && hasEnded(open.at(-1))) open.pop();
-    const [, statement, types = "", brace] = text.trimStart().match(STATEMENT_AND_TYPES);
+    while (open.length && hasEnded(open[open.length - 1])) open.pop();
+    const [, statement, types, brace] = text.trimStart().match(STATEMENT_AND_TYPES) ?? [];
     const typed = element("span", "ox-faint", types);
     const row = listingRow(indent, ...withShortOperands(withLinks(app, statement)), typed, brace);
     if (op !== null) {
       rows.set(op, row);
       row.dataset.id = `op${op}`;
+      row.classList.toggle("ox-weight", program.tucked && program.ops[op].reader !== null);
     }
-    row.classList.toggle("ox-weight", program.tucked && (program.ops[op]?.reader ?? null) !== null);
     for (const fold of starting.get(op) ?? []) {
       const head = fold.repeats ? listingRow(indent, element("i", "ox-faint", fold.title)) : row;
       const body = element("div", "ox-folding");
@@ -40,6 +53,7 @@ function listingOf(app, program) {
     if (!row.parentElement) inside().append(row);
   }
 
+  /** @type {Figure["mark"]} */
   function mark(current, skipped) {
     for (const [op, row] of rows) {
       row.classList.toggle("ox-current", op === current);
@@ -47,26 +61,32 @@ function listingOf(app, program) {
     }
   }
 
+  /** @type {Figure["annotate"]} */
   function annotate(branches, trips) {
     for (const { first: op } of program.folds) {
-      let note = trips.has(op) ? `trip ${grouped(trips.get(op))}` : "";
+      const [row, trip] = [rows.get(op), trips.get(op)];
+      let note = trip === undefined ? "" : `trip ${grouped(trip)}`;
       if (branches.has(op)) note = `${branches.get(op) ? "else" : "then"} taken`;
-      if (rows.get(op).dataset.note !== note) rows.get(op).dataset.note = note;
+      if (row && row.dataset.note !== note) row.dataset.note = note;
     }
   }
   return { root, mark, annotate, find: (op) => rows.get(op) };
 }
 
 // An imported value may be named by a long path. It is spelled out only where it is made.
+/** @param {(Element | string)[]} parts */
 function withShortOperands(parts) {
   const call = parts.findIndex((part) => typeof part === "string" && part.includes("("));
-  for (const link of parts.slice(call).filter((part) => part.dataset?.value.length > LONG_NAME)) {
+  for (const link of parts.slice(call).filter((part) => part instanceof HTMLElement)) {
+    const name = link.dataset.value ?? "";
+    if (name.length <= LONG_NAME) continue;
     link.title = link.textContent;
-    link.textContent = `%...${link.dataset.value.slice(-SHORT_NAME)}`;
+    link.textContent = `%...${name.slice(-SHORT_NAME)}`;
   }
   return parts;
 }
 
+/** @type {(indent: number, ...children: Child[]) => HTMLElement} */
 function listingRow(indent, ...children) {
   const row = element("div", "ox-row", ...children);
   row.style.setProperty("--indent", `${indent}ch`);
@@ -74,23 +94,27 @@ function listingRow(indent, ...children) {
 }
 
 // A folded part still shows the current op and the op that was found.
+/** @type {(fold: Fold, body: Element) => HTMLElement} */
 function foldToggle(fold, body) {
   const toggle = textButton("ox-fold", "", `Fold ${fold.title}`, (click) => {
     click.stopPropagation();
-    toggle.setAttribute("aria-expanded", !body.classList.toggle("ox-folded"));
+    toggle.setAttribute("aria-expanded", String(!body.classList.toggle("ox-folded")));
   });
-  toggle.setAttribute("aria-expanded", true);
+  toggle.setAttribute("aria-expanded", "true");
   return toggle;
 }
 
-function isEager(event) {
+/** @param {TraceEvent} event */
+export function isEager(event) {
   return !event.op && ["kernel", "transform", "reuse", "wait"].includes(event.kind);
 }
 
 // There may be very many, so only those around this step are listed.
-function eagerListing(app, step) {
+/** @type {(app: App, step: number) => HTMLElement} */
+export function eagerListing(app, step) {
   const steps = app.data.events.flatMap((event, index) => (isEager(event) ? [index] : []));
-  const here = Math.max(0, steps.findLastIndex((each) => each <= step));
+  const latest = steps.findLastIndex((each) => each <= step);
+  const here = Math.max(0, latest);
   const rows = steps.slice(Math.max(0, here - EAGER_CONTEXT), here + EAGER_CONTEXT).map((each) => {
     const [sentence] = app.data.events[each].reason.split(". ");
     const row = listingRow(0, element("span", "ox-faint", `step ${each}  `), sentence);

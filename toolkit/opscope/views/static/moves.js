@@ -1,22 +1,30 @@
 // Where each move leads. A move has a test, which is asked of each step in turn in one direction.
 // Nothing here touches the page.
 
-const MOVES = {
-  step: { wants: () => true },
+/** @import { TraceEvent } from "#trace" */
+/** @import { App } from "./app.js" */
+
+/** @typedef {(to: TraceEvent, from: TraceEvent, app: App) => boolean} Test */
+/** @typedef {{ key: string, name: string, wants: Test }} Move */
+/** @typedef {1 | -1} Direction */
+
+/** @satisfies {Record<string, Move>} */
+export const MOVES = {
   over: { key: "o", name: "Step over a block", wants: (to, from) => to.depth <= from.depth },
   into: { key: "i", name: "Step into a block", wants: (to, from) => to.depth > from.depth },
   out: { key: "u", name: "Step out of this block", wants: (to, from) => to.depth < from.depth },
   line: {
     key: "l",
     name: "Another line of Python",
-    wants: (to, from) => to.source && String(to.source) !== String(from.source),
+    wants: (to, from) => to.source !== null && String(to.source) !== String(from.source),
   },
   kind: { key: "n", name: "Event of this kind", wants: (to, _, app) => to.kind === app.kind },
   trip: { key: "t", name: "Start of a trip", wants: (to) => to.kind === "iteration" },
 };
 
 // Return the step that a move leads to, or the present one if it leads nowhere.
-function destination(app, move, direction) {
+/** @type {(app: App, move: Move, direction: Direction) => number} */
+export function destination(app, move, direction) {
   const { events } = app.data;
   const from = app.step();
   let to = from + direction;
@@ -24,7 +32,14 @@ function destination(app, move, direction) {
   return nearestShown(app, to, direction) ?? from;
 }
 
+// The same for a move of one step.
+/** @type {(app: App, direction: Direction) => number} */
+export function neighbour(app, direction) {
+  return nearestShown(app, app.step() + direction, direction) ?? app.step();
+}
+
 // The first step from here on, in one direction, that the filter lets through.
+/** @type {(app: App, step: number, direction: number) => number | null} */
 function nearestShown(app, step, direction) {
   const { events } = app.data;
   const hidden = app.hidden();
@@ -33,16 +48,17 @@ function nearestShown(app, step, direction) {
 }
 
 // The step to show for one that was pointed at, as with the slider.
-function settled(app, step, direction = 1) {
+/** @type {(app: App, step: number, direction?: Direction) => number} */
+export function settled(app, step, direction = 1) {
   return nearestShown(app, step, direction) ?? nearestShown(app, step, -direction) ?? app.step();
 }
 
 // The next time that an op runs, starting again from the top if need be. Null if it never does.
-function nextRunOf(app, program, op) {
-  const steps = [];
-  app.data.events.forEach((event, step) => {
-    if (event.op?.[0] === program && event.op[1] === op) steps.push(step);
-  });
+/** @type {(app: App, program: number, op: number) => number | null} */
+export function nextRunOf(app, program, op) {
+  const steps = app.data.events.flatMap((event, step) =>
+    event.op?.[0] === program && event.op[1] === op ? [step] : [],
+  );
   const runs = steps.filter((step) => app.data.events[step].kind !== "free");
   const choices = runs.length ? runs : steps;
   return choices.find((step) => step > app.step()) ?? choices[0] ?? null;

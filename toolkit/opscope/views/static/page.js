@@ -1,5 +1,11 @@
-// A saved page has no kernel. This stands in for the widget's model.
+// Start the stepper in a saved page. That has no kernel, so it needs a stand-in for the model.
 
+/** @import { Trace } from "#trace" */
+/** @import { Traits } from "./app.js" */
+/** @import { Model } from "./widget.js" */
+import { render } from "./stepper.js";
+
+/** @type {(traits: Traits) => Model<Traits>} */
 function pageModel(traits) {
   const changes = new EventTarget();
   return {
@@ -14,7 +20,16 @@ function pageModel(traits) {
   };
 }
 
-const recorded = JSON.parse(document.getElementById("trace").textContent);
-const main = document.querySelector("main");
-render({ model: pageModel({ _data: recorded, step: 0, hide: [] }), el: main });
-main.firstElementChild.focus();
+/** @param {string} selector */
+function partOfPage(selector) {
+  // biome-ignore lint/nursery/noJsRestrictedProperties: page.html is ours, and has no shadow root.
+  const part = document.querySelector(selector);
+  if (!(part instanceof HTMLElement)) throw new Error(`The page has no ${selector}.`);
+  return part;
+}
+
+/** @type {Trace} */
+const recorded = JSON.parse(partOfPage("#trace").textContent);
+const model = pageModel({ _data: recorded, _failure: "", step: 0, hide: [] });
+render({ model, el: partOfPage("main") });
+partOfPage(".ox-stepper").focus();

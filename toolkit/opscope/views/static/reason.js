@@ -1,9 +1,18 @@
 // The pane that says what happened at this step, why, and what was rejected.
 
-function reasonPane(app) {
+/** @import { App } from "./app.js" */
+/** @import { Pane } from "./panes.js" */
+/** @import { State } from "./state.js" */
+import { element } from "./dom.js";
+import { withLinks } from "./links.js";
+import { grouped } from "./words.js";
+
+/** @type {(app: App) => Pane} */
+export function reasonPane(app) {
   const root = element("div", "ox-reason");
   root.setAttribute("aria-live", "polite");
 
+  /** @param {State} state */
   function show({ event }) {
     if (!event) return root.replaceChildren("Nothing was recorded.");
     root.dataset.kind = event.kind; // not on the stepper, where it would restyle every pane

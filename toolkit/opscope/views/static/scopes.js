@@ -1,26 +1,45 @@
 // The tree of scopes just after this step.
 
+/** @import { Content } from "#trace" */
+/** @import { App } from "./app.js" */
+/** @import { State, Variables } from "./state.js" */
+/** @import { Table } from "./tables.js" */
+import { element, textButton } from "./dom.js";
+import { valueLink } from "./links.js";
+import { holdersOf } from "./state.js";
+import { grouped } from "./words.js";
+
+/** @typedef {ReturnType<typeof holdersOf>} Holders */
+/** @typedef {"made" | "overwritten" | "freed" | "moved" | "hollowed" | ""} Fate In this step. */
+
 const NAMES_LENGTH = 22;
 const MOST_ROWS = 80;
 const MOST_FIXED_ROWS = 4;
 
-function scopeTree(app) {
+/** @type {(app: App) => Table} */
+export function scopeTree(app) {
   const { scopes, events } = app.data;
   // Weights and constants never change. A long list of them starts folded.
+  /** @type {Set<string>[]} */
   const changing = scopes.map(() => new Set());
   for (const { changes } of events) for (const [scope, name] of changes) changing[scope].add(name);
+  /** @type {Set<number>} */
   const unfolded = new Set();
 
+  /** @type {(index: number, state: State, holders: Holders) => HTMLElement} */
   function scopeBox(index, state, holders) {
     const box = element("div", "ox-scope", element("div", "ox-scope-name", scopes[index].name));
     const before = state.before[index];
     const variables = [...state.variables[index]];
+    /** @param {[string, Content | null]} variable */
     const isFixed = ([name, content]) => content && !changing[index].has(name);
     const fixed = variables.filter(isFixed).length;
     const folded = fixed > MOST_FIXED_ROWS && !unfolded.has(index);
     if (fixed > MOST_FIXED_ROWS) box.append(foldButton(index, fixed));
-    const [empty, leftOut] = [[], []];
+    const empty = [];
+    const leftOut = [];
     for (const [name, content] of variables.filter((each) => !(folded && isFixed(each)))) {
+      const old = before.get(name);
       if (content && box.childElementCount > MOST_ROWS && !before.has(name)) {
         leftOut.push(name);
       } else if (content) {
@@ -28,52 +47,58 @@ function scopeTree(app) {
           ? "overwritten"
           : changeOf(name, content, before);
         box.append(variableRow(app, name, content, change, sharers(holders, index, name, content)));
-      } else if (before.get(name)) {
+      } else if (old) {
         // A share hands the content to another variable, so nothing is released.
-        const change = state.event.kind === "share" ? "moved" : "freed";
-        box.append(variableRow(app, name, before.get(name), change, []));
+        const change = state.event?.kind === "share" ? "moved" : "freed";
+        box.append(variableRow(app, name, old, change, []));
       } else {
         empty.push(name);
       }
     }
-    for (const [title, names] of [["also filled", leftOut], ["empty", empty]]) {
+    for (const [title, names] of Object.entries({ "also filled": leftOut, empty })) {
       if (names.length) box.append(element("div", "ox-empty", `${title}: ${someNames(names)}`));
     }
     return box;
   }
 
+  /** @type {(index: number, number: number) => HTMLElement} */
   function foldButton(index, number) {
     const name = `${grouped(number)} variables that never change`;
     const made = textButton("ox-fold", name, name, () => {
       if (!unfolded.delete(index)) unfolded.add(index);
       app.refresh();
     });
-    made.setAttribute("aria-expanded", unfolded.has(index));
+    made.setAttribute("aria-expanded", String(unfolded.has(index)));
     return made;
   }
 
   return (state) => {
     const holders = holdersOf(state);
     const boxes = scopes.map((_, index) => scopeBox(index, state, holders));
-    scopes.forEach(({ parent }, index) => boxes[parent]?.append(boxes[index]));
+    scopes.forEach(({ parent }, index) => {
+      if (parent !== null) boxes[parent].append(boxes[index]);
+    });
     return boxes[0];
   };
 }
 
 // The names of the other variables that hold this one's buffer.
+/** @type {(holders: Holders, scope: number, name: string, content: Content) => string[]} */
 function sharers(holders, scope, name, content) {
   return (holders.get(content.buffer) ?? [])
     .filter((holder) => holder.scope !== scope || holder.name !== name)
     .map((holder) => holder.name);
 }
 
+/** @type {(state: State, scope: number, name: string) => boolean} */
 function isOverwritten({ event }, scope, name) {
-  return event?.changes.some(
+  return (event?.changes ?? []).some(
     ([where, changed, , overwritten]) => overwritten && where === scope && changed === name,
   );
 }
 
 // An event may look at a variable again and find it as it was.
+/** @type {(name: string, content: Content, before: Variables) => Fate} */
 function changeOf(name, content, before) {
   if (!before.has(name)) return "";
   if (!content.hollow) {
@@ -83,7 +108,8 @@ function changeOf(name, content, before) {
   return before.get(name)?.hollow ? "" : "hollowed";
 }
 
-// `change` is "made", "overwritten", "freed", "moved", "hollowed" or nothing.
+// `others` are the variables that share its buffer.
+/** @type {(app: App, name: string, content: Content, change: Fate, others: string[]) => Node} */
 function variableRow(app, name, content, change, others) {
   const preview = element("span", "ox-preview", content.preview);
   const isShort = content.type.endsWith("[]") || !content.place;
@@ -107,9 +133,13 @@ function variableRow(app, name, content, change, others) {
 }
 
 // As many names as fit in about a line, and always the first.
+/** @param {string[]} names */
 function someNames(names) {
   let length = 0;
-  const over = names.findIndex((name) => (length += name.length + 3) > NAMES_LENGTH);
+  const over = names.findIndex((name) => {
+    length += name.length + "%, ".length;
+    return length > NAMES_LENGTH;
+  });
   const shown = over < 0 ? names : names.slice(0, Math.max(1, over));
   const more = names.length - shown.length;
   return shown.map((name) => `%${name}`).join(", ") + (more ? ` and ${grouped(more)} more` : "");

@@ -1,19 +1,45 @@
 // Find ops by their text. It is also how the keyboard reaches any op, and any value's story.
 
-// `host` has the `program` on show, and can `find` an op's element, `visit` an op and `reveal` one.
-function searchBox(app, host) {
+/** @import { Program } from "#trace" */
+/** @import { App } from "./app.js" */
+import { button, element, labelled } from "./dom.js";
+import { grouped } from "./words.js";
+
+/**
+ * What the box needs of the pane that it is in.
+ * @typedef {object} Host
+ * @property {() => Program} program The one on show.
+ * @property {(op: number) => Element | undefined} find The op's node or row.
+ * @property {(op: number) => void} reveal Scrolls to it.
+ * @property {(op: number) => void} visit Goes to a step at which it runs.
+ */
+
+/** @type {(app: App, host: Host) => { root: HTMLElement, mark: () => void }} */
+export function searchBox(app, host) {
+  /** @type {Program | null} */
+  let searched = null;
+  /** @type {number[]} */
+  let matches = [];
+  /** @type {Element[]} */
+  let marked = [];
+  let index = 0;
+  const chosen = () => matches[index];
+
   const input = labelled(element("input", "ox-search"), "Find an op or a value", "/");
   Object.assign(input, { type: "search", placeholder: "find" });
   const tally = element("span", "ox-tally");
-  const chosen = () => matches[index];
-  const explain = () => app.ask(host.program().ops[chosen()].value);
   const actions = element(
     "div",
     "ox-pair",
     button("go", "Go to the op that was found", () => host.visit(chosen())),
     button("why", "Why the value that was found", explain),
   );
-  let [matches, index, marked, searched] = [[], 0, [], null];
+
+  function explain() {
+    const { value } = host.program().ops[chosen()];
+    if (value === null) app.tell("this op", ["  It makes no value."]);
+    else app.ask(value);
+  }
 
   function search() {
     const wanted = input.value.trim().toLowerCase();
@@ -28,7 +54,7 @@ function searchBox(app, host) {
   function mark() {
     if (searched !== host.program()) search();
     for (const part of marked) part.classList.remove("ox-match", "ox-found");
-    marked = matches.map(host.find).filter(Boolean);
+    marked = matches.flatMap((op) => host.find(op) ?? []);
     for (const part of marked) part.classList.add("ox-match");
     if (matches.length) host.find(chosen())?.classList.add("ox-found");
     const place = matches.length ? `${index + 1} of ${grouped(matches.length)}` : "none";
@@ -36,18 +62,27 @@ function searchBox(app, host) {
     actions.hidden = !matches.length;
   }
 
+  /** @param {number} next */
   function turnTo(next) {
     index = matches.length && (next + matches.length) % matches.length;
     mark();
     if (matches.length) host.reveal(chosen());
   }
-  input.addEventListener("input", () => (search(), turnTo(0)));
+  input.addEventListener("input", () => {
+    search();
+    turnTo(0);
+  });
   input.addEventListener("keydown", (press) => {
     if (press.key !== "Enter") return;
     press.stopPropagation();
     turnTo(index + (press.shiftKey ? -1 : 1));
   });
   app.keys["/"] = () => input.focus();
-  app.closers.push(() => input.value && ((input.value = ""), search(), mark()));
+  app.closers.push(() => {
+    if (!input.value) return;
+    input.value = "";
+    search();
+    mark();
+  });
   return { root: element("div", "ox-finder", input, tally, actions), mark };
 }

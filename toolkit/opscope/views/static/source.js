@@ -1,32 +1,47 @@
 // The pane that shows the user's Python, with the current line lit.
 
+/** @import { TraceEvent } from "#trace" */
+/** @import { App } from "./app.js" */
+/** @import { Pane } from "./panes.js" */
+/** @import { State } from "./state.js" */
+import { element, reveal } from "./dom.js";
+import { clickedName, valueLink } from "./links.js";
+import { settled } from "./moves.js";
+import { framed } from "./panes.js";
+
 const WORDS = /(#.*|"[^"]*"|'[^']*'|\.?[\p{L}_][\p{L}\p{N}_]*)/u;
 const KEYWORDS = /^(def|return|if|elif|else|while|for|in|break|continue|with|and|or|not|lambda)$/;
 const SOURCE_ROWS = 12;
 
-function sourcePane(app) {
+/** @type {(app: App) => Pane} */
+export function sourcePane(app) {
   const { excerpts, events } = app.data;
-  const { root, heading, body } = framed("ox-source", "");
+  const { root, heading, body } = framed("ox-source");
   // As tall as the excerpt with the most steps, so that the panes hold still while stepping.
   const uses = excerpts.map(() => 0);
   for (const { source } of events) if (source) uses[source[0]]++;
   const rows = Math.max(5, excerpts[uses.indexOf(Math.max(...uses))]?.lines.length ?? 0);
-  body.style.setProperty("--rows", Math.min(rows, SOURCE_ROWS));
+  body.style.setProperty("--rows", String(Math.min(rows, SOURCE_ROWS)));
+  /** @type {number | null} The excerpt on show. */
   let shown = null;
 
+  /** @param {string} text */
   function word(text) {
     if (text.startsWith("#")) return element("span", "ox-faint", text);
     return KEYWORDS.test(text) ? element("b", "", text) : valueLink(app, text, text);
   }
 
+  /** @type {(index: number, number: number, text: string) => HTMLElement} */
   function row(index, number, text) {
     const code = element("span", "", ...text.trimStart().split(WORDS).map(word));
     // As padding, so that a line that wraps stays indented.
-    const indent = text.match(/^\s*/)[0].replaceAll("\t", "    ").length;
+    const spaces = text.slice(0, text.length - text.trimStart().length);
+    const indent = spaces.replaceAll("\t", "    ").length;
     code.style.paddingLeft = `${indent + 2}ch`;
     const made = element("div", "ox-line", element("span", "ox-number", String(number)), code);
     made.addEventListener("click", (click) => {
-      if (click.target.dataset.value) return;
+      if (clickedName(click) !== null) return;
+      /** @param {TraceEvent} event */
       const isHere = ({ source }) => source?.[0] === index && source[1] === number;
       const later = events.findIndex((event, step) => step > app.step() && isHere(event));
       const step = later < 0 ? events.findIndex(isHere) : later;
@@ -35,19 +50,21 @@ function sourcePane(app) {
     return made;
   }
 
+  /** @param {State} state */
   function show({ event, source }) {
     root.hidden = !excerpts.length || app.hidden().has("source");
     if (root.hidden) return;
-    const [excerpt, number] = source ?? [0];
+    const excerpt = source ? source[0] : 0;
     const { title, first, lines } = excerpts[excerpt];
     if (shown !== excerpt) body.replaceChildren(...lines.map((x, n) => row(excerpt, first + n, x)));
     shown = excerpt;
     heading.textContent = title ? `Python: ${title}` : "Python";
     body.querySelector(".ox-here, .ox-lately")?.classList.remove("ox-here", "ox-lately");
     // The ops of a loaded program have no line. The line that called it then stays marked.
-    const here = body.children[number - first];
-    here?.classList.add(event.source ? "ox-here" : "ox-lately");
-    if (here) reveal(body, here, 4);
+    const here = source && body.children[source[1] - first];
+    if (!here) return;
+    here.classList.add(event?.source ? "ox-here" : "ox-lately");
+    reveal(body, here, 4);
   }
   return { root, show };
 }

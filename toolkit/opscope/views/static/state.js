@@ -1,42 +1,59 @@
 // What is true just after a step. It is replayed from the start each time, so that going back
 // is the same as going forward. Nothing here touches the page.
 
-function stateAt(data, step) {
+/** @import { BlockAddress, Content, LineAddress, Program, Trace, TraceEvent } from "#trace" */
+
+/** @typedef {Map<string, Content | null>} Variables By name. Null is an empty variable. */
+/** @typedef {Map<number, number>} ByOp */
+
+/**
+ * @typedef {object} State
+ * @property {number} step
+ * @property {TraceEvent | null} event Null only if nothing was recorded.
+ * @property {number} program The last one seen running. An event with no op leaves it on show.
+ * @property {LineAddress | null} source The line of Python that was last seen running.
+ * @property {Variables[]} variables For each scope.
+ * @property {Variables[]} before For each scope: those that this step changed, as they were.
+ * @property {ByOp[]} branches For each program: the block that each `if` chose.
+ * @property {ByOp[]} trips For each program: the trip that each `while` is on.
+ */
+
+/** @type {(data: Trace, step: number) => State} */
+export function stateAt(data, step) {
+  /** @type {State} */
   const state = {
     step,
     event: data.events[step] ?? null,
-    // The program that was last seen running. An event with no op leaves it on show.
-    program: data.events.find((event) => event.op)?.op[0] ?? 0,
-    // The line of Python that was last seen running, as [excerpt, number].
+    program: data.events.find((event) => event.op)?.op?.[0] ?? 0,
     source: null,
     variables: data.scopes.map((scope) => new Map(scope.variables)),
-    // For each scope, the variables that this step changed, with what they held before.
     before: data.scopes.map(() => new Map()),
-    // For each program, by op: the block that an `if` chose, and the trip that a `while` is on.
     branches: data.programs.map(() => new Map()),
     trips: data.programs.map(() => new Map()),
   };
   data.events.slice(0, step + 1).forEach((event, position) => {
     for (const [scope, name, content] of event.changes) {
       if (position === step && !state.before[scope].has(name)) {
-        state.before[scope].set(name, state.variables[scope].get(name));
+        state.before[scope].set(name, state.variables[scope].get(name) ?? null);
       }
       state.variables[scope].set(name, content);
     }
     state.source = event.source ?? state.source;
-    if (event.op) followControlFlow(data, state, event);
+    followControlFlow(data, state, event);
   });
   return state;
 }
 
+/** @type {(data: Trace, state: State, event: TraceEvent) => void} */
 function followControlFlow(data, state, event) {
+  if (!event.op) return;
   const [program, op] = event.op;
   const branches = state.branches[program];
   const trips = state.trips[program];
   state.program = program;
   if (event.kind === "feed") branches.clear(); // the program runs again
-  if ("block" in event) branches.set(op, event.block);
-  if (event.kind === "iteration") trips.set(op, event.trips.at(-1));
+  if (event.block !== undefined) branches.set(op, event.block);
+  if (event.kind === "iteration") trips.set(op, event.trips[event.trips.length - 1]);
   if (event.kind === "exit" || event.kind === "elided") trips.delete(op);
   if (event.kind === "iteration" || event.kind === "elided") {
     // A new trip decides its branches afresh.
@@ -47,26 +64,33 @@ function followControlFlow(data, state, event) {
   }
 }
 
-// The [op, block] pairs that hold an op, innermost first.
+// The blocks that hold an op, innermost first.
+/** @type {(program: Program, op: number) => BlockAddress[]} */
 function blocksAround(program, op) {
   const parent = program.ops[op].parent;
   return parent ? [parent, ...blocksAround(program, parent[0])] : [];
 }
 
-function isSkipped(program, branches, op) {
+/** @type {(program: Program, branches: ByOp, op: number) => boolean} */
+export function isSkipped(program, branches, op) {
   return blocksAround(program, op).some(
     ([holder, block]) => branches.has(holder) && branches.get(holder) !== block,
   );
 }
 
+/** @typedef {{ scope: number, name: string, content: Content }} Holder */
+
 // For each buffer, the variables that hold it.
-function holdersOf(state) {
+/** @param {State} state */
+export function holdersOf(state) {
+  /** @type {Map<Content["buffer"], Holder[]>} */
   const holders = new Map();
   state.variables.forEach((variables, scope) => {
     for (const [name, content] of variables) {
       if (!content?.buffer) continue;
-      if (!holders.has(content.buffer)) holders.set(content.buffer, []);
-      holders.get(content.buffer).push({ scope, name });
+      const known = holders.get(content.buffer) ?? [];
+      known.push({ scope, name, content });
+      holders.set(content.buffer, known);
     }
   });
   return holders;

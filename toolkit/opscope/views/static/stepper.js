@@ -1,36 +1,37 @@
-// Put the panes together. Of the model they use only get, set, on, off and save_changes.
+// Put the panes together.
 
-// What the panes share. They add `ask`, `tell`, `kind` and `openTable`, and fill the lists.
-function appOf(model) {
-  const data = model.get("_data");
-  const last = Math.max(0, data.events.length - 1);
-  const clamp = (step) => Math.max(0, Math.min(step, last));
-  return {
-    data,
-    last,
-    stories: new Map(data.stories),
-    step: () => clamp(model.get("step")),
-    go: (step) => setTrait(model, "step", clamp(step)),
-    hidden: () => new Set(model.get("hide")),
-    hide(name, hidden) {
-      const others = model.get("hide").filter((each) => each !== name);
-      setTrait(model, "hide", hidden ? [...others, name] : others);
-    },
-    keys: {},
-    closers: [],
-    cleanups: [],
-  };
-}
+/** @import { Traits } from "./app.js" */
+/** @import { Model } from "./widget.js" */
+import { App } from "./app.js";
+import { chartsPane } from "./charts.js";
+import { controlsPane } from "./controls.js";
+import { element, focusedIn } from "./dom.js";
+import { listenToKeys } from "./keys.js";
+import { clickedName } from "./links.js";
+import { together } from "./panes.js";
+import { programPane } from "./program.js";
+import { reasonPane } from "./reason.js";
+import { sourcePane } from "./source.js";
+import { stateAt } from "./state.js";
+import { tablesPane } from "./tables.js";
+import { toolsPane } from "./tools.js";
+import { whyPane } from "./why.js";
+import { widgetRoot } from "./widget.js";
 
-function render({ model, el }) {
-  const app = appOf(model);
+// anywidget calls this for each place that shows the stepper, and later calls what it returns.
+/** @param {{ model: Model<Traits>, el: HTMLElement }} view */
+export function render({ model, el }) {
+  const app = new App(model, show);
+  const above = [controlsPane(app), toolsPane(app), reasonPane(app)];
   const left = together("ox-column ox-left", [sourcePane(app), tablesPane(app)]);
-  const right = together("ox-column ox-right", [programPane(app), whyPane(app)]);
-  const middle = together("ox-middle", [left, right]);
-  // The middle takes the height that the others leave, so it is drawn last.
-  const panes = [controlsPane(app), toolsPane(app), reasonPane(app), chartsPane(app), middle];
-  const [controls, tools, reason, charts] = panes.map((pane) => pane.root);
-  const root = widgetRoot(model, "ox-stepper", controls, tools, reason, middle.root, charts);
+  const [program, why, charts] = [programPane(app), whyPane(app), chartsPane(app)];
+  const right = element("div", "ox-column ox-right", program.root, why.root);
+  const middle = element("div", "ox-middle", left.root, right);
+  const rows = [...above.map((pane) => pane.root), middle, charts.root];
+  // The last two scroll within the height that the others leave, so they are shown last.
+  const panes = [...above, charts, why, left, program];
+
+  const root = widgetRoot(model, "ox-stepper", ...rows);
   root.setAttribute("role", "group");
   root.setAttribute("aria-label", "Trace stepper. Left and Right move by one step.");
   listenToKeys(root, app);
@@ -40,9 +41,13 @@ function render({ model, el }) {
     const focused = focusedIn(root);
     if (!focused || focused.closest("[hidden]")) focus();
   }
-  app.keys.Escape = () => (app.closers.forEach((close) => close()), focus());
-  root.addEventListener("click", ({ target }) => {
-    if (target.dataset.value !== undefined) app.ask(target.dataset.value);
+  app.keys.Escape = () => {
+    for (const close of app.closers) close();
+    focus();
+  };
+  root.addEventListener("click", (click) => {
+    const name = clickedName(click);
+    if (name !== null) app.ask(name);
     keepFocus();
   });
 
@@ -50,11 +55,10 @@ function render({ model, el }) {
     const hadFocus = focusedIn(root);
     const state = stateAt(app.data, app.step());
     root.classList.toggle("ox-failed", state.event?.kind === "error");
-    for (const pane of panes) pane.show(state);
-    root.dataset.step = state.step;
+    for (const pane of panes) pane.show?.(state);
+    root.dataset.step = String(state.step);
     if (hadFocus) keepFocus();
   }
-  app.refresh = show;
   el.append(root);
   show();
   model.on("change:step", show);
@@ -66,8 +70,6 @@ function render({ model, el }) {
     resizing.disconnect();
     model.off("change:step", show);
     model.off("change:hide", show);
-    app.cleanups.forEach((cleanup) => cleanup());
+    for (const cleanup of app.cleanups) cleanup();
   };
 }
-
-export default { render };

@@ -1,5 +1,16 @@
 // The second row of controls: the larger moves, each in both directions, and the filter.
 
+/** @import { OpAddress, Trace, TraceEvent } from "#trace" */
+/** @import { App } from "./app.js" */
+/** @import { Move } from "./moves.js" */
+/** @import { Pane } from "./panes.js" */
+/** @import { State } from "./state.js" */
+import { mover } from "./controls.js";
+import { element, labelled } from "./dom.js";
+import { destination, MOVES, settled } from "./moves.js";
+import { together } from "./panes.js";
+import { grouped } from "./words.js";
+
 const PANES = ["source", "program", "scopes", "memory", "rejected"];
 const HELP = [
   ["Left, Right, Home, End", "one step; the first or the last"],
@@ -17,20 +28,23 @@ const HELP = [
   ["Escape", "close what is open"],
 ];
 
-function toolsPane(app) {
+/** @type {(app: App) => Pane} */
+export function toolsPane(app) {
   const { events, excerpts } = app.data;
-  const has = (test) => events.some(test);
-  const word = (name) => ({ root: element("span", "ox-word", name) });
-  const blocks = has((event) => event.depth > 0) ? ["over", "into", "out"] : [];
+  const hasBlocks = events.some((event) => event.depth > 0);
+  const hasTrips = events.some((event) => event.trips.length > 0);
+  /** @param {keyof typeof MOVES} name */
+  const named = (name) => bothWays(app, MOVES[name], { root: element("span", "ox-word", name) });
   return together("ox-tools", [
-    ...blocks.map((name) => bothWays(app, MOVES[name], word(name))),
-    ...(excerpts.length ? [bothWays(app, MOVES.line, word("line"))] : []),
+    ...(hasBlocks ? [named("over"), named("into"), named("out")] : []),
+    ...(excerpts.length ? [named("line")] : []),
     bothWays(app, MOVES.kind, kindChooser(app)),
-    ...(has((event) => event.trips.length) ? [bothWays(app, MOVES.trip, tripChooser(app))] : []),
+    ...(hasTrips ? [bothWays(app, MOVES.trip, tripChooser(app))] : []),
     together("ox-menus", [filterMenu(app), helpMenu(app)]),
   ]);
 }
 
+/** @type {(app: App, move: Move, middle: Pane) => Pane} */
 function bothWays(app, move, middle) {
   const back = () => destination(app, move, -1);
   const forward = () => destination(app, move, 1);
@@ -41,12 +55,16 @@ function bothWays(app, move, middle) {
   ]);
 }
 
+// How many events there are of each kind.
+/** @param {Trace} data */
 function kindsOf(data) {
+  /** @type {Map<string, number>} */
   const kinds = new Map();
   for (const { kind } of data.events) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
   return kinds;
 }
 
+/** @type {(app: App) => Pane} */
 function kindChooser(app) {
   const kinds = [...kindsOf(app.data).keys()];
   const options = kinds.map((kind) => new Option(kind));
@@ -65,47 +83,64 @@ function kindChooser(app) {
 }
 
 // Every trip that was recorded, under the loop that made it.
+/** @type {(app: App) => Pane} */
 function tripChooser(app) {
   const { events, programs } = app.data;
   const root = labelled(element("select", "ox-trips", new Option("trip…", "")), "Trip");
+  /** @type {Map<string, HTMLOptGroupElement>} */
   const loops = new Map();
+
+  /** @param {OpAddress} loop */
+  function groupOf([program, op]) {
+    const known = loops.get(`${program} ${op}`);
+    if (known) return known;
+    const { name, lines } = programs[program];
+    const line = lines.find(([each]) => each === op)?.[1];
+    const condition = line?.match(/while\(([^,)]*)/)?.[1] ?? "";
+    const group = Object.assign(element("optgroup"), { label: `${name}: while ${condition}` });
+    loops.set(`${program} ${op}`, root.appendChild(group));
+    return group;
+  }
   events.forEach((event, step) => {
-    if (event.kind !== "iteration" && !event.elided) return;
-    if (!loops.has(String(event.op))) {
-      const { name, lines } = programs[event.op[0]];
-      const line = lines.find(([op]) => op === event.op[1])[1];
-      const condition = line.match(/while\(([^,)]*)/)?.[1] ?? "";
-      const label = `${name}: while ${condition}`;
-      loops.set(String(event.op), root.appendChild(Object.assign(element("optgroup"), { label })));
-    }
+    if (!event.op || (event.kind !== "iteration" && !event.elided)) return;
     const parts = [...event.trips.map(grouped), event.elided?.map(grouped).join(" to ")];
     const text = `trip ${parts.filter(Boolean).join(" › ")}${event.elided ? " (left out)" : ""}`;
-    loops.get(String(event.op)).append(new Option(text, step));
+    groupOf(event.op).append(new Option(text, String(step)));
   });
   root.addEventListener("change", () => root.value && app.go(settled(app, Number(root.value))));
 
+  /** @param {State} state */
   function show({ step, event }) {
+    if (!event) return;
+    /** @param {TraceEvent} each */
     const isStart = (each) => each.kind === "iteration" && each.trips.length === event.trips.length;
     const start = event.trips.length ? events.slice(0, step + 1).findLastIndex(isStart) : "";
-    root.value = event.elided ? step : start;
+    root.value = String(event.elided ? step : start);
   }
   return { root, show };
 }
 
+/** @type {(app: App, title: string, ...children: Node[]) => Pane & { summary: Element }} */
 function menu(app, title, ...children) {
   const summary = element("summary", "ox-button", title);
   const root = element("details", "ox-menu", summary, element("div", "ox-popup", ...children));
   root.addEventListener("toggle", () => {
     if (!root.open) return;
-    for (const other of root.parentElement.children) other.open = other === root;
+    const menus = root.parentElement?.querySelectorAll("details") ?? [];
+    for (const other of menus) other.open = other === root;
   });
-  app.closers.push(() => (root.open = false));
+  app.closers.push(() => {
+    root.open = false;
+  });
   return { root, summary };
 }
 
+/** @type {(app: App) => Pane} */
 function filterMenu(app) {
+  /** @type {Map<string, HTMLInputElement>} */
   const boxes = new Map();
 
+  /** @type {(name: string, note?: string) => HTMLElement} */
   function choice(name, note) {
     const box = Object.assign(element("input"), { type: "checkbox" });
     box.setAttribute("aria-label", name);
@@ -130,6 +165,7 @@ function filterMenu(app) {
   return { root, show };
 }
 
+/** @type {(app: App) => Pane} */
 function helpMenu(app) {
   const cells = HELP.flatMap(([keys, does]) => [element("b", "", keys), element("span", "", does)]);
   return menu(app, "Keys", ...cells);

@@ -1,34 +1,47 @@
 // Zoom and pan the graph in a scrolling pane.
 
+/** @import { App } from "./app.js" */
+/** @import { Figure } from "./program.js" */
+import { button, element, targetOf } from "./dom.js";
+
 // A graph shrinks to fit the pane, but only while it stays legible. After that it scrolls.
 const SMALLEST_SCALE = 0.6;
 const SCROLLING_SCALE = 0.8;
 const ZOOM_FACTOR = 1.25;
 const DRAG_PIXELS = 4;
 
-// `figure` returns the figure on show. Only a graph has a size.
-function viewport(app, pane, figure) {
+/** @typedef {(scale: number, size: { width: number, height: number }) => number} Rescale */
+
+/**
+ * @param {App} app
+ * @param {HTMLElement} pane
+ * @param {() => Figure | null} figure Returns the one on show. Only a graph has a size.
+ */
+export function viewport(app, pane, figure) {
   function fit() {
-    const { root, size, scale } = figure() ?? {};
-    if (!size) return;
-    const fitting = Math.min(1, pane.clientWidth / size[0]);
+    const shown = figure();
+    if (!shown?.size) return;
+    const { root, size, scale } = shown;
+    const fitting = Math.min(1, pane.clientWidth / size.width);
     const natural = fitting < SMALLEST_SCALE ? SCROLLING_SCALE : fitting;
-    root.style.width = `${Math.floor(size[0] * (scale ?? natural))}px`;
+    root.style.width = `${Math.floor(size.width * (scale ?? natural))}px`;
   }
 
   // What is under the anchor stays there.
+  /** @type {(to: Rescale, x?: number, y?: number) => void} */
   function zoom(to, x = pane.clientWidth / 2, y = pane.clientHeight / 2) {
     const shown = figure();
     if (!shown?.size) return;
     const before = shown.root.getBoundingClientRect();
     const frame = pane.getBoundingClientRect();
     const [left, top] = [frame.left + x - before.left, frame.top + y - before.top];
-    shown.scale = Math.max(0.02, Math.min(4, to(before.width / shown.size[0], shown.size)));
+    shown.scale = Math.max(0.02, Math.min(4, to(before.width / shown.size.width, shown.size)));
     fit();
     const ratio = shown.root.getBoundingClientRect().width / before.width;
     pane.scrollTo(left * ratio - x, top * ratio - y);
   }
-  const whole = (_, [width, height]) =>
+  /** @type {Rescale} */
+  const whole = (_, { width, height }) =>
     Math.min(1, (pane.offsetWidth - 4) / width, (pane.offsetHeight - 4) / height);
   app.keys["+"] = app.keys["="] = () => zoom((scale) => scale * ZOOM_FACTOR);
   app.keys["-"] = () => zoom((scale) => scale / ZOOM_FACTOR);
@@ -53,12 +66,14 @@ function viewport(app, pane, figure) {
   return { root, fit };
 }
 
+/** @param {HTMLElement} pane */
 function panByDragging(pane) {
+  /** @type {{ x: number, y: number, left: number, top: number } | null} */
   let grip = null;
   pane.addEventListener("pointerdown", (down) => {
-    const grips = down.pointerType === "mouse" && down.button === 0 && down.target.closest("svg");
+    const grips = down.pointerType === "mouse" && down.button === 0 && targetOf(down, "svg");
     const { scrollLeft: left, scrollTop: top } = pane;
-    grip = grips && { x: down.clientX, y: down.clientY, left, top };
+    grip = grips ? { x: down.clientX, y: down.clientY, left, top } : null;
   });
   pane.addEventListener("pointermove", (move) => {
     if (!grip || move.buttons !== 1) return;
@@ -67,5 +82,7 @@ function panByDragging(pane) {
     pane.setPointerCapture(move.pointerId); // the click that ends the drag then hits no op
     pane.scrollTo(grip.left - across, grip.top - down);
   });
-  pane.addEventListener("pointerup", () => (grip = null));
+  pane.addEventListener("pointerup", () => {
+    grip = null;
+  });
 }
