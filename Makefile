@@ -1,4 +1,5 @@
 # Needs only Python 3.11 or newer, and make. Choose another Python with `make PYTHON=python3.12`.
+# `make lint` also needs Node 18 or newer, to check the scripts of the views.
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
@@ -17,11 +18,12 @@ test: $(VENV)/.dev
 	OPSCOPE_LAYOUT=wasi TQDM_DISABLE=1 $(BIN)/pytest notebooks -n 2 --dist loadfile \
 		--nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npm run --silent lint
 
 # Run the notebooks again and store their outputs.
 notebooks: $(VENV)/.dev
@@ -48,6 +50,11 @@ $(BIN)/pip $(PEERS)/bin/pip: %/bin/pip:
 $(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
+
+# npm writes this file last, so it records that the checkers of the scripts are installed.
+node_modules/.package-lock.json: package.json package-lock.json
+	@command -v npm >/dev/null || { echo "make lint needs Node 18 or newer, with npm."; exit 1; }
+	npm ci --no-audit --no-fund
 
 # The peers have an environment of their own, so that nothing else can come to depend on them.
 $(PEERS)/.peers: pyproject.toml tests/models/requirements.txt | $(PEERS)/bin/pip
