@@ -238,6 +238,21 @@ def test_a_trace_with_no_program_can_be_stepped(open_page, tmp_path, function):
     assert tab.errors == []
 
 
+def test_an_error_is_shown_though_part_of_it_looks_like_a_quoted_name(open_page, tmp_path):
+    message = 'It wanted "100%"\nand got "50%".'
+
+    def fail():
+        ox.tensor([1.0]) + 1
+        raise ox.OpscopeError(message)
+
+    with pytest.raises(ox.OpscopeError) as failure:
+        ox.trace(fail)
+    tab = open_page(failure.value.trace, tmp_path / "run.html")
+    tab.page.keyboard.press("End")
+    assert message in tab.page.locator(".ox-sentence").text_content()
+    assert tab.errors == []
+
+
 def test_an_untrusted_notebook_shows_its_pictures(open_notebook, expect):
     cells = samples.saved_cells(samples.one_of_each().values())
     for cell in cells:

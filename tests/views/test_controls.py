@@ -309,3 +309,10 @@ def test_a_weight_s_copy_lights_the_op_that_reads_it(stepper, traces, expect):
     root = stepper("model", steps(traces["model"], "reuse")[0])
     expect(root.locator(".node.ox-current")).to_contain_text("with weight float32[4, 3, 7, 7]")
     expect(root.locator(".ox-origin")).to_contain_text("pd_op.conv2d")
+
+
+def test_why_answers_for_a_found_op_that_makes_no_value(stepper, expect):
+    root = stepper("nested")
+    root.get_by_role("searchbox").fill("fetch")
+    click(root, "Why the value that was found")
+    expect(root.locator(".ox-why .ox-scroll")).to_have_text("It makes no value.")

@@ -3,7 +3,8 @@
 /** @import { App } from "./app.js" */
 import { element, targetOf } from "./dom.js";
 
-const QUOTED_NAME = /^"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*"/;
+// It matches only what JSON.parse takes, so no line end, nor anything else below a space.
+const QUOTED_NAME = /^"(?:(?!["\\])[ -\uffff]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*"/;
 const LONGEST_NAME = 120;
 
 // A name with no story stays text. `make` gives the element for a link, since SVG needs its own.
