@@ -26,6 +26,7 @@ from opscope.capture.keys import (
     key_of,
 )
 from opscope.capture.state import current
+from opscope.capture.syntax.private_names import cell_prefix
 from opscope.capture.values import Captured, known
 from opscope.core.dtypes import as_dtype
 from opscope.core.errors import CaptureError
@@ -181,7 +182,8 @@ def location_of_name(get: Any) -> tuple[Hashable, str]:
     """`get` is `lambda: name`. Return where that variable lives, and its name."""
     code = get.__code__
     name = (code.co_freevars or code.co_names)[0]
-    return (id(get.__closure__[0] if get.__closure__ else get.__globals__), name), name
+    location = id(get.__closure__[0] if get.__closure__ else get.__globals__), name
+    return location, name.removeprefix(cell_prefix(code))
 
 
 def outer(get: Callable[[], Any]) -> Any:

@@ -2,14 +2,16 @@
 
 import ast
 import builtins
-import itertools
 import weakref
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from opscope.capture.syntax.control import Rewriter, mangle_private_names
-from opscope.capture.syntax.finding import code_objects, find_definition
+from opscope.capture.syntax.bytecode import code_objects
+from opscope.capture.syntax.control import Rewriter
+from opscope.capture.syntax.finding import find_definition
 from opscope.capture.syntax.nodes import statements
+from opscope.capture.syntax.private_names import cell_spellings, mangle_attributes, rename_globals
+from opscope.capture.syntax.recompiling import future_flags
 from opscope.core.errors import CaptureError
 
 _NAME = "_ox_function"
@@ -55,13 +57,11 @@ def _closure(function: FunctionType) -> dict[str, CellType]:
 
 def _rewrite(function: FunctionType) -> Rewritten:
     original, node = function.__code__, _as_def(function)
-    path = itertools.pairwise(original.co_qualname.split("."))
-    classes = [owner for owner, inner in path if "<locals>" not in (owner, inner)]
-    if classes:
-        mangle_private_names(node, classes[-1])
+    mangle_attributes(node, original)
+    spellings = cell_spellings(original)
 
     def is_library(name: str) -> bool:
-        module = _value_of(function, name)
+        module = _value_of(function, spellings.get(name, name))
         return isinstance(module, ModuleType) and module.__name__.partition(".")[0] in _LIBRARIES
 
     def is_fixed(name: str) -> bool:
@@ -74,9 +74,16 @@ def _rewrite(function: FunctionType) -> Rewritten:
     node.name = _NAME
     free = ", ".join(["_ox", *original.co_freevars])
     module = ast.Module(statements(f"def _({free}): BODY", node, BODY=[node]), [])
-    compiled = compile(module, original.co_filename, "exec", dont_inherit=True)
+    if spellings:
+        rename_globals(module, _compile(module, original), spellings)
+    return Rewritten(_compile(module, original), text)
+
+
+def _compile(module: ast.Module, original: CodeType) -> CodeType:
+    flags = future_flags(original)
+    compiled = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = next(each for each in code_objects(compiled) if each.co_name == _NAME)
-    return Rewritten(code.replace(co_name=original.co_name, co_qualname=original.co_qualname), text)
+    return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
 
 
 def _as_def(function: FunctionType) -> ast.FunctionDef:

@@ -17,6 +17,7 @@ from opscope.capture.syntax.nodes import (
     contains,
     declared,
     expression,
+    own_nodes,
     statements,
 )
 
@@ -41,7 +42,7 @@ class Rewriter(ExpressionRewriter):
         self.numbers = itertools.count(1)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
-        node.args, node.returns = self.visit(node.args), None
+        node.args = self.visit(node.args)
         node.decorator_list = [self.visit(each) for each in node.decorator_list]
         is_generator = contains(node.body, ast.Yield | ast.YieldFrom)
         function = _Function(
@@ -53,7 +54,7 @@ class Rewriter(ExpressionRewriter):
         self.scopes.append({*parameters, *assigned})
         self.first_arguments.append(parameters[0] if parameters else "None")
         # `y: object` makes y a local variable without setting it, so a block can call it nonlocal.
-        plain = bound_names(x for x in body if not contains([x], ast.If | ast.For | ast.While))
+        plain = bound_names(each for each in body if _binds_in_place(each))
         unbound = [x for x in assigned if x not in (*parameters, *plain)]
         node.body = [
             *statements("\n".join(f"{name}: object" for name in unbound), node),
@@ -179,20 +180,23 @@ class Rewriter(ExpressionRewriter):
         return result
 
 
+def _is_only_an_annotation(node: ast.AST) -> bool:
+    return isinstance(node, ast.AnnAssign) and node.value is None
+
+
+def _binds_in_place(node: ast.stmt) -> bool:
+    """Will it still bind its names in the function itself? Blocks move, and annotations go."""
+    moves = contains([node], ast.If | ast.For | ast.While)
+    return not moves and not any(map(_is_only_an_annotation, own_nodes([node])))
+
+
 def _assigned_by(node: Any) -> list[str]:
     """Return the names that surely have a new value after this statement."""
-    is_annotation = isinstance(node, ast.AnnAssign) and node.value is None
-    if is_annotation or not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+    is_assignment = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)
+    if not is_assignment or _is_only_an_annotation(node):
         return []
     return bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
 
 
 def _broke(loop: ast.For | ast.While) -> str:
     return f", lambda: {loop.broke}" if hasattr(loop, "broke") else ""
-
-
-def mangle_private_names(node: ast.AST, owner: str) -> None:
-    """Inside a class, Python reads `self.__x` as `self._Owner__x`. The rewrite is outside it."""
-    for each in ast.walk(node):
-        if isinstance(each, ast.Attribute) and each.attr[:2] == "__" and each.attr[-2:] != "__":
-            each.attr = f"_{owner.lstrip('_')}{each.attr}"

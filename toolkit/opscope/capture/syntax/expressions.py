@@ -145,7 +145,11 @@ class ExpressionRewriter(ast.NodeTransformer):
         return node
 
     def visit_arg(self, node: ast.arg) -> Any:
-        node.annotation = None
+        """An annotation stays as it was written, so Python evaluates it if and when it would."""
+        return node
+
+    def visit_TypeAlias(self, node: ast.stmt) -> Any:
+        """`type Row = ...` is evaluated only if someone asks, like an annotation."""
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
@@ -180,7 +184,10 @@ def _is_used_up_at_once(call: ast.Call) -> bool:
 
 def _as_loops(node: ast.ListComp) -> Any:
     """Spell a comprehension as `for` and `if`, so that a tensor may decide its course."""
-    body = expression("_ox_append(ITEM)", node, ITEM=node.elt)
+    if isinstance(node.elt, ast.Starred):  # `[*row for row in rows]` has one more loop
+        body = expression("_ox.for_(ITEMS, '', _ox_append)", node, ITEMS=node.elt.value)
+    else:
+        body = expression("_ox_append(ITEM)", node, ITEM=node.elt)
     for each in reversed(node.generators):
         for test in reversed(each.ifs):
             body = expression("_ox.if_(TEST, '', lambda: BODY)", node, TEST=test, BODY=body)

@@ -2,15 +2,21 @@
 
 The whole file is parsed. Cutting the function's lines out would trip on a comment at column 0, or
 on a lambda in the middle of a line.
+
+The file may have been edited since Python read it. So a tree is trusted only if it compiles to code
+that does just what the running code does.
 """
 
 import ast
 import copy
 import linecache
 from collections.abc import Iterator
-from functools import lru_cache
 from types import CodeType, FunctionType
 
+from opscope.capture.syntax.bytecode import behaviour
+from opscope.capture.syntax.nodes import FUNCTIONS, first_line
+from opscope.capture.syntax.private_names import cell_prefix
+from opscope.capture.syntax.recompiling import compilations
 from opscope.core.errors import CaptureError
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -23,10 +29,8 @@ def find_definition(function: FunctionType) -> Definition:
         if fresh:  # the module may have been edited and reloaded since its text was cached
             linecache.checkcache(code.co_filename)
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        tree, compiled = _parsed(text)
-        nodes = [node for node in ast.walk(tree) if _defines(node, code)]
-        if nodes and any(_agree(other, code) for other in compiled):
-            return copy.deepcopy(nodes[-1])  # type: ignore[return-value]
+        for node in _definitions(text, function):
+            return copy.deepcopy(node)
     if not text:
         raise CaptureError(
             f"There is no source to read for {code.co_name}: it was made by exec, or typed at a "
@@ -37,45 +41,34 @@ def find_definition(function: FunctionType) -> Definition:
     )
 
 
-def code_objects(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from code_objects(constant)
+def _definitions(text: str, function: FunctionType) -> Iterator[Definition]:
+    """Yield the nodes that stand where the function does, and compile to code like its own."""
+    running, prefix = function.__code__, cell_prefix(function.__code__)
+    name, wanted = running.co_name.removeprefix(prefix), behaviour(running, without=prefix)
+    for tree, codes in compilations(text, function):
+        nodes = [node for node in ast.walk(tree) if isinstance(node, FUNCTIONS)]
+        for node in (each for each in nodes if _starts_at(each, name, running.co_firstlineno)):
+            if any(_came_from(code, node) and behaviour(code) == wanted for code in codes):
+                yield node
 
 
-@lru_cache(maxsize=32)
-def _parsed(text: str) -> tuple[ast.Module, list[CodeType]]:
-    try:
-        tree = ast.parse(text)
-        module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    except SyntaxError:
-        return ast.Module([], []), []
-    return tree, list(code_objects(module))
+def _starts_at(node: Definition, name: str, line: int) -> bool:
+    """Code starts at its first decorator. A tool that takes its own away moves that down."""
+    return getattr(node, "name", "<lambda>") == name and first_line(node) <= line <= node.lineno
 
 
-def _defines(node: ast.AST, code: CodeType) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        first = min(each.lineno for each in [node, *node.decorator_list])
-        return (node.name, first) == _start(code)
-    if not isinstance(node, ast.Lambda) or _start(code) != ("<lambda>", node.lineno):
+def _came_from(code: CodeType, node: Definition) -> bool:
+    if not _starts_at(node, code.co_name, code.co_firstlineno):
         return False
-    # A line may hold several lambdas. This one's body must span all of the code's instructions.
-    start = (node.body.lineno, node.body.col_offset)
-    end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
+    if not isinstance(node, ast.Lambda):
+        return True
+    # A line may hold several lambdas, even one inside another. The instructions of this one lie in
+    # its body, and not all of them in the body of an inner one.
+    inner = [each for each in ast.walk(node.body) if isinstance(each, ast.Lambda)]
+    return _lies_in(code, node.body) and not any(_lies_in(code, each.body) for each in inner)
+
+
+def _lies_in(code: CodeType, body: ast.expr) -> bool:
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     spans = [((a or 0, c or 0), (b or 0, d)) for a, b, c, d in code.co_positions() if d]
     return all(start <= first and last <= end for first, last in spans)
-
-
-def _agree(from_text: CodeType, running: CodeType) -> bool:
-    """Is the running code what this text compiles to? pytest adds to it, so it may have more."""
-
-    def words(code: CodeType) -> set[str]:
-        numbers = [repr(x) for x in code.co_consts if isinstance(x, int | float | complex)]
-        return {*code.co_names, *code.co_varnames, *code.co_cellvars, *numbers}
-
-    return _start(from_text) == _start(running) and words(from_text) <= words(running)
-
-
-def _start(code: CodeType) -> tuple[str, int]:
-    return code.co_name, code.co_firstlineno

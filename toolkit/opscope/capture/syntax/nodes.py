@@ -11,6 +11,10 @@ RESULT = PREFIX + "result"
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_BINDING_A_NAME = (
+    ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs,
+    ast.MatchStar,
+)  # fmt: skip
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -23,6 +27,11 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def contains(nodes: Iterable[ast.AST], kinds: Any) -> bool:
     return any(isinstance(node, kinds) for node in own_nodes(nodes))
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """The `lineno` of a function or a class leaves out its decorators."""
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> list[str]:
@@ -39,8 +48,8 @@ def bound_names(nodes: Iterable[ast.AST]) -> list[str]:
             names.append(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.MatchMapping):
             names.append(node.rest)
-        else:  # def, class, `except ... as`, and the patterns of match
-            names.append(getattr(node, "name", None))
+        elif isinstance(node, _BINDING_A_NAME):
+            names.append(node.name)
     return list(dict.fromkeys(name for name in names if name))
 
 
