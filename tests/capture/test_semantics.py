@@ -297,6 +297,11 @@ def test_an_error_that_quotes_the_line(body, message):
     assert OUTSIDE["log"] == [] and OUTSIDE["seen"] == {} and INPUTS[0][0].tolist() == [1, 2, 3]
 
 
+def python_s_message(division):
+    """Its wording differs between versions of Python."""
+    return str(pytest.raises(ZeroDivisionError, division).value)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -305,7 +310,7 @@ def test_an_error_that_quotes_the_line(body, message):
         ("if n: return x", "The return value is None on this path"),
         ("return 6 / int(n)", "division by zero"),
         ("import math\nreturn math.log(x[0])", "math domain"),
-        ("return 6 // int(n)", "division or modulo by zero"),
+        ("return 6 // int(n)", python_s_message(lambda: 6 // 0)),
         ("k = 1\nfor i in range(90 - 28 * n): k *= 3\nreturn k", "no integer that fits int64"),
     ],
 )

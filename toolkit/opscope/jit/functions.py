@@ -27,6 +27,7 @@ from opscope.jit.loaded import latest_pool
 from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
 from opscope.jit.runner import Runner
+from opscope.jit.signatures import signature_of
 
 MAX_CAPTURES = 32
 
@@ -49,7 +50,7 @@ class StaticFunction(Inlined):
         functools.update_wrapper(self, function, updated=())
         self.function, self._settings = function, (options, follows_tensors)
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._signature = _signature_of(function)
+        self._signature = signature_of(function)
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -194,10 +195,3 @@ def _named_like(function: Any) -> Any:
     for name in getattr(function, "__qualname__", "").split("."):
         named = getattr(named, name, None)
     return named
-
-
-def _signature_of(function: Any) -> inspect.Signature:
-    try:
-        return inspect.signature(function, follow_wrapped=False)
-    except ValueError:  # some of NumPy's own functions have none
-        return inspect.signature(lambda *arguments, **keywords: None)
