@@ -27,7 +27,8 @@ def assert_agree(actual, expected, exact_kinds=False):
         assert_same(actual, expected, 1e-4, 1e-5)
         assert not exact_kinds or type(actual) is type(expected)
     elif isinstance(expected, int | float | complex):
-        np.testing.assert_allclose(np.asarray(actual), expected, 1e-5, 1e-6)
+        tolerances = (0, 0) if isinstance(expected, int) else (1e-5, 1e-6)
+        np.testing.assert_allclose(np.asarray(actual), expected, *tolerances)
         assert np.shape(actual) == () and (not exact_kinds or type(actual) is type(expected))
     else:
         assert actual == expected

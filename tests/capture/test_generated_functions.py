@@ -1,18 +1,21 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.capture import writer
 
+REFUSED = {60, 84, 99}
+"""These read an array after a write to another that may share its memory. All others must agree."""
 
-@settings(max_examples=120)
-@given(st.integers(0, 10**6))
+
+def verdict(seed):
+    return "refused" if seed in REFUSED else "agreed"
+
+
+@pytest.mark.parametrize("seed", range(120))
 def test_numpy_eager_and_captured_agree(seed):
-    assert writer.check(seed) == "agreed" or seed % 3 == 0
+    assert writer.check(seed) == verdict(seed)
 
 
 @pytest.mark.gpu
-@settings(max_examples=30)
-@given(st.integers(0, 10**6))
+@pytest.mark.parametrize("seed", range(60, 90))
 def test_they_agree_on_a_gpu(seed):
-    assert writer.check(seed, "cuda:0") == "agreed" or seed % 3 == 0
+    assert writer.check(seed, "cuda:0") == verdict(seed)

@@ -1,6 +1,7 @@
 """Python's corners: NumPy's answer, or an error that quotes the line. Never another answer."""
 
 import functools
+import linecache
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ import pytest
 import opscope as ox
 from opscope.core.errors import TripLimitError
 from tests.capture.agreement import check_call
-from tests.differences import tape_gradients
 from tests.helpers import everywhere
 from tests.sources import function_from, run_cell
 
@@ -29,6 +29,12 @@ def function(body, **names):
     return function_from(
         "def f(x, n):\n" + "".join(f"    {line}\n" for line in body.splitlines()), **names
     )
+
+
+def assert_quotes_a_line(error, function):
+    """It must be a line of that function. The line of this test that called it will not do."""
+    lines = enumerate(linecache.getlines(function.__code__.co_filename), 1)
+    assert any(f"line {number}: {line.strip()}" in str(error) for number, line in lines)
 
 
 WORK = """
@@ -292,7 +298,7 @@ def test_an_error_that_quotes_the_line(body, message):
     plain = function(body + ("\nreturn len(ys)" if body.startswith("ys = [n]") else ""), **OUTSIDE)
     with pytest.raises(ox.OpscopeError, match=message) as caught:
         ox.to_static(plain)(*INPUTS[0])
-    assert "at line " in str(caught.value)
+    assert_quotes_a_line(caught.value, plain)
     assert not OUTSIDE["table"].any() and not OUTSIDE["arrays"][0].any()
     assert OUTSIDE["log"] == [] and OUTSIDE["seen"] == {} and INPUTS[0][0].tolist() == [1, 2, 3]
 
@@ -320,7 +326,7 @@ def test_a_path_that_has_no_answer_fails_when_it_is_taken(body, message):
     check_call(static, plain, *INPUTS[0])
     with pytest.raises(ox.OpscopeError, match=message) as caught:
         static(*INPUTS[1])
-    assert "line " in str(caught.value)
+    assert_quotes_a_line(caught.value, plain)
 
 
 @pytest.mark.parametrize(
@@ -379,8 +385,9 @@ def test_gradients_through_control_flow(place, body, x, gradient):
 
 def test_the_input_of_the_branch_not_taken_gets_zeros():
     static = ox.to_static(lambda a, b, c: 2 * a if c else 3 * b)
-    gradients = tape_gradients(static, [np.ones(1), np.ones(1), np.True_])
-    assert gradients[0] > 0 and gradients[1].tolist() == [0]
+    a, b = (ox.tensor([1.0], requires_grad=True) for _ in range(2))
+    static(a, b, np.True_).sum().backward()
+    assert (a.grad.tolist(), b.grad.tolist()) == ([2], [0])
 
 
 class Base:

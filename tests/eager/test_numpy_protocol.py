@@ -74,10 +74,39 @@ def test_operators_on_every_dtype_with_numbers_scalars_and_empty_arrays(name, da
         assert_same(getattr(operator, name)(*ours[order]), expected)
 
 
+def basic_indices(shape):
+    return arrays.basic_indices(shape, allow_newaxis=True)
+
+
+@st.composite
+def advanced_indices(draw, shape):
+    """The arrays of one index must broadcast, so all of them pick the same number of positions.
+
+    No position repeats, since which of two writes lasts is not specified on a GPU.
+    """
+    count = draw(st.sampled_from(range(max(shape), -1, -1)))
+
+    def picking(size):
+        places = st.integers(-size, size - 1)
+        rows = st.lists(places, min_size=count, max_size=count, unique_by=lambda i: i % size)
+        rows = rows.map(lambda positions: np.array(positions, int))
+        masks = rows.map(lambda row: np.isin(np.arange(size), row % size))
+        return rows | rows.map(lambda row: row[:, None]) | masks
+
+    def plain(size):
+        return st.integers(-size, size - 1) | st.slices(size)
+
+    longest = int(np.argmax(shape))
+    key = [draw(picking(size) | plain(size) if size >= count else plain(size)) for size in shape]
+    key[longest] = draw(picking(shape[longest]))
+    return tuple(key)
+
+
 @everywhere
+@pytest.mark.parametrize("indices", [basic_indices, advanced_indices])
 @given(shape=arrays.array_shapes(max_dims=3, max_side=3), data=st.data())
-def test_any_index_reads_and_writes_as_in_numpy(place, shape, data):
-    key = data.draw(arrays.basic_indices(shape, allow_newaxis=True) | advanced_indices(shape))
+def test_any_index_reads_and_writes_as_in_numpy(place, indices, shape, data):
+    key = data.draw(indices(shape))
     x = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
 
     def read_then_write(x, value):
@@ -86,18 +115,19 @@ def test_any_index_reads_and_writes_as_in_numpy(place, shape, data):
         y[key] = value
         return picked, y
 
-    arguments = [x, np.asarray(np.random.default_rng(0).random(x[key].shape[-1:]))]
+    value_shape = data.draw(st.sampled_from([x[key].shape, x[key].shape[-1:]]))
+    arguments = [x, np.asarray(np.random.default_rng(0).random(value_shape))]
     results = read_then_write(*(ox.tensor(each, place=place) for each in arguments))
     for result, expected in zip(results, read_then_write(*arguments), strict=True):
         assert_same(result, expected)
     check_gradients(read_then_write, read_then_write, arguments, place)
 
 
-def advanced_indices(shape):
-    def part(size):
-        # No index repeats, since which of two writes lasts is not specified on a GPU.
-        rows = st.permutations(range(size)).map(lambda order: np.array(order[:1] * 1))
-        masks = st.integers(0, size - 1).map(lambda i: np.arange(size) == i)
-        return rows | masks | st.integers(-size, size - 1) | st.just(slice(None))
-
-    return st.tuples(*map(part, shape))
+@everywhere
+@given(shape=arrays.array_shapes(max_dims=3, max_side=3), data=st.data())
+def test_a_position_that_is_read_twice_gets_both_gradients(place, shape, data):
+    results = arrays.array_shapes(max_dims=2, min_side=2, max_side=4)
+    key = data.draw(arrays.integer_array_indices(shape, result_shape=results))
+    x = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    assert_same(ox.tensor(x, place=place)[key], x[key])
+    check_gradients(lambda x: x[key], lambda x: x[key], [x], place)

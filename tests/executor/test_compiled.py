@@ -2,6 +2,9 @@
 
 import ast
 import json
+import re
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,8 +12,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import opscope as ox
+from opscope.core.summary import summarize
 from tests.benchmarks.timing import peak_memory
 from tests.helpers import MODES, assert_same, everywhere, executor, floats, held
+
+SOURCE = "<opscope>"
+"""The file name that compiled source runs under."""
 
 LOOP = """
 %x = data() : float32[2]
@@ -59,14 +66,63 @@ def test_every_mode_can_show_the_source():
     assert len({executor(LOOP, mode=mode).source for mode in MODES}) == 1
 
 
+def values_made_by_the_source(exe, feeds):
+    """Step through a plain run as a debugger would, and note what each line computes."""
+    lines, made, targets = exe.source.splitlines(), [], []
+
+    def after_each_line(frame, event, argument):
+        if targets:
+            made.append(summarize(frame.f_locals[targets.pop()]))
+        match = re.match(r"\s*(\w+) = \w+[ (]", lines[frame.f_lineno - 1])
+        if event == "line" and match:
+            targets.append(match[1])
+        return after_each_line
+
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: after_each_line if frame.f_code.co_filename == SOURCE else None)
+    try:
+        exe.run(feeds)
+    finally:
+        sys.settrace(before)
+    return made
+
+
 @everywhere
-def test_a_trace_is_that_of_a_serial_run(place):
-    feeds = {"x": floats(1, 2), "n": 5}
+def test_a_trace_shows_the_values_that_the_source_makes_and_in_its_order(place):
+    """A trace comes from the interpreter, even in compiled mode. It must still be true of both."""
+    exe, feeds = executor(LOOP, place=place, mode="compiled"), {"x": floats(1, 2), "n": 5}
+    trace = exe.trace(feeds, first_trips=5)
+    shown = [
+        change.content
+        for event in trace.events
+        for change in event.changes
+        if event.kind in ("feed", "kernel", "transform", "reuse") and change.name in event.outputs
+    ]
+    made = values_made_by_the_source(exe, feeds)
+    assert len(shown) > 5 * 5  # five trips of five kernels
+    assert [(str(x), x.sample) for x in made] == [(str(x), x.sample) for x in shown]
+
+
+def test_a_loop_needs_no_more_memory_than_in_a_serial_run():
+    text = """
+    %x = data() : float64[?]
+    %yes = constant(True)
+    %no = constant(False)
+    %y = while(%yes, %x) as (%v) {
+      %a = cumsum(%v, axis=0)
+      %b = cumsum(%a, axis=0)
+      %c = cumsum(%b, axis=0)
+      %d = cumsum(%c, axis=0)
+      yield(%no, %d)
+    }
+    fetch(%y)
+    """
+    feeds = {"x": np.ones(100_000)}
     serial, compiled = (
-        executor(LOOP, place=place, mode=mode).trace(feeds) for mode in ("serial", "compiled")
+        peak_memory(partial(executor(text, mode=mode).run, feeds))
+        for mode in ("serial", "compiled")
     )
-    assert [*map(repr, compiled.events)] == [*map(repr, serial.events)]
-    assert compiled.peak_bytes == serial.peak_bytes
+    assert compiled < serial + feeds["x"].nbytes / 2
 
 
 FAILING = """

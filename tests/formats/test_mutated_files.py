@@ -220,4 +220,4 @@ def test_a_damaged_file_gives_a_program_or_an_opscope_error(mutation, tmp_path):
         refused.append(load_files(files, tmp_path) is None)
 
     check()
-    assert any(refused)
+    assert any(refused) and not all(refused)

@@ -202,4 +202,4 @@ def test_any_damage_gives_a_load_error_or_a_program(tmp_path, name):
             refused += 1
         else:
             assert str(ox.parse(text)) == text
-    assert refused > 30
+    assert 30 < refused < 150

@@ -284,14 +284,23 @@ def damaged_model(draw, text):
     return model.SerializeToString()
 
 
+def damaged_encoding(text):
+    return damaged_bytes(parsed(text).SerializeToString())
+
+
 @pytest.mark.parametrize("text", [NESTED, VARIED], ids=["nested", "varied"])
-@settings(max_examples=300)
-@given(data=st.data())
-def test_a_damaged_model_loads_or_is_refused(tmp_path, text, data):
-    damaged = damaged_model(text) | damaged_bytes(parsed(text).SerializeToString())
-    file = tmp_path / "model.onnx"
-    file.write_bytes(data.draw(damaged))
-    loads_or_is_refused(file)
+@pytest.mark.parametrize("damage", [damaged_model, damaged_encoding])
+def test_a_damaged_model_loads_or_is_refused(tmp_path, text, damage):
+    file, refused = tmp_path / "model.onnx", set()
+
+    @settings(max_examples=150)
+    @given(damage(text))
+    def check(data):
+        file.write_bytes(data)
+        refused.add(loads_or_is_refused(file) is None)
+
+    check()
+    assert refused == {True, False}
 
 
 def test_the_models_that_are_damaged_start_out_sound():

@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, reject
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph
 
 import opscope as ox
 from tests.differences import check_gradients
@@ -107,7 +108,8 @@ def reshapings(draw, opset):
     name = draw(st.sampled_from(["Squeeze", "Unsqueeze", "Reshape", "Expand", "Shape"]))
     if name == "Squeeze":
         ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-        return name, *moved(opset, 13, [x], axes=ones[: draw(st.integers(0, 2))] or None)
+        axes = ones[: draw(st.integers(0, 2))]
+        return (name, *moved(opset, 13, [x], axes=axes)) if axes else (name, [x], {})
     if name == "Unsqueeze":
         return name, *moved(opset, 13, [x], axes=some_axes(draw, x.ndim + 2, opset)[:2])
     if name == "Reshape":
@@ -196,9 +198,12 @@ def layers(draw, opset):
 
 
 def arithmetic(draw, opset):
-    name = draw(st.sampled_from(["Div", "Mod", "Pow", "Clip", "Range", "Trilu", "HardSigmoid"]))
+    since = {"Div": 9, "Mod": 10, "Pow": 9, "Clip": 9, "Range": 11, "Trilu": 14, "HardSigmoid": 9}
+    name = draw(st.sampled_from([name for name in since if since[name] <= opset]))
     dtype = draw(st.sampled_from(["float32", "int32", "int64"]))
     x, y = sample((3, 4), dtype), np.array([-3, -1, 1, 2], dtype)
+    if name == "Pow" and opset < 12:
+        return name, [(x + (x == 0)).astype("float32"), y.astype("float32")], {}
     if name == "Pow":
         return name, [x + (x == 0), y.astype(draw(st.sampled_from(["float32", "int64"])))], {}
     if name == "Clip":
@@ -212,7 +217,7 @@ def arithmetic(draw, opset):
         return name, [x, ints(draw(st.integers(-4, 4)))], {"upper": draw(flags)}
     if name == "HardSigmoid":
         return name, [sample((9,)) * 5], {"alpha": 0.3}
-    return name, [x, y], {"fmod": draw(flags)} if name == "Mod" else {}
+    return name, [x, y], {"fmod": int(dtype == "float32") or draw(flags)} if name == "Mod" else {}
 
 
 def one_node(opset, name, inputs, attributes, outputs=1, told=lambda array: array.shape):
@@ -238,24 +243,51 @@ FAMILIES = [slices, pads, reductions, positions, along_an_axis, reshapings, spli
 FAMILIES += [windows, layers, arithmetic]
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-@given(data=st.data(), opset=OPSETS, place=st.sampled_from(["cpu", "sim:0"]))
-def test_a_node_agrees_with_onnx_runtime(family, data, opset, place):
-    node = family(data.draw, opset)
+ONLY_ONNX_RUNTIME_REFUSES = {
+    "Reshape": "cannot be reshaped",  # -1 beside a size of 0, which any number would satisfy
+    "Clip": "min_ <= max_",  # bounds that cross, which later opsets allow
+}
+
+
+def compare_with_onnx_runtime(node, opset, place, told):
+    """Return whether there were results to compare. A model that it refuses, so must we."""
+
+    def run():
+        model, feeds = one_node(opset, *node, told=told)
+        program = load(model)
+        return program, ox.Executor(program, place).run(feeds)
+
     try:
         expected = runtime_outputs(*one_node(opset, *node))
-    except Exception:
-        reject()
-
-    def told(array):
-        return data.draw(st.sampled_from([array.shape, "stored", (None,) * array.ndim, None]))
-
-    model, feeds = one_node(opset, *node, told=told)
-    program = load(model)
-    outputs = ox.Executor(program, place).run(feeds)
+    except (Fail, InvalidGraph) as error:
+        excuse = ONLY_ONNX_RUNTIME_REFUSES.get(node[0])
+        if excuse is None or excuse not in str(error):
+            pytest.raises(ox.OpscopeError, run)
+        return False
+    program, outputs = run()
     assert_all_same(outputs, expected)
     for value, output in zip(program.fetches, outputs, strict=True):
         assert ox.ir.types.could_match(value.type.shape, output.shape)
+    return True
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_a_node_agrees_with_onnx_runtime(family):
+    drawn, compared = set(), []
+
+    @settings(max_examples=100)
+    @given(data=st.data(), opset=OPSETS, place=st.sampled_from(["cpu", "sim:0"]))
+    def check(data, opset, place):
+        def told(array):
+            return data.draw(st.sampled_from([array.shape, "stored", (None,) * array.ndim, None]))
+
+        node = family(data.draw, opset)
+        drawn.add(node[0])
+        if compare_with_onnx_runtime(node, opset, place, told):
+            compared.append(node[0])
+
+    check()
+    assert len(compared) >= 60 and set(compared) == drawn
 
 
 X = sample((1, 3, 4, 4), "float64")
