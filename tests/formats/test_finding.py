@@ -9,7 +9,7 @@ import pytest
 
 import opscope as ox
 from opscope.core.errors import FileMissingError, LoadError
-from opscope.ir.lexer import MAX_TEXT_LENGTH
+from opscope.formats.text.lexer import MAX_TEXT_LENGTH
 from opscope.ir.verifier import MAX_DEPTH
 from tests.corpus import DATA
 

@@ -11,10 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import OPS
 from tests.corpus import CASES, CORPUS, DATA, load_folder
 from tests.formats.mutation import damaged_bytes, loads_or_is_refused
 
+SIGNATURES = [op.signature for _, op in sorted(OPS.items()) if isinstance(op, KernelOp)]
 FOLDERS = [each for each in CORPUS + CASES if (each / "model.json").stat().st_size < 60_000]
 WITH_WEIGHTS = [folder for folder in FOLDERS if (folder / "model.pdiparams").exists()]
 NPZ = (DATA / "formats/version_1.npz").read_bytes()
@@ -90,7 +92,7 @@ def text_with_other_tokens(draw):
 def any_call(draw):
     """Any op, with the right names for its attributes and anything at all for their settings."""
     random = draw(randoms)
-    signature = OPS[random.choice(sorted(OPS))].signature
+    signature = random.choice(SIGNATURES)
     names = [f"%{name}" for name in VALUES]
     arguments = [
         f"[{', '.join(random.choices(names, k=random.randrange(3)))}]"

@@ -238,7 +238,7 @@ def test_name_analysis():
 
 
 def test_sharing_skips_placeholder_names_and_takes_no_lock():
-    scope, data = ox.Scope(), ox.tensor([1.0]).payload
+    scope, data = ox.Scope(), ox.tensor([1.0])._payload
     with ox.collect() as seen:
         share_into(scope, ["x", "Fake_var", "@EMPTY@"], [data, None, None])
         assert share_from(scope, ["Fake_var", "x"]) == [None, data]

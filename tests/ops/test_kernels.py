@@ -129,7 +129,8 @@ def test_a_tuned_kernel_gives_what_the_plain_one_does(name, dtype):
     op = OPS[name]
     for shapes, attributes in TUNED[name]:
         inputs = [normal(*shape, dtype=dtype) for shape in shapes]
-        result, expected = op(*inputs, **attributes), op.kernel(np, *inputs, **attributes)
+        settings = {key: tuple(x) if isinstance(x, list) else x for key, x in attributes.items()}
+        result, expected = op(*inputs, **attributes), op.kernel(np, *inputs, **settings)
         room = TOLERANCES[dtype] * np.abs(expected).max(initial=1)
         np.testing.assert_allclose(result, expected, rtol=0, atol=room, strict=True)
 

@@ -34,7 +34,7 @@ def test_fold_runs_chains_of_constants_and_known_shapes():
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
-        ("uniform(shape=[2])", "new numbers on every run"),
+        ("uniform(shape=[2])", "each run of it draws its own numbers"),
         ("full(shape=[100000], value=1)", "at most 1,024 elements"),
         ("power(%k, %k)", "its kernel fails"),
     ],
@@ -89,7 +89,7 @@ def test_cse_keeps_apart_what_only_looks_equal(first, second):
 def test_cse_merges_nan_with_itself_and_explains_random_ops():
     assert len(cse(ox.parse("%a = constant(nan) %b = constant(nan) fetch(%a, %b)")).block.ops) == 2
     twice = cse(ox.parse("%a = normal(shape=[]) %b = normal(shape=[]) fetch(%a, %b)"))
-    assert "each draws its own numbers" in declined(twice)
+    assert "each run of it draws its own numbers" in declined(twice)
 
 
 def test_dce_removes_unused_results_and_loop_values_with_what_made_them():

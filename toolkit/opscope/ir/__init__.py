@@ -1,4 +1,4 @@
-"""Programs as data: values, operations and blocks, and their text form."""
+"""Programs as data: values, operations and blocks, and how they print."""
 
 from opscope.ir import structural  # noqa: F401 (importing it registers its ops)
 from opscope.ir.analysis import outside_inputs

@@ -1,4 +1,4 @@
-"""Write a program as text. The parser reads that text back into the same program."""
+"""Write a program as text. `formats/text` reads that text back into the same program."""
 
 import json
 import re

@@ -11,6 +11,8 @@ from opscope.core.dtypes import BOOL, DType
 from opscope.core.payloads import DENSE, PAYLOADS, Stack, TensorArray
 from opscope.core.place import Place
 
+MAX_RANK = 32
+
 Dims: TypeAlias = tuple[int | None, ...]
 """A size for each axis. None is a size that only a run can tell."""
 

@@ -9,11 +9,10 @@ from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import resolve_dtypes, rule_arguments
 from opscope.dispatch.registry import KernelOp
 from opscope.dispatch.signature import ANY
-from opscope.ir.literals import MAX_RANK
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value, find
 from opscope.ir.regions import Region
-from opscope.ir.types import Dims, Type, either
+from opscope.ir.types import MAX_RANK, Dims, Type, either
 from opscope.ir.verifier import located
 
 MAX_TENSOR_BYTES = 2**40
@@ -147,8 +146,8 @@ def _dims(shape: Any) -> Dims | None:
 
 def _widened(types: list[Type] | None, values: list[Value]) -> list[Type]:
     """Return types that cover these values, and all that `types` covered."""
-    wider = []
-    for old, value in zip(types or [value.type for value in values], values, strict=True):
+    wider, types = [], [value.type for value in values] if types is None else types
+    for old, value in zip(types, values, strict=True):
         if (old.dtype, old.kind) != (value.type.dtype, value.type.kind):
             raise ProgramError(
                 f"One value is {old.on(None)} on one path, and {value!r} on another. Only their "

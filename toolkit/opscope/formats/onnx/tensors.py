@@ -13,7 +13,7 @@ from onnx import numpy_helper
 from opscope.core.dtypes import ALL_DTYPES, DType
 from opscope.core.errors import FileMissingError, LoadError
 from opscope.formats.finding import refuse_outside, refuse_stand_ins
-from opscope.ir.literals import MAX_RANK
+from opscope.ir.types import MAX_RANK
 from opscope.ops.inference import MAX_TENSOR_BYTES
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in ALL_DTYPES}

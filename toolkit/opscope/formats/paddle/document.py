@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from opscope.core.dtypes import BY_NAME
 from opscope.core.errors import LoadError
-from opscope.ir.literals import MAX_RANK
+from opscope.ir.types import MAX_RANK
 from opscope.ir.verifier import MAX_DEPTH
 
 MAX_JSON_BYTES = 2**28

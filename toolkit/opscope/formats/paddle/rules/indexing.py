@@ -5,8 +5,8 @@ from typing import Any
 from opscope.core.dtypes import INT64
 from opscope.formats.emitter import Emitter, converted, key_on, rank, size_on
 from opscope.formats.paddle.rules.table import rule
-from opscope.ir.literals import MAX_RANK
 from opscope.ir.program import Value
+from opscope.ir.types import MAX_RANK
 
 _FAR = 2**31 - 1
 """Paddle spells a bound that is left out as a number at least this far from 0."""

@@ -8,8 +8,8 @@ import numpy as np
 from opscope.formats.emitter import Emitter, rank, short
 from opscope.formats.paddle.rules.creation import filled
 from opscope.formats.paddle.rules.table import rule
-from opscope.ir.literals import MAX_RANK
 from opscope.ir.program import Value
+from opscope.ir.types import MAX_RANK
 from opscope.nn import composites
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from opscope.core.errors import InvalidTypeError, LoadError, OpscopeError, ParseError, ProgramError
 from opscope.core.gc_pause import cycle_collector_paused
+from opscope.formats.text.lexer import MAX_TEXT_LENGTH
+from opscope.formats.text.parser import Parser
 from opscope.formats.writing import replacing
-from opscope.ir.lexer import MAX_TEXT_LENGTH
-from opscope.ir.parser import Parser
 from opscope.ir.program import UNTYPED, Operation, Program, Value
 from opscope.ir.types import Type, could_match
 from opscope.ir.verifier import fail, locate, verify

@@ -9,13 +9,13 @@ from typing import Any
 
 from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.progress import Progress
-from opscope.ir.lexer import Token, Tokens
-from opscope.ir.literals import MAX_RANK, WORDS, constant_array, number_of, read_type, string_of
+from opscope.formats.text.lexer import Token, Tokens
+from opscope.formats.text.literals import WORDS, constant_array, number_of, read_type, string_of
 from opscope.ir.opdef import Kind
 from opscope.ir.printer import FORMAT_VERSION
 from opscope.ir.program import UNTYPED, Block, Operation, Program, Value
 from opscope.ir.regions import Region
-from opscope.ir.types import Type
+from opscope.ir.types import MAX_RANK, Type
 from opscope.ir.verifier import MAX_DEPTH
 
 
@@ -57,6 +57,7 @@ class Parser:
         start = tokens.expect_kind("word", "an operation, as in %y = tanh(%x)")
         op = Operation(start.text, origin=f"line {start.line}")
         self.positions[op] = start
+        tokens.expect("(", f" after {op.name}")
         try:
             region = op.definition.region
         except OpscopeError as error:
@@ -76,8 +77,8 @@ class Parser:
         return op
 
     def call(self, op: Operation) -> None:
+        """Read what stands between the op's brackets, and the closing one."""
         tokens = self.tokens
-        tokens.expect("(", f" after {op.name}")
         while not tokens.accept(")"):
             start = tokens.next
             if start.kind == "word" and start.text not in WORDS:

@@ -10,10 +10,9 @@ from opscope.core.dtypes import BOOL, BY_NAME, DType, as_dtype, is_integral
 from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.payloads import PAYLOADS
 from opscope.core.place import Place
-from opscope.ir.lexer import Token, Tokens
-from opscope.ir.types import Dims, Type, shape_text
+from opscope.formats.text.lexer import Token, Tokens
+from opscope.ir.types import MAX_RANK, Dims, Type, shape_text
 
-MAX_RANK = 32
 WORDS = {"True": True, "False": False, "None": None, "true": True, "false": False, **BY_NAME}
 _is_size = re.compile(r"\?|[0-9]{1,18}").fullmatch
 
