@@ -3,10 +3,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+CUPY ?= .venv-cupy
 WORKSPACE ?= workspace
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint notebooks docs models bench
+.PHONY: lab test test-cupy lint notebooks docs models bench
 
 # Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
 lab: $(VENV)/.lab
@@ -17,6 +18,10 @@ test: $(VENV)/.dev
 	$(BIN)/pytest tests -n 2 --dist loadfile $(ARGS)
 	OPSCOPE_LAYOUT=wasi TQDM_DISABLE=1 $(BIN)/pytest notebooks -n 2 --dist loadfile \
 		--nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+
+# The gpu tests on Linux with no GPU: real CuPy, with its calls into CUDA replaced.
+test-cupy: $(CUPY)/.cupy
+	$(CUPY)/bin/pytest tests -n 2 -m gpu --dry-cupy $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -42,7 +47,7 @@ models: $(PEERS)/.peers
 bench: $(PEERS)/.peers $(if $(CUDA),$(PEERS)/.cuda$(CUDA))
 	$(PEERS)/bin/python -m tests.benchmarks $(ARGS)
 
-$(BIN)/pip $(PEERS)/bin/pip: %/bin/pip:
+$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip: %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $*
 
@@ -63,4 +68,8 @@ $(PEERS)/.peers: pyproject.toml tests/models/requirements.txt | $(PEERS)/bin/pip
 
 $(PEERS)/.cuda%: $(PEERS)/.peers
 	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --editable ".[cuda$*]" torch transformers onnxscript
+	@touch $@
+
+$(CUPY)/.cupy: pyproject.toml tests/dry_cupy/requirements.txt | $(CUPY)/bin/pip
+	$(CUPY)/bin/pip install --quiet --disable-pip-version-check --editable . -r tests/dry_cupy/requirements.txt
 	@touch $@

@@ -1,3 +1,6 @@
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -20,11 +23,34 @@ def pytest_addoption(parser):
     parser.addoption("--dry-cupy", action="store_true", help="run the gpu tests with no GPU")
 
 
-def pytest_configure(config):
-    if config.getoption("dry_cupy"):
-        from tests.dry_cupy.device import install
+def set_up_devices(config):
+    """Return what a process must call first. Only Linux can import it, so that is done late."""
+    if not config.getoption("dry_cupy"):
+        return None
+    from tests.dry_cupy.device import install
 
-        install()
+    return install
+
+
+def pytest_configure(config):
+    if set_up := set_up_devices(config):
+        set_up()
+
+
+@pytest.fixture
+def another_process(request):
+    """A pool of one new process, which has the same devices as this one."""
+    with ProcessPoolExecutor(1, get_context("spawn"), set_up_devices(request.config)) as pool:
+        yield pool
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The point of --dry-cupy is that the gpu tests run, so there a skip is a failure."""
+    report = yield
+    if report.skipped and item.config.getoption("dry_cupy"):
+        report.outcome = "failed"
+    return report
 
 
 def pytest_runtest_setup(item):

@@ -18,7 +18,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
@@ -37,6 +37,16 @@ jobs:
         run: >-
           python -m pytest notebooks -n 2 --dist loadfile
           --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+
+  cupy:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-cupy
 
   lint:
     runs-on: ubuntu-latest

@@ -42,6 +42,15 @@ def arrays_in(data):
     return found
 
 
+def is_table_of(inputs, size):
+    """To join more than eight arrays, CuPy sends their addresses and strides as arrays too.
+
+    Those are the launch's arguments, and no tensor's data.
+    """
+    count = len(arrays_in(list(inputs)))
+    return count > 8 and size % (8 * count) == 0
+
+
 class DryDevice(CudaDevice):
     def launch(self, kernel, /, *inputs, **attributes):
         on_host = [map_dense(lambda x: memory_of(x).copy(order="K"), each) for each in inputs]
@@ -53,7 +62,7 @@ class DryDevice(CudaDevice):
                 result = super().launch(kernel, *inputs, **attributes)
             except Exception as error:
                 raise KernelFault(f"{kernel.__name__} fails only with CuPy") from error
-            if no_driver.uploads:
+            if not all(is_table_of(inputs, size) for size in no_driver.uploads):
                 raise KernelFault(f"{kernel.__name__} uploads data, and no trace would show it")
         if kernel is gathering.nonzero.kernel:  # its shape depends on the numbers
             result = self.cupy.empty(expected.shape, result.dtype)

@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import opscope as ox
-from opscope.core.summary import summarize
+from opscope.scope.snapshot import summarize
 from tests.benchmarks.timing import peak_memory
 from tests.helpers import MODES, assert_same, everywhere, executor, floats, held
 

@@ -34,8 +34,8 @@ class Pair(Payload):
         return Pair(self.left + other.left, self.right + other.right)
 
     @classmethod
-    def zero(cls, like):
-        return Pair(*np.zeros(like.shape, like.dtype))
+    def zero(cls, like, xp):
+        return Pair(*xp.zeros(like.shape, like.dtype))
 
 
 @pytest.fixture(autouse=True, scope="module")

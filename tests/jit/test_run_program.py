@@ -1,9 +1,8 @@
 """Two programs that meet by name in one scope."""
 
 import gc
+import sys
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -140,6 +139,10 @@ def test_dropped_and_failed_calls_give_their_scope_back(mode):
         assert not f(x=1, n=3)[0].requires_grad and held(f.pool.root) == []
 
 
+# Python remembers the last 4,096 names that were looked up, and CuPy makes each of its own afresh.
+forget_attribute_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
+
 def train_1000_steps(place):
     """Return the bytes that the last 100 steps added, the size of the pool, and the weight."""
     f = static(POWER, place=place)
@@ -155,6 +158,7 @@ def train_1000_steps(place):
                 tracemalloc.start()
             if step in (899, 999):
                 gc.collect()
+                forget_attribute_names()
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
@@ -162,10 +166,9 @@ def train_1000_steps(place):
 
 
 @everywhere
-def test_1000_training_steps_leave_memory_and_the_pool_flat(place):
+def test_1000_training_steps_leave_memory_and_the_pool_flat(place, another_process):
     # tracemalloc counts the whole process, and this one has the test runner's threads too.
-    with ProcessPoolExecutor(1, get_context("spawn")) as alone:
-        growth, scopes, w = alone.submit(train_1000_steps, place).result()
+    growth, scopes, w = another_process.submit(train_1000_steps, place).result()
     assert scopes == 1 and growth < 2000
     assert abs(w - 3) < 1e-3
 

@@ -74,7 +74,7 @@ def is_inexact(dtype: DType) -> bool:
 
 
 def is_numeric(dtype: DType) -> bool:
-    return is_integral(dtype) or is_inexact(dtype)
+    return dtype.kind in "biufc" or is_float(dtype)
 
 
 def is_number(item: object) -> bool:

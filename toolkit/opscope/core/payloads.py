@@ -112,8 +112,8 @@ class Payload:
         raise InvalidTypeError(f"A {self.kind} cannot be added to another.")
 
     @classmethod
-    def zero(cls, like: Hollow) -> Self:
-        """Return the gradient that adds nothing. It is also what an unset variable holds."""
+    def zero(cls, like: Hollow, xp: Any) -> Self:
+        """Return the gradient that adds nothing, with any parts made by the array library `xp`."""
         return cls()
 
 

@@ -131,8 +131,10 @@ def solve(xp: Namespace, a: Array, b: Array) -> Array:
     """CuPy broadcasts no batches, and unless it is asked to, notices no singular matrix."""
     batch = kernel_op("solve").shape_rule(a.shape, b.shape)[:-2]
     a, b = (xp.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
-    if not b.size:
+    if not a.size:
         return xp.empty(b.shape, b.dtype)
+    if not b.size:  # there is nothing to solve for, but NumPy still objects to a singular matrix
+        return solve(xp, a, a)[..., :0]
     try:
         with importlib.import_module("cupyx").errstate(linalg="raise"):
             return xp.linalg.solve(a, b)

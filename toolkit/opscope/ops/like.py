@@ -7,7 +7,7 @@ backward keeps no buffer merely to know its shape.
 from typing import Any
 
 from opscope.core.layout import Layout
-from opscope.core.payloads import PAYLOADS, Array, map_dense
+from opscope.core.payloads import PAYLOADS, Array
 from opscope.dispatch.attributes import UNKNOWN, IntArray
 from opscope.dispatch.signature import AnyMetadata, AnyPayload, Metadata
 from opscope.ir.opdef import Kind
@@ -85,7 +85,7 @@ ensure_shape.gradient(unchanged)
 @define(dtype=like_first, view=True)
 def payload_zeros(xp: Namespace, like: AnyMetadata) -> AnyPayload:
     """The zero of a payload that is not a dense tensor. Of a tensor array, that is an empty one."""
-    return map_dense(xp.asarray, PAYLOADS[like.was].zero(like))
+    return PAYLOADS[like.was].zero(like, xp)
 
 
 @define(view=True)

@@ -139,7 +139,7 @@ class Variable:
 
 
 def _unset(kind: Any) -> Any:
-    return Hollow() if kind is DenseTensor else kind.zero(Hollow())
+    return Hollow() if kind is DenseTensor else kind.zero(Hollow(), np)
 
 
 def _next_version(old: DenseTensor, data: Any) -> DenseTensor:
