@@ -22,6 +22,7 @@ GROUPS = {
     "models": ["resnet18", "mobilenet_v2", "minilm"],
     "memory": ["memory"],
     "scaling": ["scaling"],
+    "eager": ["places"],
     "everyday": ["cached_call", "training", "recording", "parallel", "importing"],
     "gpu": ["cuda"],
     "views": ["stepper"],

@@ -7,10 +7,16 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [*ROOT.glob("toolkit/**/*.py"), *ROOT.glob("tests/**/*.py")]
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def printed(page):
+    """Return what the page says that its examples print."""
+    return "".join(re.findall(r"```\n\n```text\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
 def python(folder, source):
@@ -21,11 +27,32 @@ def python(folder, source):
     )
     result = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    python(tmp_path, "\n".join(examples(page)))
+    output = python(tmp_path, "\n".join(examples(page)))
+    assert printed(page) in ("", output)
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("notebooks/**/*.ipynb"))], ids=lambda page: page.name
+)
+def test_the_source_files_that_are_named_exist(page):
+    named = re.findall(r"`(?!python/paddle)([\w/]+\.py)`", page.read_text("utf-8"))
+    if page.name == "glossary.md" or page.suffix == ".ipynb":  # these name Paddle's files too
+        named = [name for name in named if "/" in name]
+    assert [name for name in named if not any(file.match(name) for file in SOURCES)] == []
+
+
+def test_each_stop_of_the_tour_names_what_is_in_its_file():
+    tour = (ROOT / "docs/tour.md").read_text("utf-8")
+    stops = re.findall(r"### [^\n]*: `(.*?)`\n(.*?)(?=\n##)", tour, re.DOTALL)
+    assert len(stops) == 10
+    for file, text in stops:
+        source = (ROOT / "toolkit/opscope" / file).read_text("utf-8")
+        assert all(name in source for name in re.findall(r"`(_[a-z_]+[a-z])`", text)), file
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
