@@ -51,7 +51,7 @@ def run_script(text):
     """In a process of its own, a hang ends in a failure."""
     root = Path(__file__).parents[2]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [root / "toolkit", root]))}
-    subprocess.run([sys.executable, "-c", text], env=environment, check=True, timeout=200)
+    subprocess.run([sys.executable, "-c", text], env=environment, check=True, timeout=100)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")

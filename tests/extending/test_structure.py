@@ -47,3 +47,7 @@ def test_a_float_dtype_of_another_library_needs_only_its_row(monkeypatch):
 def test_a_tensor_shows_no_internals():
     shown = {name for name in dir(ox.tensor([1.0])) if not name.startswith("_")}
     assert shown - set(dir(np.ndarray)) == set(OF_A_TENSOR)
+
+
+def test_no_lock_is_one_that_ctrl_c_could_leave_in_its_own_thread_s_way():
+    assert [x.name for x in PACKAGE.rglob("*.py") if "threading.Lock" in x.read_text("utf-8")] == []

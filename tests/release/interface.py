@@ -1,5 +1,6 @@
 """List the public interface. To pin a release: python -m tests.release.interface FOLDER"""
 
+import enum
 import importlib
 import inspect
 import json
@@ -70,6 +71,8 @@ def look_up(path):
 def parameters_of(thing):
     """Return [name, kind, default] for each parameter, or None for what cannot be called."""
     if not (inspect.isfunction(thing) or inspect.ismethod(thing) or inspect.isclass(thing)):
+        return None
+    if isinstance(thing, enum.EnumType):  # its signature is Python's, and differs by version
         return None
     try:
         parameters = inspect.signature(thing).parameters.values()

@@ -2,7 +2,7 @@
 
 Forward and backward are two programs, run at different times. All that joins them is names: forward
 leaves a value in the scope with `shadow_output`, and backward picks it up with `kwarg`. Say that
-CSE finds two exported values to be the same, and keeps only one:
+the pass that merges repeated work finds two exported values to be the same, and keeps only one:
 
 >>> import opscope as ox
 >>> forward = ox.parse('''

@@ -1,4 +1,9 @@
-"""Apply an op to captured values: run it now if all that it reads is known, and else append it."""
+"""What an op does during capture: it adds a line to the program that is being built.
+
+Its inputs are handles, and a handle's *content* is what it stands for: a value of the program, or
+an array if its numbers are known already. If all of them are, as in `np.ones(3) * 2`, the op is
+computed at once, and the program gets only the result.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +23,7 @@ from opscope.protocol.handle import Handle
 
 
 def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
-    """Return the result's content, or a list of them."""
+    """Return the content for the result's handle, or a list of them."""
     if find([inputs, *attributes.values()], lambda item: isinstance(item, Tensor)):
         raise CaptureError(
             "This Tensor was reached in a way that capture cannot watch. Pass it as an argument, "

@@ -9,7 +9,7 @@ Code that decides something leaves a `Reason`. It becomes a sentence only when s
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -149,4 +149,4 @@ def collect() -> Iterator[list[Event]]:
 
 def unheard() -> AbstractContextManager[None]:
     """Inside the `with` block no events are made. It is for work that is no part of a run."""
-    return heard_by(None)
+    return nullcontext() if listener() is None else heard_by(None)

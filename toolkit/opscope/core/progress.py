@@ -13,7 +13,7 @@ PATIENCE = 2.0
 
 T = TypeVar("T")
 
-_DRAWING = threading.Lock()
+_DRAWING = threading.RLock()
 """The workers of a parallel run share one bar."""
 
 

@@ -1,5 +1,9 @@
 """What every device can do: allocate, free, launch, copy and synchronize.
 
+A GPU has memory of its own, which the *host*, the CPU that runs Python, cannot read. And it works
+while the host goes on. So that the rest of opscope need not care, each place has a device with the
+same few methods.
+
 A kernel is written once, as `kernel(xp, *inputs, **attributes)`. The device that launches it
 supplies `xp`, its array library, which is NumPy or CuPy.
 

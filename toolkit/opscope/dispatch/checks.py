@@ -53,6 +53,10 @@ def distrusted(definition: KernelOp, kernel: Callable[..., Any]) -> Callable[...
 
     def checked(xp: Any, *slots: Any, **attributes: Any) -> Any:
         result = kernel(xp, *substitute(slots, _is_numpy, _read_only), **attributes)
+        if isinstance(result, tuple | list):
+            if not definition.signature.returns.is_list:
+                raise TypeError("its kernel gave several results. Annotate it with -> list[Array]")
+            result = list(result)
         if definition.signature.returns.kind == DENSE and all(map(_is_dense, slots)):
             _check(definition, slots, attributes, result)
         return result

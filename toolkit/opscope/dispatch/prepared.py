@@ -79,6 +79,11 @@ def resolve_dtypes(definition: KernelOp, context: KernelContext, types: Sequence
     except TypeError as error:
         shown = ", ".join(str(each.dtype) for each in types)
         raise InvalidTypeError(f"{definition.name} does not take {shown}: {error}") from None
+    if not isinstance(dtypes, Dtypes) or not isinstance(dtypes.inputs, Sequence):
+        raise InvalidTypeError(
+            f"The dtype rule of {definition.name} gave {dtypes!r}. It must give a Dtypes, as in "
+            "Dtypes([x, y], x): a list with a dtype for each slot, and then the result's."
+        )
     available, wanted = definition.kernels, dtypes.kernel
     usual = KernelKey("cpu", definition.layout, wanted)
     if usual not in available and not any(key.dtype == wanted for key in available):

@@ -123,7 +123,7 @@ def read_signature(name: str, kernel: Callable[..., Any]) -> Signature:
 
 
 def _slot(name: str, hint: Any, is_optional: bool) -> Slot:
-    is_list = typing.get_origin(hint) is list
+    is_list = typing.get_origin(hint) in (list, tuple)
     item = typing.get_args(hint)[0] if is_list else hint
     kind, role = _SLOT_KINDS.get(item, (DENSE, "data"))
     if item in PAYLOADS.values():

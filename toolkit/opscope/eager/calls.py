@@ -1,8 +1,10 @@
 """The path of every eager op: make a key, find its prepared op, run it, and put it on the tape.
 
-Preparing an op costs many times what a small kernel does. But what it decides depends only on the
-op, its attributes, and the forms of its inputs: never on their numbers, nor even their shapes. So a
-decision is kept under a key made of those, and a second call of the same sort only looks it up.
+To *prepare* an op is to choose its kernel, and to work out what each input needs before that can
+run. It costs many times what a small kernel does. But it depends only on the op, its *attributes*
+(settings such as `axis=0`) and the *forms* of its inputs (dtype, layout and place): never on their
+numbers, nor even their shapes. So the outcome is kept under a key made of those, and a second call
+of the same sort only looks it up. Here two calls on `sim:0`, a simulated GPU, leave one entry:
 
 >>> import opscope as ox
 >>> DECISIONS.clear()
@@ -40,6 +42,7 @@ from opscope.ops.definition import HandleBase, Op
 from opscope.ops.gradients import differentiable_slots, input_gradients
 from opscope.ops.like import zeros_like
 from opscope.ops.numbers import number_as, numbers_to_arrays
+from opscope.ops.promises import decomposed
 
 if TYPE_CHECKING:
     from opscope.eager.tensors import Tensor
@@ -58,7 +61,7 @@ def call(
 
     # 1. The key. On the way, it gathers the operands: the Tensors and numbers, in order.
     for item in inputs:
-        if type(item) is cls and item._form is not None:  # `_key_of` in short, for the usual input
+        if type(item) is cls and item._form is not None:  # the usual input: `_key_of` does the rest
             key.append(item._form)
             operands.append(item)
         else:
@@ -80,8 +83,8 @@ def call(
             data.append(operand._array)
             needs_gradient = needs_gradient or operand._source is not None
         if needs_gradient and op.decomposition and op.gradients is None and grad_enabled():
-            inputs, attributes = _with(op, inputs, attributes, operands)
-            return op.decomposition(*inputs, **op.signature.defaults | attributes)
+            # It has no gradient rules, so the ops that it is made of run instead, with theirs.
+            return decomposed(op, *_with(op, inputs, attributes, [x._frozen() for x in operands]))
         for position, transform in decision.transforms:
             data[position] = transform_lasting(operands[position]._payload, transform).array
         result = decision.prepared.launch(data)
@@ -113,7 +116,7 @@ class Decision:
 
     transforms: list[tuple[int, Transform]]
     form: Form | None
-    """That of the result, if there is one result, made on `place`, and it comes out row-major."""
+    """The form of the result if it is row-major, or None if that cannot be told in advance."""
 
 
 def place_for(places: Iterable[Place | None]) -> Place:

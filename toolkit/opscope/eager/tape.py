@@ -74,7 +74,7 @@ class Leaf(Node):
     def __init__(self) -> None:
         super().__init__("leaf", (), None)
         self.grad: Any = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def add(self, grad: Any) -> None:
         with self._lock:  # or two threads could read the same old sum, and one's share be lost

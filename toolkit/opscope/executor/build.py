@@ -1,7 +1,8 @@
 """Build the scopes, variables and instructions of a lowered program. This happens once.
 
 Each value gets a variable in its block's scope, and each op an instruction that holds the variables
-themselves. So a run never looks up a name.
+themselves. So a run never looks up a name. A `Binding` is a value together with its variable, and a
+block's `table` holds its bindings.
 """
 
 import operator
@@ -37,7 +38,11 @@ from opscope.scope.variable import Variable
 
 
 class ScopeBuilder:
-    """With a `meeting` scope, inputs and exported values live there, for another program to see."""
+    """Goes through a program's ops, and makes their variables and instructions.
+
+    A backward program must find what its forward program left. So both are given one `meeting`
+    scope, and the values that they know by name live there, and not in a scope of their own.
+    """
 
     def __init__(
         self, program: Program, options: Options, call: Call, meeting: Scope | None = None
@@ -106,11 +111,8 @@ class ScopeBuilder:
         self, op: Operation, table: ValueExecutionInfo, targets: Sequence[Binding]
     ) -> Instruction | None:
         definition, kind = op.definition, op.kind
-        if kind in (
-            Kind.CONSTANT,
-            Kind.PARAMETER,
-        ):  # these wait in a scope, so nothing needs to run
-            self._add_lasting(op, table)
+        if kind in (Kind.CONSTANT, Kind.PARAMETER):
+            self._add_lasting(op, table)  # it waits in a scope, so nothing needs to run
             return None
         results = self.declare(op.results, table)
         if kind is Kind.EXPORT or (
@@ -144,15 +146,16 @@ class ScopeBuilder:
         return KernelInstruction(op, prepared, inputs, outputs)
 
     def declare(self, values: Iterable[Value], table: ValueExecutionInfo) -> list[Binding]:
+        """Make a variable for each value."""
         bindings = []
         for value in values:
             name = self.public_names.get(value, value.name)
-            home = self.meeting if value in self.public_names else None
-            variable = (home or table.scope).var(name)
+            meeting = self.meeting if value in self.public_names else None
+            variable = (meeting or table.scope).var(name)
             variable.kind = PAYLOADS.get(value.type.kind, DenseTensor)
             bindings.append(table.add(value, name))
             self.temporaries.append(variable)
-            if home is not None:
+            if meeting is not None:
                 self.shared.add(variable)
             elif self._is_kept(value):
                 self.kept.append(variable)

@@ -82,7 +82,7 @@ class Executor:
         self.program.parameters = weights  # type: ignore[assignment]
         self._feed_types = self.program.feeds
         self._exact_feeds = [(name, x.dtype, x.shape) for name, x in self._feed_types.items()]
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._plans = PlanCache(Lowerings(self.program, self._options), self.scope)
         self._run: Callable[[Any], Any] = self._plans.run
         if self._options.replaced:

@@ -126,7 +126,7 @@ def _three(variables: Sequence[Variable]) -> list[Variable]:
 def _one_result(
     function: Callable[..., Any], inputs: list[Variable], out: Variable, dead: Dead
 ) -> Step:
-    """`general` is the whole story, and the others are it again with its loops written out.
+    """`general` serves every case. The others are faster copies of it, for up to three inputs.
 
     Even a short Python loop costs as much as a small kernel, so the usual cases have none.
     """

@@ -15,6 +15,7 @@ from opscope.executor import garbage_collection
 from opscope.ir import analysis
 from opscope.ir.program import Block, Program, Value
 from opscope.passes import shadow_feeds
+from opscope.passes.phases import declaration_of, name_of
 from opscope.passes.pipeline import resolve_passes
 from opscope.recording.recorder import active_recorder, record
 from opscope.recording.timeline import Limits
@@ -64,6 +65,11 @@ class Options:
             message = f"mode is 'serial', 'parallel' or 'compiled', not {self.mode!r}."
             raise InvalidArgumentError(message)
         self.passes = resolve_passes(self.passes)
+        offered = ["place", "places", *Policies._fields]
+        for each in self.passes:
+            for name in (x for x in declaration_of(each).takes if x not in offered):
+                message = f"{name_of(each)} takes {name}, which an executor does not offer."
+                raise InvalidArgumentError(message + did_you_mean(name, offered))
         self.max_trips = whole_number("max_trips", self.max_trips)
         names = [self.skip_gc_vars] if isinstance(self.skip_gc_vars, str) else self.skip_gc_vars
         if not isinstance(names, Iterable):

@@ -1,7 +1,7 @@
 """One record for every op, from `add` to `while`.
 
 A pass must know things about an op: may it be moved, merged or removed? If passes asked by name,
-each new op would mean a change to each pass. So they ask the op's record, and never its name.
+each new op would mean a change to each pass. So they ask the op's record instead.
 
 >>> print(find_op("tanh").kind, find_op("while").kind)
 elementwise control

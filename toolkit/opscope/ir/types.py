@@ -69,6 +69,11 @@ class Type(_Fields):
     def nbytes(self) -> int | None:
         return None if self.size is None else self.size * self.dtype.itemsize
 
+    def could_be(self, other: "Type") -> bool:
+        """Could one value have both types? Places aside, only what is unknown may differ."""
+        is_alike = (self.dtype, self.kind) == (other.dtype, other.kind)
+        return is_alike and could_match(self.shape, other.shape)
+
     def on(self, place: Place | None) -> "Type":
         return tuple.__new__(Type, (self.dtype, self.shape, place, self.kind))
 

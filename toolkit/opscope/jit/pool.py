@@ -41,7 +41,7 @@ class Lease:
 
     def __init__(self, held: CallScope) -> None:
         self.held = held
-        self.turn = threading.Lock()  # with retain_graph, two threads can come back for one call
+        self.turn = threading.RLock()  # with retain_graph, two threads can come back for one call
         self.end = weakref.finalize(self, held.sweep)
 
 
@@ -50,7 +50,7 @@ class ScopePool(Displayed):
         self.root = Scope(f"pool of {name}")
         self._halves = forward, backward
         self._calls: list[CallScope] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def lease(self) -> Lease:
         with self._lock, unheard():

@@ -28,7 +28,7 @@ class Runner:
         self.latest: RunProgram | None = None
         self._types = self.program.feeds
         self._variants: OrderedDict[Any, Any] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
         """With no Tensor among the feeds this is a plain executor, and gives NumPy arrays."""

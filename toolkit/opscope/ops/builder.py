@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import as_dtype
+from opscope.core.errors import did_you_mean
 from opscope.core.source import SourceLine
 from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.ir.names import Namer
@@ -37,8 +38,13 @@ class Builder:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if not isinstance(OPS.get(name), KernelOp):
-            raise AttributeError(name)
+            raise AttributeError(f"There is no op named {name}.{did_you_mean(name, OPS)}")
         return partial(self.op, name)
+
+    @property
+    def open_block(self) -> Block:
+        """The block that ops are added to now."""
+        return self._blocks[-1]
 
     def data(self, name: str, declared: Type, kind: str = "data") -> Value:
         return self._source(Operation(kind), name, declared)

@@ -1,10 +1,11 @@
 """`@define` turns a kernel into an op, and registers it for every device that can run it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 from opscope.core.dtypes import ALL_DTYPES, as_dtype, is_complex
-from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError, did_you_mean
 from opscope.core.layout import Layout
 from opscope.core.place import BACKENDS
 from opscope.dispatch.prepared import prepare
@@ -71,7 +72,10 @@ class Op(KernelOp):
 
     def gradient(self, *rules: Callable[..., Any] | None) -> "Op":
         """Give the op a rule for each slot: `rule(grad, result, *inputs, **attributes)`."""
-        self.gradients = rules
+        # A rule that was forgotten must not pass for None, which says that no gradient flows.
+        slots = self.signature.slots[: self.signature.input_count]
+        left = () if self.is_built_in else slots[len(rules) :]
+        self.gradients = (*rules, *(partial(_no_rule, self.name, slot.name) for slot in left))
         return self
 
     def _with_named_inputs(
@@ -85,6 +89,10 @@ class Op(KernelOp):
                 if given[position] is None:
                     given[position] = keywords.pop(slot.name)
         return tuple(given)
+
+
+def _no_rule(op: str, slot: str, /, *inputs: Any, **attributes: Any) -> None:
+    raise GradientError(f"{op} has no gradient rule for its input {slot}. Give it one, or None.")
 
 
 def op_named(name: str) -> Op:
@@ -111,6 +119,11 @@ def define(
         raise InvalidTypeError(
             "dtype and shape are rules: functions of the inputs' dtypes and shapes."
         )
+    if not callable(traits.get("decomposition") or dtype):
+        raise InvalidTypeError("A decomposition is a function of the op's inputs and attributes.")
+    for unknown in traits.keys() - Op.__dataclass_fields__:
+        hint = did_you_mean(unknown, [*define.__annotations__, *Op.__dataclass_fields__])
+        raise InvalidTypeError(f"define has no keyword {unknown}.{hint}")
     if kind not in _COMPUTING:
         raise InvalidArgumentError(f"kind is one of {', '.join(_COMPUTING)}, not {kind!r}.")
     dtypes, backends = ([x] if isinstance(x, str | type) else x for x in (dtypes, backends))

@@ -25,6 +25,7 @@ from opscope.ir.program import find
 from opscope.ir.types import covers
 from opscope.ops.elementwise import cast, conjugate, real
 from opscope.ops.like import sum_like, unchanged
+from opscope.ops.promises import ask, fitted
 
 
 def differentiable_slots(op: KernelOp) -> list[str]:
@@ -56,10 +57,11 @@ def input_gradients(
         items = find(given, lambda item: item is not None)
         if rule is None or not any(map(is_wanted, items)):
             continue
-        answer = rule(grad, result, *inputs, **settings)
+        answer = ask(op, "gradient rule", rule, [grad, result, *inputs], settings)
         gradients = answer if isinstance(given, list) else [answer]
         for item, gradient in zip(items, gradients, strict=True):
             if is_wanted(item):
+                gradient = gradient if op.is_built_in else fitted(op, gradient, item)
                 if op.kind is Kind.ELEMENTWISE and _may_be_repeated(item, inputs):
                     gradient = sum_like(gradient, item)
                 yield item, in_dtype_of(item, conjugated(gradient))

@@ -2,24 +2,38 @@
 
 from collections.abc import Callable
 
-from opscope.dispatch.registry import KernelOp
+from opscope.core.errors import GradientError
+from opscope.dispatch.registry import kernel_op
 from opscope.ir.program import Operation, Program, find
-from opscope.passes.rewriting import rewrite
+from opscope.ops.promises import decomposed
+from opscope.passes.rewriting import Rewriter, rewrite
 from opscope.protocol.symbols import symbolic_call
+
+MAX_DEPTH = 100
 
 
 def decompose(program: Program, wanted: Callable[[Operation], bool]) -> None:
     """Change the program in place, until no wanted op that has a decomposition is left."""
-    while ops := [op for op in program.walk() if op.definition.decomposition and wanted(op)]:
+
+    def is_due(op: Operation) -> bool:
+        return op.definition.decomposition is not None and wanted(op)
+
+    if todo := [(op, 0) for op in program.walk() if is_due(op)]:
         with rewrite(program) as rewriter:
-            for op in ops:
-                definition = op.definition
-                assert isinstance(definition, KernelOp) and definition.decomposition
-                with rewriter.building(before=op) as builder:
-                    inputs, attributes = symbolic_call(builder, op)
-                    results = definition.decomposition(
-                        *inputs, **definition.signature.defaults | attributes
-                    )
-                for old, new in zip(op.results, find(results, lambda x: True), strict=True):
-                    rewriter.replace(old, new._content)
-                rewriter.erase(op)
+            while todo:
+                op, depth = todo.pop()
+                if depth == MAX_DEPTH:
+                    raise GradientError(f"The decomposition of {op.name} never stops using itself.")
+                todo += [(new, depth + 1) for new in _replace(rewriter, op) if is_due(new)]
+
+
+def _replace(rewriter: Rewriter, op: Operation) -> list[Operation]:
+    """Return the ops that take its place."""
+    with rewriter.building(before=op) as builder:
+        results = decomposed(kernel_op(op.name), *symbolic_call(builder, op))
+        written = builder.open_block.ops
+    values = [symbol._content for symbol in find(results, lambda item: True)]
+    for old, new in zip(op.results, values, strict=True):
+        rewriter.replace(old, new)
+    rewriter.erase(op)
+    return written

@@ -1,6 +1,7 @@
 """Lowering: give each op a kernel and each value a place, and insert the transforms between them.
 
-Afterwards every operand is in the form that its kernel wants, so a run decides nothing.
+Afterwards every operand is in the form that its kernel wants, so a run decides nothing. `kernel` is
+the heart of it: it prepares one op, and asks `need` for each input in the form that is wanted.
 """
 
 from collections import ChainMap
@@ -106,7 +107,7 @@ class _Lowering:
         self.constants.update(op.results if op.kind is Kind.CONSTANT else [])
 
     def kernel(self, op: Operation, definition: KernelOp) -> None:
-        op.attributes.pop("out", None)  # only the in-place pass can tell when that is safe
+        op.attributes.pop("out", None)  # a later pass adds `out=` where overwriting is safe
         context = definition.context(op)
         values = [operand.item for operand in context.operands]
         place = CPU if self.stays_on_host(op, context) else self.place

@@ -13,6 +13,7 @@ from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from opscope.core.errors import InvalidTypeError
 from opscope.ir.program import Program
 
 Pass: TypeAlias = Callable[..., Program]
@@ -39,13 +40,19 @@ class Declaration(NamedTuple):
 
 
 def declare_pass(
-    *, runs_in: Iterable[Phase] = Phase, leads_to: Phase | None = None, takes: Iterable[str] = ()
+    *,
+    runs_in: Iterable[Phase] | Phase = Phase,
+    leads_to: Phase | None = None,
+    takes: Iterable[str] | str = (),
 ) -> Callable[[_AnyPass], _AnyPass]:
     """`takes` names the keywords that the pass wants from its executor.
 
     They can be `place`, `places` (where each feed is), and policies that the user has replaced.
     """
-    declaration = Declaration(tuple(map(Phase, runs_in)), leads_to, tuple(takes))
+    phases = (runs_in,) if isinstance(runs_in, Phase) else tuple(runs_in)
+    if not phases or not all(isinstance(x, Phase) for x in (*phases, leads_to or Phase.GRAPH)):
+        raise InvalidTypeError("runs_in and leads_to take phases, such as Phase.GRAPH.")
+    declaration = Declaration(phases, leads_to, (takes,) if isinstance(takes, str) else (*takes,))
 
     def declare(function: _AnyPass) -> _AnyPass:
         vars(function)["declaration"] = declaration  # where `functools.wraps` copies it from

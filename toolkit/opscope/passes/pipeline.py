@@ -92,6 +92,8 @@ def run_passes(program: Program, passes: Sequence[Pass], **offered: object) -> S
 def _checked(name: str, users_pass: Pass, program: Program) -> Program:
     try:
         result = users_pass(program)
+        for note in program.notes:
+            str(note.reason)  # a gap that has no fact would otherwise fail when a view shows it
     except Exception as error:
         raise ProgramError(f"The pass {name} raised {type(error).__name__}: {error}") from error
     if not isinstance(result, Program):

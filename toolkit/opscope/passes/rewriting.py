@@ -20,6 +20,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ops.builder import Builder
 
@@ -48,12 +49,14 @@ class Rewriter:
 
     def producer(self, value: Value | None) -> Operation | None:
         """Return the op that makes the value. A block's argument has none."""
-        return self._producers.get(value) if isinstance(value, Value) else None
+        return None if value is None else self._producers.get(_value(value))
 
     def users(self, value: Value) -> list[Operation]:
-        return list(self._users[value])
+        return list(self._users[_value(value)])
 
     def block_of(self, op: Operation) -> Block:
+        if op not in self._blocks:
+            raise InvalidArgumentError(f"{op!r} is not one of the program's ops.")
         return self._blocks[op]
 
     def ops(self, block: Block) -> list[Operation]:
@@ -74,17 +77,19 @@ class Rewriter:
 
     def insert(self, op: Operation, before: Operation) -> None:
         """Put an op before another one. If it is in the program already, it moves."""
+        block = self.block_of(before)
         if op in self._blocks:
             self._link(self._previous[op], self._next[op])
         else:
             self._enter(op)
-        self._blocks[op] = self._blocks[before]
+        self._blocks[op] = block
         self._link(self._previous[before], op)
         self._link(op, before)
 
     @contextmanager
     def building(self, before: Operation) -> Iterator[Builder]:
         """Insert ops with a builder, which names and types their results: `builder.add(x, 1)`."""
+        self.block_of(before)
         builder = self.builder
         builder.origin, builder.source = before.origin, before.source
         with builder.block() as written:
@@ -93,13 +98,16 @@ class Rewriter:
             self.insert(op, before)
 
     def replace(self, old: Value, new: Value) -> None:
-        """Make every user of one value read another."""
+        """Make every user of one value read another, which must have its dtype and its shape."""
+        if not _value(new).type.could_be(_value(old).type):
+            raise InvalidTypeError(f"{new!r} cannot take the place of {old!r}.")
         for op in self._users.pop(old, {}):
             op.replace_operands({old: new})
             self._users[new][op] = None
 
     def erase(self, op: Operation) -> None:
         """Take an op out. Its results must be replaced, or made by another op."""
+        self.block_of(op)
         self._link(self._previous[op], self._next[op])
         for each in [op, *(x for inner in op.blocks for x in self.walk(inner))]:
             del self._blocks[each]
@@ -135,3 +143,9 @@ class Rewriter:
         block.ops = self.ops(block)
         for inner in (inner for op in block.ops for inner in op.blocks):
             self._write_back(inner)
+
+
+def _value(thing: Any) -> Value:
+    if not isinstance(thing, Value):
+        raise InvalidTypeError(f"{thing!r} is not a value. See an op's .inputs and .results.")
+    return thing

@@ -1,4 +1,8 @@
-"""The operators, attributes and methods of a NumPy array, on a handle."""
+"""The operators, attributes and methods of a NumPy array, for whatever acts like one.
+
+Such a thing is called a *handle*, and a Tensor is the usual one. `ArrayLike` only finds the op that
+is meant. It hands that to `_apply`, which each kind of handle supplies.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,9 @@
-"""A lock that many readers can hold together, or one writer alone."""
+"""A lock that many readers can hold together, or one writer alone.
+
+Every lock in opscope is an `RLock`, which a thread can take again while it holds it. In Python
+3.14, Ctrl-C can strike just after `with lock:` has taken the lock, and then nothing gives it back.
+With a plain lock, the notebook's next run would wait for ever.
+"""
 
 import threading
 from collections.abc import Iterator

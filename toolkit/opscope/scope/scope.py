@@ -20,9 +20,10 @@ False
 scope root
   w: float64[2] on cpu  [1, 2]
 
-Each scope has two locks, one for its variables and one for its kids. A lookup that climbs the tree
-keeps the child's lock while it takes the parent's. Nobody locks in the other order, so two lookups
-can never wait for each other. In Paddle this is `scope.cc`.
+Threads may share a scope. So it has two locks: one for its variables, and one for its *kids*, the
+scopes directly below it. A lookup that climbs the tree keeps the kid's lock while it takes the
+parent's. Nobody locks in the other order, so two lookups can never wait for each other. In Paddle
+this is `scope.cc`.
 """
 
 import itertools

@@ -10,7 +10,7 @@ from opscope.core.errors import InvalidArgumentError, PreconditionError
 
 DOT_SECONDS = 60
 
-_wasi_turn = threading.Lock()  # a process has one instance
+_wasi_turn = threading.RLock()  # a process has one instance
 
 
 def layout_engine() -> str:

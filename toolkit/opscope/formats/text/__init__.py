@@ -8,7 +8,7 @@ from opscope.formats.text.lexer import MAX_TEXT_LENGTH
 from opscope.formats.text.parser import Parser
 from opscope.formats.writing import replacing
 from opscope.ir.program import UNTYPED, Operation, Program, Value
-from opscope.ir.types import Type, could_match
+from opscope.ir.types import Type
 from opscope.ir.verifier import fail, locate, verify
 from opscope.ops.inference import infer_types
 
@@ -43,8 +43,7 @@ def _compare_types(op: Operation, declared: dict[Value, Type]) -> None:
     """A type in the text is a claim that is checked. The program keeps the one that is inferred."""
     for result in op.results:
         claimed, actual = declared.get(result, result.type), result.type
-        same_kind = (claimed.dtype, claimed.kind) == (actual.dtype, actual.kind)
-        if not same_kind or not could_match(claimed.shape, actual.shape):
+        if not claimed.could_be(actual):
             fail(op, f"{result} is declared as {claimed}, but {op.name} gives {actual} here.")
 
 
