@@ -10,6 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import opscope as ox
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import OPS
 from tests.benchmarks.timing import megabytes, peak_memory, report
 from tests.models import zoo
@@ -19,7 +20,9 @@ def largest_scratch(run):
     """The most that any kernel allocates and has given back by the time its result is all that is
     left. A profile hook tells when a kernel starts and ends.
     """
-    kernels, sizes, before = {op.kernel.__code__ for op in OPS.values()}, [0], []
+    with_kernels = [op for op in OPS.values() if isinstance(op, KernelOp)]
+    kernels = {kernel.__code__ for op in with_kernels for kernel in op.kernels.values()}
+    sizes, before = [0], []
 
     def watch(frame, event, result):
         if frame.f_code in kernels and event == "call":

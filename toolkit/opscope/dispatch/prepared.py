@@ -201,13 +201,13 @@ class PreparedOp(Displayed):
 
     def launch(self, data: Sequence[Any]) -> Any:
         """Call the kernel on prepared data."""
-        start = perf_counter()
+        start = listener() and perf_counter()  # only a trace has a use for the time
         try:
             result = QUIET.copy().run(self.function, *data)
         except Exception as error:
             inputs = zip((operand.name for operand in self.context.operands), data, strict=True)
             raise kernel_error(self.definition.name, error, inputs) from error
-        if listener() is not None:
+        if start:
             emit(Event("kernel", self.reason, seconds=perf_counter() - start))
         return result
 

@@ -18,6 +18,7 @@ The path is the same on every place, with casts or without, and whether or not a
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,7 +68,8 @@ def call(
         else:
             key.append(_key_of(item, operands, cls, is_input=True))
     if attributes:
-        key += [(x, _key_of(attributes[x], operands, cls)) for x in _in_order(op, attributes)]
+        for name in _in_order(op, attributes):
+            key.append((name, _key_of(attributes[name], operands, cls)))
 
     try:
         # 2. The prepared op.
@@ -84,7 +86,7 @@ def call(
             needs_gradient = needs_gradient or operand._source is not None
         if needs_gradient and op.decomposition and op.gradients is None and grad_enabled():
             # It has no gradient rules, so the ops that it is made of run instead, with theirs.
-            return decomposed(op, *_with(op, inputs, attributes, [x._frozen() for x in operands]))
+            return decomposed(op, *_with(op, inputs, attributes, map(cls._frozen, operands)))
         for position, transform in decision.transforms:
             data[position] = transform_lasting(operands[position]._payload, transform).array
         result = decision.prepared.launch(data)
@@ -95,7 +97,7 @@ def call(
     if decision.form is not None and result.flags.c_contiguous:
         result = cls(result, None, decision.form)
     else:
-        result = map_dense(lambda array: cls(_brought_to(decision.place, array)), result)
+        result = map_dense(partial(_as_result, cls, decision.place), result)
 
     # 4. The tape.
     if needs_gradient and grad_enabled():
@@ -237,13 +239,12 @@ def _number_in(form: Form, number: Any) -> Array:
     return array if form.place in (None, CPU) else copy_to(array, form.place)
 
 
-def _brought_to(place: Place, array: Array) -> Any:
-    if place_of(array) == place:
-        return array
-    why = Reason("The kernel ran on cpu, but its inputs were on {place.label}.", place=place)
-    return transform_data(
-        array, Transform(("device",), Form(array.dtype, place=place), "the result", why)
-    )
+def _as_result(cls: type["Tensor"], place: Place, array: Array) -> "Tensor":
+    if place_of(array) != place:
+        why = Reason("The kernel ran on cpu, but its inputs were on {place.label}.", place=place)
+        move = Transform(("device",), Form(array.dtype, place=place), "the result", why)
+        array = transform_data(array, move)
+    return cls(array)
 
 
 def _listed(result: Any) -> list[Any]:

@@ -63,13 +63,10 @@ class ArrayLike(Handle):
         return result if self._is_scalar else self._assign(result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        is_plain = method == "__call__" and not keywords and ufunc in UFUNC_OPS
-        if (
-            is_plain
-            and inputs[0] is self
-            and (type(inputs[-1]) is type(self) or is_number(inputs[-1]))
-        ):
-            return self._apply(UFUNC_OPS[ufunc], inputs, {})  # the usual call: nothing to convert
+        op, last = UFUNC_OPS.get(ufunc), inputs[-1]
+        is_plain = op and method == "__call__" and not keywords and inputs[0] is self
+        if is_plain and (type(last) is type(self) or is_number(last)):
+            return self._apply(op, inputs, keywords)  # the usual call: nothing to convert
         return call_ufunc(ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
