@@ -78,6 +78,7 @@ def test_every_op_that_gives_floats_has_a_rule_or_a_decomposition():
     creators = {"full", "arange", "uniform", "normal", "array_new"}
     discrete = {"all", "any", "argmax", "argmin", "argsort", "nonzero", "shape", "array_length"}
     stacks = {"stack_create", "tuple_push", "tuple_pop", "has_elements"}
+    discrete |= {"argpartition", "searchsorted"}
     assert without == creators | discrete | stacks | {"max_pool_indices"}
 
 

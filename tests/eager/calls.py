@@ -60,6 +60,7 @@ nn.layer_norm(c, a, v, axis=1); nn.cross_entropy(a, i[:, 0]); nn.cross_entropy(a
 nn.conv2d(img, k, groups=2); nn.conv2d(img, k, k[:, 0, 0, 0], (2, 1), 1, (2, 1), 2)
 nn.conv2d(img[:, :1], k, padding="same"); nn.max_pool2d(img, 2); nn.max_pool2d(img, 3, 2, 1)
 nn.avg_pool2d(img, (2, 3), 1, 1); nn.adaptive_avg_pool2d(img, (3, 2))
+a.cumprod(); np.cumprod(a * (i > 0), 1); np.partition(c, 4, axis=None); np.partition(m, [0, -1], 0)
 """
 
 COMPLEX = """
@@ -76,7 +77,7 @@ np.nonzero(i); np.where(i > 0); np.flatnonzero(i); np.isclose(a, a + 1e-9 * i); 
 np.array_equal(i, i); np.searchsorted(np.sort(v), a); a.astype(int); i.astype("float32") * 2.5
 i.astype("int8") < 1000; np.diff(i > 0); np.round(i); np.zeros_like(a, dtype=bool); a + [1, 2, 3]
 np.arange(3) * a; np.float32(2) * a; a.shape; a.size; np.ndim(c); len(c); list(a); sum(a); a.T.shape
-np.sqrt(i)
+np.sqrt(i); np.argpartition(c.ravel(), -3); i.argpartition(1); np.cumprod(i + 1)
 """
 
 

@@ -23,8 +23,10 @@ from opscope.ops import (  # noqa: F401 (importing a family registers its ops)
     retired,
     selection,
     shapes,
+    sorting,
     stacks,
     tensor_arrays,
+    ufunc_methods,
 )
 from opscope.ops.definition import define
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT64, REALS, is_complex, is_inexact
+from opscope.core.dtypes import FLOAT64, is_complex, is_inexact
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
 from opscope.dispatch.registry import Dtypes
@@ -125,7 +125,7 @@ def cumsum(xp: Namespace, x: Array, *, axis: int) -> Array:
     return x.cumsum(axis=axis)
 
 
-@define(dtype=like_function(np.argsort), shape=_along, dtypes=REALS, backends=NOT_ON_SIM)
+@define(dtype=like_function(np.argsort), shape=_along, backends=NOT_ON_SIM)
 def argsort(xp: Namespace, x: Array, *, axis: int = -1, descending: bool = False) -> Array:
     """Equal elements keep their order, in either direction."""
     if not descending:

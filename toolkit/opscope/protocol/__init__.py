@@ -1,3 +1,8 @@
 """NumPy's interface on top of the op set, shared by eager Tensors and by captured values."""
 
-from opscope.protocol import algebra, arranging, statistics  # noqa: F401 (they fill the table)
+from opscope.protocol import (  # noqa: F401 (they fill the table)
+    algebra,
+    arranging,
+    sorting,
+    statistics,
+)

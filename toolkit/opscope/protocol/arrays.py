@@ -44,8 +44,9 @@ UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
 
 # `x.sum(0)` is `np.sum(x, 0)`, and so on.
 METHODS = (
-    "all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min "
-    "nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+    "all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum diagonal "
+    "dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes "
+    "take trace var"
 )
 _OPERANDS = (Handle, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
@@ -64,8 +65,8 @@ class ArrayLike(Handle):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         op, last = UFUNC_OPS.get(ufunc), inputs[-1]
-        is_plain = op and method == "__call__" and not keywords and inputs[0] is self
-        if is_plain and (type(last) is type(self) or is_number(last)):
+        is_plain = method == "__call__" and not keywords and inputs[0] is self
+        if op and is_plain and (type(last) is type(self) or is_number(last)):
             return self._apply(op, inputs, keywords)  # the usual call: nothing to convert
         return call_ufunc(ufunc, method, inputs, keywords)
 
@@ -159,6 +160,9 @@ class ArrayLike(Handle):
 
     def sort(self, axis: int = -1, **keywords: Any) -> None:
         self._write(call_function(np.sort, [self, axis], keywords))
+
+    def partition(self, kth: Any, axis: int = -1, **keywords: Any) -> None:
+        self._write(call_function(np.partition, [self, kth, axis], keywords))
 
 
 def _is_operand(handle: ArrayLike, name: str, other: Any) -> bool:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import is_complex, is_float, is_inexact, is_integer
+from opscope.core.dtypes import is_complex, is_inexact, is_integer
 from opscope.ir.types import could_match
 from opscope.ops import reductions, selection
 from opscope.ops.definition import Op
 from opscope.ops.gathering import nonzero
-from opscope.ops.indexing import take_along_axis
+from opscope.ops.ufunc_methods import accumulate
 from opscope.protocol.handle import Handle, as_array, as_operand
 from opscope.protocol.table import implements
 
@@ -56,6 +56,13 @@ _accumulation(reductions.mean, np.mean)
 def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     a = _cast(as_array(a), dtype)
     return _cast(reductions.cumsum(np.ravel(a) if axis is None else a, axis=axis or 0), dtype)
+
+
+@implements(np.cumprod)
+def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = np.ravel(as_array(a)) if axis is None else np.atleast_1d(as_array(a))
+    a = _cast(a, np.cumprod(np.ones(1, a.dtype), 0, dtype).dtype)
+    return accumulate(a, ufunc="multiply", axis=axis or 0)
 
 
 @implements(np.var)
@@ -113,37 +120,14 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-@implements(np.argsort)
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return reductions.argsort(np.ravel(a) if axis is None else a, axis=axis or 0)
-
-
-@implements(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a = np.ravel(a) if axis is None else a
-    return take_along_axis(a, reductions.argsort(a, axis=axis or 0), axis=axis or 0)
-
-
 @implements(np.median)
 def _median(a: Any, axis: int | None = None) -> Any:
     if isinstance(axis, tuple):
         return NotImplemented
-    ordered = np.moveaxis(_sort(_inexact(a), axis), axis or 0, 0)
+    ordered = np.moveaxis(np.sort(_inexact(a), axis), axis or 0, 0)
     length = ordered.shape[0]
     middle = np.mean(ordered[(length - 1) // 2 : length // 2 + 1], 0)
     return selection.where(np.isnan(ordered[-1]), math.nan, middle)
-
-
-@implements(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    """Count the elements that come before each of `v`. NaN sorts last."""
-    if side not in ("left", "right"):
-        return NotImplemented
-    a, column = as_array(a), np.expand_dims(as_array(v), -1)
-    before = a < column if side == "left" else a <= column
-    if is_float(column.dtype):
-        before = before | (np.isnan(column) & (~np.isnan(a) if side == "left" else True))
-    return np.sum(before, -1)
 
 
 @implements(np.nonzero)
