@@ -4,9 +4,11 @@ Two calls that both wait for their backward have different scopes, so neither ca
 other saved. Calls that follow each other reuse one scope, and the plans that were built for it.
 """
 
+import heapq
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from opscope.core.display import Displayed
 from opscope.core.events import unheard
@@ -39,10 +41,10 @@ class CallScope:
 class Lease:
     """Gives its scope back when it is ended, or when the tape node that holds it is dropped."""
 
-    def __init__(self, held: CallScope) -> None:
+    def __init__(self, held: CallScope, give_back: Callable[[], None]) -> None:
         self.held = held
         self.turn = threading.RLock()  # with retain_graph, two threads can come back for one call
-        self.end = weakref.finalize(self, held.sweep)
+        self.end = weakref.finalize(self, give_back)
 
 
 class ScopePool(Displayed):
@@ -50,16 +52,20 @@ class ScopePool(Displayed):
         self.root = Scope(f"pool of {name}")
         self._halves = forward, backward
         self._calls: list[CallScope] = []
+        self._free: list[int] = []
+        """The positions of the free scopes, as a heap. A lease takes the first without a search."""
+
         self._lock = threading.RLock()
 
     def lease(self) -> Lease:
         with self._lock, unheard():
-            call = next((each for each in self._calls if each.scope.can_reuse), None)
-            if call is None:
-                call = CallScope(self.root.new_scope(f"call {len(self) + 1}"), *self._halves)
-                self._calls.append(call)
+            position = heapq.heappop(self._free) if self._free else len(self)
+            if position == len(self):
+                scope = self.root.new_scope(f"call {position + 1}")
+                self._calls.append(CallScope(scope, *self._halves))
+            call = self._calls[position]
             call.scope.can_reuse = False
-            return Lease(call)
+            return Lease(call, partial(_give_back, call, self._free, position))
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -78,3 +84,9 @@ class ScopePool(Displayed):
     def __repr__(self) -> str:
         busy = sum(not scope.can_reuse for scope in self)
         return f"{count(len(self), 'scope')}, {busy} in use\n{self.snapshot()}"
+
+
+def _give_back(call: CallScope, free: list[int], position: int) -> None:
+    """A dropped lease ends on any thread and at any moment, so this must take no pool's lock."""
+    call.sweep()
+    heapq.heappush(free, position)
