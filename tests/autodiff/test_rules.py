@@ -248,6 +248,11 @@ def test_indexing_and_solving():
     a, v, i = sample((2, 3)), sample(3, 1), np.array([1, 0, 1])
     check_op("getitem", [a], key=[..., slice(None, None, -2)])
     check_op("setitem", [a, v], key=[0])
+    check_op("additem", [a, v[:1]], key=[..., 1])
+    check(lambda x: x[0] * x[1, 1:2] * x[:, ::2].sum() * x[0, 0], [a])
+    check(lambda x, i: x[i] * x[i, i] * x[0], [a, i])
+    for axis in (0, 1, -1, -2):
+        check(lambda x, i, k=axis: np.take(x, i, k) * np.take(x, i[::-1], k), [a, i])
     check_op("broadcast_to", [v], shape=[2, 3])
     check_op("solve", [sample((2, 3, 3)) + 2 * np.eye(3), a.T.copy()])
     check(lambda x, i: OPS["gather"](x, [i], key=["*"]), [a, i])

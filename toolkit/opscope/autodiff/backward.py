@@ -108,6 +108,11 @@ class _Writer:
         incoming = symbols(self.builder, [self.or_zeros(grads, result) for result in op.results])
         if not definition.signature.returns.is_list:
             [results], [incoming] = results, incoming
+        if definition.adds_gradient and (whole := op.inputs[0]) in grads:
+            total, settings = symbols(self.builder, grads[whole]), definition.signature.defaults
+            total = definition.adds_gradient(total, incoming, *inputs[1:], **settings | attributes)
+            grads[whole] = total._content
+            return
         for item, gradient in input_gradients(
             definition, incoming, results, inputs, attributes, lambda x: x._content in self.active
         ):
@@ -122,22 +127,20 @@ class _Writer:
         self.accumulate(grads, source, gradient)
 
     def branch(self, op: Operation, grads: Gradients) -> None:
-        """Backward is the same op, making the same choice. Each of its blocks yields a gradient
-        for everything that the forward blocks were given."""
+        """Backward is the same op, making the same choice. For everything that the forward blocks
+        were given, each of its blocks adds to the gradient so far, and yields the sum."""
         builder, region, blocks = self.builder, op.region, []
         entering = region.entering(op)
-        targets = list(
-            dict.fromkeys([*self.outside(op), *filter(self.active.__contains__, entering)])
-        )
+        outside = self.outside(op, *entering)
         for forward in op.blocks:
-            local = Gradients()
+            local = {value: grads[value] for value in outside if value in grads}
             with builder.block() as backward:
                 for result, yielded in zip(op.results, region.leaving(forward), strict=True):
                     self.accumulate(local, yielded, grads.get(result))
                 self.block(forward, local)
                 for value, argument in zip(entering, forward.arguments, strict=True):
                     self.accumulate(local, value, local.get(argument))
-                builder.yield_([self.or_zeros(local, target) for target in targets])
+                builder.yield_([self.or_zeros(local, value) for value in outside])
             clone_constants(forward, backward)
             blocks.append(backward)
         # If backward reads what any block made, the op gives a stack as one more result.
@@ -150,8 +153,7 @@ class _Writer:
         again = Operation(
             op.name, op.inputs[: len(region.controls)], dict(op.attributes), [], blocks
         )
-        for target, gradient in zip(targets, builder.add_operation(again), strict=True):
-            self.accumulate(grads, target, gradient)
+        grads.update(zip(outside, builder.add_operation(again), strict=True))
 
     def loop(self, op: Operation, owner: Block, grads: Gradients) -> None:
         """Backward carries the loop values' gradients, and a running sum for each outside input."""
@@ -184,8 +186,8 @@ class _Writer:
         for each, gradient in zip(carried, results, strict=False):
             self.accumulate(grads, each.initial, gradient)
 
-    def outside(self, op: Operation) -> list[Value]:
-        values = (value for block in op.blocks for value in outside_inputs(block))
+    def outside(self, op: Operation, *others: Value) -> list[Value]:
+        values = [*(value for block in op.blocks for value in outside_inputs(block)), *others]
         return list(dict.fromkeys(value for value in values if value in self.active))
 
     def accumulate(self, grads: Gradients, value: Value, gradient: Value | None) -> None:

@@ -88,6 +88,11 @@ class OpDef:
     gradients: tuple[Callable[..., Any] | None, ...] | None = None
     """A rule for each input, or None for one that gets no gradient. See `ops/gradients.py`."""
 
+    adds_gradient: Callable[..., Any] | None = None
+    """For an op that reads a part of its first input, as `x[i]` does. Its rule would make a whole
+    array of zeros around the part. `adds_gradient(total, grad, *other_inputs, **attributes)` adds
+    the part to the gradient so far instead."""
+
     decomposition: Callable[..., Any] | None = None
     """The same result, written in other ops. An op without rules is differentiated through it."""
 

@@ -116,9 +116,11 @@ def clip(xp: Namespace, x: Array, low: Array, high: Array) -> Array:
 
 
 @register_kernel("scatter", "cuda", ALL_DTYPES)
-def scatter(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
+def scatter(
+    xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
+) -> Array:
     """On a GPU, any of several writes to one element may win. So all of them write the last one."""
-    where, result = filled_key(xp, x.shape, indices, key), xp.array(x)
+    where, result = filled_key(xp, x.shape, indices, key), xp.array(x) if out is None else out
     writes, lasting = last_writes(xp, x.shape, where)
     values = xp.empty(writes.shape, x.dtype)
     values[...] = value

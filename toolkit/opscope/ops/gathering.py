@@ -14,7 +14,7 @@ from opscope.dispatch.attributes import INDEX_ARRAY, UNKNOWN, Key
 from opscope.dispatch.registry import Dtypes
 from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
-from opscope.ops.indexing import checked_indices, getitem
+from opscope.ops.indexing import checked_indices, getitem, take, take_grad
 from opscope.ops.like import sum_like, zeros_like
 from opscope.ops.rules import broadcast, gives_int64, like_first, same_shape
 
@@ -68,20 +68,24 @@ def gather(xp: Namespace, x: Array, indices: list[Array], *, key: Key) -> Array:
     return x[filled_key(xp, x.shape, indices, key)].copy()
 
 
-@define(dtype=_index_dtypes, shape=same_shape)
-def scatter(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
+@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",))
+def scatter(
+    xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
+) -> Array:
     """A copy of `x` after `x[key] = value`."""
-    result = xp.array(x)
-    result[filled_key(xp, x.shape, indices, key)] = value
-    return result
+    out = xp.array(x) if out is None else out
+    out[filled_key(xp, x.shape, indices, key)] = value
+    return out
 
 
-@define(dtype=_index_dtypes, shape=same_shape)
-def scatter_add(xp: Namespace, x: Array, value: Array, indices: list[Array], *, key: Key) -> Array:
+@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",))
+def scatter_add(
+    xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
+) -> Array:
     """A copy of `x` after `np.add.at(x, key, value)`, which counts a repeated index each time."""
-    result = xp.array(x)
-    xp.add.at(result, filled_key(xp, x.shape, indices, key), value)
-    return result
+    out = xp.array(x) if out is None else out
+    xp.add.at(out, filled_key(xp, x.shape, indices, key), value)
+    return out
 
 
 @define(dtype=like_first, shape=_gathered)
@@ -94,7 +98,8 @@ def scatter_grad(xp: Namespace, g: Array, indices: list[Array], *, key: Key) -> 
 
 def last_writes(xp: Namespace, shape: tuple[int, ...], where: Any) -> tuple[Array, Array]:
     """Number the writes of `x[where] = ...`. For each, also give the last one to its element."""
-    latest = xp.zeros(shape, "uint64")
+    latest = xp.empty(shape, "uint64")  # zeros would take time for every element of `x`
+    latest[where] = 0
     picked = latest[where]
     writes = xp.arange(picked.size, dtype="uint64").reshape(picked.shape)
     xp.maximum.at(latest, where, writes)
@@ -111,6 +116,16 @@ def nonzero(xp: Namespace, x: Array) -> Array:
     return xp.stack(xp.nonzero(x)).astype("int64", copy=False)
 
 
+def _add_taken(total: Any, g: Any, indices: Any, axis: Any) -> Any:
+    if not isinstance(axis, int):  # only a run can tell which it is
+        return total + take_grad(g, total, indices, axis=axis)
+    whole = [slice(None)] * (axis if axis >= 0 else ~axis)
+    key = [*whole, INDEX_ARRAY] if axis >= 0 else [..., INDEX_ARRAY, *whole]
+    return scatter_add(total, g, [indices], key=key)
+
+
+take.adds_gradient = _add_taken
+gather.adds_gradient = scatter_add
 gather.gradient(lambda g, y, x, at, key: scatter_add(zeros_like(x), g, at, key=key), None)
 scatter.gradient(
     lambda g, y, x, value, at, key: scatter(g, 0, at, key=key),

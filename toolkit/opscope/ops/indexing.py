@@ -12,7 +12,7 @@ from opscope.dispatch.signature import Metadata
 from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims, shape_text
 from opscope.ops.definition import Namespace, define
-from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.like import sum_like, unchanged, zeros_like
 from opscope.ops.rules import agreed, axis_index, broadcast, like_first, second_shape
 
 
@@ -62,9 +62,22 @@ def _assigned(x: Dims, value: Dims, *, key: Key) -> Dims:
 def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
     """A copy of `x` after `x[key] = value`. Only the in-place pass can spare the copy."""
     out = xp.array(x) if out is None else out
-    # With `...` in the key NumPy treats one element like any other region.
-    out[key if any(part is Ellipsis for part in key) else (*key, ...)] = value
+    out[_as_region(key)] = value
     return out
+
+
+@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",))
+def additem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
+    """A copy of `x` after `x[key] += value`. It is how gradients of `x[key]` are summed."""
+    out = xp.array(x) if out is None else out
+    part = out[_as_region(key)]
+    part += value
+    return out
+
+
+def _as_region(key: Key) -> Key:
+    """With `...` in the key NumPy treats one element like any other region."""
+    return key if any(part is Ellipsis for part in key) else (*key, ...)
 
 
 def _take_dtypes(x: Any, indices: Any, **attributes: Any) -> Dtypes:
@@ -142,6 +155,8 @@ setitem.gradient(
     lambda g, y, x, value, key: setitem(g, 0, key=key),
     lambda g, y, x, value, key: sum_like(getitem(g, key=key), value),
 )
+getitem.adds_gradient = additem
+additem.gradient(unchanged, lambda g, y, x, value, key: sum_like(getitem(g, key=key), value))
 take.gradient(lambda g, y, x, indices, axis: take_grad(g, x, indices, axis=axis), None)
 take_along_axis.gradient(lambda g, y, x, at, axis: take_along_axis_grad(g, x, at, axis=axis), None)
 take_grad.gradient(lambda gg, y, g, like, at, axis: take(gg, at, axis=axis), None, None)

@@ -116,7 +116,9 @@ def _why_no_fit(op: Operation, value: Value) -> str:
         return "has another dtype than the result"
     if not shape:
         return "is a single number" if shape == () else "has a rank that is not known"
-    others = [other.type.shape for other in op.inputs if other is not value]
+    if op.kind is not Kind.ELEMENTWISE and op.operands.count(value) > 1:
+        return "is also what is written, or says where"
+    others = (other.type.shape for other in op.inputs if other is not value)
     if op.kind is Kind.ELEMENTWISE and not all(covers(shape, x) for x in others):
         return "may be smaller than the result"
     return ""
