@@ -160,6 +160,25 @@ def test_a_number_that_is_not_finite_reaches_only_the_windows_that_hold_it(numbe
     check_conv(result, x, weight, bias)
 
 
+@pytest.mark.parametrize("size", [-1e9, 1e5, 1e3, 100, 1e30])
+def test_an_outlier_does_not_disturb_the_windows_that_lack_it(size):
+    x, weight, bias = normal(2, 32, 26, 26).copy(), normal(32, 32, 3, 3).copy(), normal(32)
+    expected = plain_conv(x, weight, bias, padding=[1])
+    x[1, 0, 10, 10] = size
+    error = conv(x, weight, bias, padding=[1]) - expected
+    error[1, :, 9:12, 9:12] = 0
+    assert np.abs(error).max() < 3e-4
+    weight[0, 0, 0, 0] = size  # in the top row it meets only the padding
+    error = conv(x[:1], weight, bias, padding=[1]) - expected[:1]
+    assert np.abs(error[:, :, 0]).max() < 3e-3
+
+
+def test_a_receptive_field_is_surrounded_by_exact_zeros():
+    x = np.zeros((1, 32, 26, 26), "float32")
+    x[0, 0, 10, 10] = 1
+    assert np.count_nonzero(conv(x, normal(32, 32, 3, 3))) == 32 * 9
+
+
 @pytest.mark.parametrize(("dtype", "units"), [("float16", 1), ("float32", 4), ("float64", 0)])
 def test_erf_is_within_a_few_units_in_the_last_place(dtype, units):
     sizes = np.concatenate([np.linspace(0, 6, 50_001), np.logspace(-44, 4, 5_000)])

@@ -46,8 +46,8 @@ def _convolve(
     if groups == 1 and all(axis.is_pointwise for axis in axes):
         return _biased(_pointwise(xp, x, weight), bias)
     if groups == 1 and xp is np and winograd.pays_off(weight, axes):
-        y = winograd.convolve(x, weight, axes)
-        if np.isfinite(y).all():  # it would spread a NaN or an infinity over a whole tile
+        y = winograd.convolve(x, weight, axes) if winograd.is_even(channels_last(x)) else None
+        if y is not None and winograd.is_even(y):  # an outlier among the weights shows only here
             return _biased(y, bias)
     return _in_bands(xp, windows(xp, x, axes, 0), filters_of(weight, groups), bias)
 

@@ -15,6 +15,9 @@ from opscope.ops.geometry import Axis, channels_last, padded
 
 WINDOW, STEP, TILE = 3, 4, 6
 
+MAX_CONTRAST = 50
+"""How many times as large as the smallest pixel of an image its largest may be."""
+
 # Any five points, with infinity as the sixth, give the same result. These lose little to rounding.
 _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 
@@ -34,6 +37,18 @@ def pays_off(weight: Array, axes: list[Axis]) -> bool:
     plain = all((axis.window, axis.stride, axis.dilation) == (WINDOW, 1, 1) for axis in axes)
     large = min(weight.shape[:2]) >= 32 and all(axis.steps >= 24 for axis in axes)
     return plain and large and len(axes) == 2 and weight.dtype == np.float32
+
+
+def is_even(images: Array) -> bool:
+    """In each image of [N, H, W, C], are all pixels of a similar size?
+
+    The transforms mix the 36 pixels of a tile, so each one's rounding error reaches all 16 results.
+    That of a pixel of 1e9 is about 50, which would drown the windows that do not even hold it. In
+    the same way a NaN would spread, and a window of zeros would not give exactly zero.
+    """
+    squares = np.einsum("nhwc,nhwc->nhw", images, images)
+    largest, smallest = squares.max((1, 2), initial=0), squares.min((1, 2), initial=np.inf)
+    return bool((largest / MAX_CONTRAST**2 < smallest).all())
 
 
 def convolve(x: Array, weight: Array, axes: list[Axis]) -> Array:

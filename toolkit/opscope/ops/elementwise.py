@@ -14,6 +14,7 @@ from opscope.ir.opdef import Kind
 from opscope.ops.definition import Namespace, Op, define
 from opscope.ops.like import unchanged, zeros_like
 from opscope.ops.rules import like_function, like_ufunc
+from opscope.ops.selection import over, sigmoid
 
 
 def ufunc(
@@ -76,11 +77,19 @@ def _abs(g: Any, z: Any, x: Any) -> Any:
 def _sign(g: Any, z: Any, x: Any) -> Any:
     if not is_complex(x.dtype):
         return zeros_like(g)
-    return np.where(x == 0, 0, (g - conjugate(g * z * z)) / (2 * abs(x)))
+    return over(g - conjugate(g * z * z), 2 * abs(x))
 
 
-def _squares(z: Any, x: Any, y: Any) -> Any:
-    return square(x.astype(z.dtype, copy=False)) + square(y.astype(z.dtype, copy=False))
+def _over_squares(top: Any, z: Any, x: Any, y: Any) -> Any:
+    """`top / (x * x + y * y)`, without the squares, which could overflow or vanish."""
+    length = hypot(x.astype(z.dtype, copy=False), y.astype(z.dtype, copy=False))
+    return over(over(top, length), length)
+
+
+def lead_of(x: Any, y: Any, z: Any) -> Any:
+    """`x - y` in the dtype of `z`, except that two equal infinities are level, and not NaN."""
+    x, y = x.astype(z.dtype, copy=False), y.astype(z.dtype, copy=False)
+    return np.where(np.isinf(x) & (x == y), 0, x - y)
 
 
 add = ufunc("add", unchanged, unchanged, fast=operator.add)
@@ -104,12 +113,16 @@ ufunc(
     lambda g, z, x, y: _share(g, x < y, x == y),
     lambda g, z, x, y: _share(g, y < x, x == y),
 )
-ufunc("hypot", lambda g, z, x, y: g * x / z, lambda g, z, x, y: g * y / z)
-ufunc("logaddexp", lambda g, z, x, y: g * exp(x - z), lambda g, z, x, y: g * exp(y - z))
+hypot: Op = ufunc("hypot", lambda g, z, x, y: g * over(x, z), lambda g, z, x, y: g * over(y, z))
+ufunc(
+    "logaddexp",
+    lambda g, z, x, y: g * sigmoid(lead_of(x, y, z)),
+    lambda g, z, x, y: g * sigmoid(lead_of(y, x, z)),
+)
 ufunc(
     "arctan2",
-    lambda g, z, x, y: g * y / _squares(z, x, y),
-    lambda g, z, x, y: -g * x / _squares(z, x, y),
+    lambda g, z, x, y: g * _over_squares(y, z, x, y),
+    lambda g, z, x, y: -g * _over_squares(x, z, x, y),
 )
 
 ufunc("negative", lambda g, z, x: -g)

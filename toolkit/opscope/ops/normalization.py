@@ -11,7 +11,7 @@ from opscope.ir.types import Dims
 from opscope.ops import reductions
 from opscope.ops.definition import Namespace, define
 from opscope.ops.like import reshape_like, sum_like, zeros_like
-from opscope.ops.reductions import sum_
+from opscope.ops.reductions import sum_, widened
 from opscope.ops.rules import agreed, axis_index, broadcast, floating, second_shape
 from opscope.ops.shapes import flatten, swapaxes
 
@@ -96,11 +96,13 @@ def batch_norm(
 
 
 def through_softmax(g: Any, y: Any, *, axis: Any) -> Any:
-    return y * (g - sum_(g * y, axis=axis, keepdims=True))
+    total = sum_(widened(g) * y, axis=axis, keepdims=True)
+    return (y * (g - total)).astype(np.result_type(g.dtype, y.dtype), copy=False)
 
 
 def through_log_softmax(g: Any, y: Any, *, axis: Any) -> Any:
-    return g - np.exp(y) * sum_(g, axis=axis, keepdims=True)
+    total = sum_(widened(g), axis=axis, keepdims=True)
+    return (g - np.exp(widened(y)) * total).astype(np.result_type(g.dtype, y.dtype), copy=False)
 
 
 softmax.gradient(lambda g, y, x, axis: through_softmax(g, y, axis=axis))
@@ -109,8 +111,7 @@ log_softmax.gradient(lambda g, y, x, axis: through_log_softmax(g, y, axis=axis))
 
 def _through_layer_norm(g: Any, x: Any, *, axis: Any, epsilon: Any) -> Any:
     average = partial(reductions.mean, axis=-1, keepdims=True)
-    wide = x.astype(np.promote_types(x.dtype, "float32"), copy=False)
-    rows, g = flatten(wide, start=axis), flatten(g, start=axis)
+    rows, g = flatten(widened(x), start=axis), flatten(g, start=axis)
     centered = rows - average(rows)
     deviation = np.sqrt(average(centered * centered) + epsilon)
     normal = centered / deviation

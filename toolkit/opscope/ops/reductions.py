@@ -23,7 +23,7 @@ from opscope.ops.rules import (
     same_shape,
     second_shape,
 )
-from opscope.ops.selection import where
+from opscope.ops.selection import over, where
 from opscope.ops.shapes import expand_dims, flip
 
 
@@ -145,6 +145,11 @@ def norm(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: boo
     return xp.sqrt(xp.square(xp.abs(x)).sum(axis=axis, keepdims=keepdims))
 
 
+def widened(x: Any) -> Any:
+    """A rule that sums or counts does so in float32 at least. In float16, 2048 + 1 is 2048."""
+    return x.astype(np.promote_types(x.dtype, "float32"), copy=False)
+
+
 def with_axes_kept(g: Array, shape: tuple[int, ...], axis: IntArray | None) -> Array:
     return g.reshape(_reduced(shape, axis=axis, keepdims=True))
 
@@ -188,24 +193,46 @@ def _times_the_others(g: Any, x: Any, *, axis: Any) -> Any:
 
 @define(shape=second_shape, decomposition=_times_the_others)
 def prod_grad(xp: Namespace, g: Array, x: Array, *, axis: IntArray | None) -> Array:
-    # The product of the others. Dividing the whole product by x would give NaN at a zero.
-    is_zero = x == 0
-    nonzero = xp.where(is_zero, xp.ones_like(x), x)
-    other_zeros = is_zero.sum(axis=axis, keepdims=True) - is_zero
-    others = nonzero.prod(axis=axis, keepdims=True) / nonzero
-    return with_axes_kept(g, x.shape, axis) * xp.where(other_zeros > 0, xp.zeros_like(x), others)
+    """`g` times the product of the others, even where the whole product overflows or vanishes."""
+    axes = list(range(x.ndim) if axis is None else axis_indices(axis, x.ndim))
+    last = list(range(x.ndim - len(axes), x.ndim))
+    moved = xp.moveaxis(xp.asarray(x, xp.promote_types(x.dtype, "float64")), axes, last)
+    rows = moved.reshape(math.prod(moved.shape[: x.ndim - len(axes)]), -1 if x.size else 0)
+    others = xp.moveaxis(_of_the_others(xp, rows).reshape(moved.shape), last, axes)
+    return (with_axes_kept(g, x.shape, axis) * others).astype(x.dtype)
+
+
+def _of_the_others(xp: Namespace, rows: Array) -> Array:
+    """A power of 2 is taken out of each factor, such that the running product stays near 1."""
+
+    def scaled(x: Array, exponent: Array) -> Array:
+        exponent = exponent.clip(-2044, 2044)  # each half must be a float64
+        return x * xp.exp2(exponent // 2) * xp.exp2(exponent - exponent // 2)
+
+    logs = xp.log2(xp.abs(rows))
+    running = xp.rint(xp.where(xp.isfinite(logs), logs, 0).cumsum(axis=1))
+    exponents = xp.diff(running, axis=1, prepend=0)
+    factors, others = scaled(rows, -exponents), xp.ones_like(rows)
+    others[:, 1:] = factors[:, :-1].cumprod(axis=1)
+    others[:, :-1] *= factors[:, :0:-1].cumprod(axis=1)[:, ::-1]
+    return scaled(others, running[:, -1:] - exponents)
 
 
 def _extreme_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool, if_empty: Any) -> Any:
     """The elements that equal the extreme share its gradient."""
     winners = x == spread(y, x, axis, keepdims)
+    g = widened(g)
     share = g / sum_(winners, axis=axis, keepdims=keepdims).astype(g.dtype)
     return where(winners, spread(share, x, axis, keepdims), 0)
 
 
 def _norm_gradient(g: Any, y: Any, x: Any, *, axis: Any, keepdims: bool) -> Any:
     direction = x.conj() if is_complex(x.dtype) else x
-    return spread(where(y == 0, 0, g / y), x, axis, keepdims) * direction
+    return spread(over(g, y), x, axis, keepdims) * direction
+
+
+def _summed_backwards(g: Any, y: Any, x: Any, *, axis: Any) -> Any:
+    return flip(cumsum(flip(widened(g), axis=axis), axis=axis), axis=axis)
 
 
 norm.gradient(_norm_gradient)
@@ -214,7 +241,7 @@ mean.gradient(lambda g, y, x, axis, keepdims: mean_grad(g, x, axis=axis))
 prod.gradient(lambda g, y, x, axis, keepdims: prod_grad(g, x, axis=axis))
 max_.gradient(_extreme_gradient)
 min_.gradient(_extreme_gradient)
-cumsum.gradient(lambda g, y, x, axis: flip(cumsum(flip(g, axis=axis), axis=axis), axis=axis))
+cumsum.gradient(_summed_backwards)
 mean_grad.gradient(lambda gg, y, g, like, axis: reshape_like(mean(gg, axis=axis), g), None)
 recurrence.gradient(
     lambda g, y, *rest, **settings: _carried_back(g, y, *rest, **settings) * y, _carried_back

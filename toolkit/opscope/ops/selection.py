@@ -32,6 +32,26 @@ where.gradient(
 )
 
 
+def over(x: Any, y: Any) -> Any:
+    """`x / y`, but 0 where `y` is 0. Nothing is divided by 0, or the gradient would still be NaN.
+
+    `abs`, `hypot` and `norm` come to a point at 0, where their formula for the slope is 0 / 0.
+    """
+    is_zero = y == 0
+    return where(is_zero, 0, x / where(is_zero, 1, y))
+
+
+def power_flat_at_zero(x: Any, exponent: float) -> Any:
+    """`x ** exponent`, with a slope of 0 at 0, where that of a root would be infinite.
+
+    The slope of what is under the root of a norm or a deviation is 0 there, and 0 * inf is NaN.
+    """
+    is_zero = x == 0
+    rest = where(is_zero, 1, x)
+    power = np.sqrt(rest) if exponent == 0.5 else rest**exponent
+    return where(is_zero, 0 if exponent > 0 else math.inf, power)
+
+
 @define(kind=Kind.ELEMENTWISE, overwrites=("x",))
 def clip(xp: Namespace, x: Array, low: Array, high: Array, out: Array = None) -> Array:
     return x.clip(low, high, out=out)

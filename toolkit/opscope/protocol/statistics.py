@@ -74,12 +74,13 @@ def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> 
         return np.mean(squares, axis, keepdims=keepdims)
     axes = range(a.ndim) if axis is None else np.atleast_1d(axis).tolist()
     freedom = math.prod(a.shape[each] for each in axes) - ddof
-    return np.sum(squares, axis, keepdims=keepdims) / (freedom * (freedom > 0))
+    total = reductions.widened(np.sum(squares, axis, keepdims=keepdims))
+    return (total / (freedom * (freedom > 0))).astype(squares.dtype, copy=False)
 
 
 @implements(np.std)
 def _std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims))
+    return selection.power_flat_at_zero(_var(a, axis, ddof=ddof, keepdims=keepdims), 0.5)
 
 
 @implements(np.average)
@@ -117,7 +118,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return reductions.norm(x, **_settings(axis, keepdims))
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
-    return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    total = np.sum(selection.power_flat_at_zero(abs(x), ord), axis, keepdims=keepdims)
+    return selection.power_flat_at_zero(total, 1 / ord)
 
 
 @implements(np.median)
