@@ -16,3 +16,8 @@ QUIET.run(np.seterr, all="ignore")
 
 def quietly(function: Callable[..., Any], /, *arguments: Any) -> Any:
     return QUIET.copy().run(function, *arguments)  # only one thread at a time can be in a context
+
+
+def is_busy(error: Exception) -> bool:
+    """Did `run` refuse to start, because another call was still inside its context?"""
+    return isinstance(error, RuntimeError) and str(error).startswith("cannot enter context")

@@ -29,7 +29,7 @@ later calls of the same sort, and by lowering for every run of a program. In Pad
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -47,7 +47,7 @@ from opscope.core.payloads import (
 )
 from opscope.core.place import CPU, Place
 from opscope.devices import device_at
-from opscope.devices.quiet import QUIET
+from opscope.devices.quiet import QUIET, is_busy, quietly
 from opscope.dispatch import keys, transform_cache, transforms
 from opscope.dispatch.checks import distrusted, kernel_error
 from opscope.dispatch.context import KernelContext, Operand
@@ -161,6 +161,11 @@ class PreparedOp(Displayed):
             return self.context.bind(device.launcher(distrusted(definition, kernel)))
         return self.context.bind(device.launcher(kernel), kernel is definition.kernel)
 
+    @cached_property
+    def quiet_function(self) -> Callable[..., Any]:
+        """`function` without NumPy's warnings, for one caller at a time."""
+        return partial(QUIET.copy().run, self.function)
+
     def demand(self, position: int) -> Reason:
         """Say why an operand must have the form that it is wanted in."""
         operand, name = self.context.operands[position], self.definition.name
@@ -197,19 +202,29 @@ class PreparedOp(Displayed):
 
     def run(self, **policies: Any) -> Any:
         """Prepare the data and call the kernel. It takes the keywords of `prepare_data`."""
-        return self.launch(self.prepare_data(**policies))
-
-    def launch(self, data: Sequence[Any]) -> Any:
-        """Call the kernel on prepared data."""
+        data = self.prepare_data(**policies)
         start = listener() and perf_counter()  # only a trace has a use for the time
         try:
-            result = QUIET.copy().run(self.function, *data)
+            result = self.quiet_function(*data)
         except Exception as error:
-            inputs = zip((operand.name for operand in self.context.operands), data, strict=True)
-            raise kernel_error(self.definition.name, error, inputs) from error
+            result = self.retry_or_explain(error, data)
         if start:
-            emit(Event("kernel", self.reason, seconds=perf_counter() - start))
+            self.announce(start)
         return result
+
+    def retry_or_explain(self, error: Exception, data: Sequence[Any]) -> Any:
+        """Deal with an error from `quiet_function`. If that was only busy, the kernel runs now."""
+        if is_busy(error):
+            try:
+                return quietly(self.function, *data)
+            except Exception as real_error:
+                error = real_error
+        inputs = zip((operand.name for operand in self.context.operands), data, strict=True)
+        raise kernel_error(self.definition.name, error, inputs) from error
+
+    def announce(self, start: float) -> None:
+        """Tell the listener that the kernel has run, from this time until now."""
+        emit(Event("kernel", self.reason, seconds=perf_counter() - start))
 
     @cached_property
     def reason(self) -> Reason:

@@ -12,6 +12,7 @@ any run, and a prepared op asks it about real tensors. Neither ever changes the 
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from opscope.core.dtypes import DType, is_bool, is_complex
@@ -41,9 +42,13 @@ class Form(NamedTuple):
         return f"{self.dtype}{layout} on {self.place or 'any place'}"
 
 
+shared_form = cache(Form)
+"""Make each form once. Keys are compared sooner if their forms are the very same objects."""
+
+
 def form_of(array: Array) -> Form:
     layout = layout_of(array)
-    return Form(array.dtype, layout, place_of(array), layout is not Layout.ANY)
+    return shared_form(array.dtype, layout, place_of(array), layout is not Layout.ANY)
 
 
 TransformPolicy: TypeAlias = Callable[[Form, Form], Sequence[str]]

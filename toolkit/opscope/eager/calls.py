@@ -11,7 +11,7 @@ of the same sort only looks it up. Here two calls on `sim:0`, a simulated GPU, l
 >>> for size in (2, 1000):
 ...     y = ox.tensor(np.ones(size), place="sim:0") * 3
 >>> list(DECISIONS)
-[('multiply', float64 row_major on sim:0, <class 'int'>)]
+[(('multiply', float64 row_major on sim:0), <class 'int'>)]
 
 The path is the same on every place, with casts or without, and whether or not a trace is recording.
 """
@@ -19,6 +19,7 @@ The path is the same on every place, with casts or without, and whether or not a
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,8 +36,9 @@ from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp, resolve_dtypes
 from opscope.dispatch.registry import DECISIONS
 from opscope.dispatch.transform_cache import transform_lasting
-from opscope.dispatch.transforms import Form, Transform, transform_data
+from opscope.dispatch.transforms import Form, Transform, shared_form, transform_data
 from opscope.eager.tape import Edge, Node, grad_enabled
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Value, find, substitute
 from opscope.ir.types import Type
 from opscope.ops.definition import HandleBase, Op
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
 
 MAX_DECISIONS = 4096
 _NONE: Mapping[str, Any] = {}
+# `call` takes two microseconds, so even the looking up of a method is worth sparing it.
+_new, _look_up = object.__new__, DECISIONS.get
 
 
 def call(
@@ -57,52 +61,57 @@ def call(
 ) -> Any:
     """Run an op, and return a Tensor or a list of them. `first` is any Tensor among the inputs."""
     cls = type(first)
-    key: list[Hashable] = [op.name]
-    operands: list[Any] = []
 
-    # 1. The key. On the way, it gathers the operands: the Tensors and numbers, in order.
+    # 1. The key, as nested pairs. On the way, it gathers the data.
+    key: Hashable = op.name
+    operands: Any = inputs
+    data, needs_gradient = [], False
     for item in inputs:
-        if type(item) is cls and item._form is not None:  # the usual input: `_key_of` does the rest
-            key.append(item._form)
-            operands.append(item)
-        else:
-            key.append(_key_of(item, operands, cls, is_input=True))
-    if attributes:
-        for name in _in_order(op, attributes):
-            key.append((name, _key_of(attributes[name], operands, cls)))
+        if type(item) is not cls or item._form is None:
+            key = None
+            break
+        key = key, item._form
+        data.append(item._array)
+        if item._source is not None:
+            needs_gradient = grad_enabled()
+    if key is None or attributes:  # the call has more in it than plain Tensors
+        key, operands, data, needs_gradient = _take_apart(cls, op, inputs, attributes)
 
     try:
         # 2. The prepared op.
-        decision = DECISIONS.get(tuple(key)) or _decide(
-            tuple(key), op, inputs, attributes, operands
-        )
+        decision = _look_up(key) or _decide(key, op, inputs, attributes, operands)
 
         # 3. The data, as the kernel wants it, and then the kernel.
-        for position, want in decision.numbers:
-            operands[position] = cls(_number_in(want, operands[position]), None, want)
-        data, needs_gradient = [], False
-        for operand in operands:
-            data.append(operand._array)
-            needs_gradient = needs_gradient or operand._source is not None
-        if needs_gradient and op.decomposition and op.gradients is None and grad_enabled():
+        if decision.numbers:
+            for position, want in decision.numbers:
+                data[position] = _number_in(want, data[position])
+                operands[position] = _new(cls)._hold(data[position], want)
+        if needs_gradient and op.decomposition and op.gradients is None:
             # It has no gradient rules, so the ops that it is made of run instead, with theirs.
             return decomposed(op, *_with(op, inputs, attributes, map(cls._frozen, operands)))
-        for position, transform in decision.transforms:
-            data[position] = transform_lasting(operands[position]._payload, transform).array
-        result = decision.prepared.launch(data)
+        if decision.transforms:
+            for position, transform in decision.transforms:
+                data[position] = transform_lasting(operands[position]._payload, transform).array
+        start = listener() and perf_counter()  # only a trace has a use for the time
+        try:
+            result = decision.kernel(*data)
+        except Exception as error:
+            result = decision.prepared.retry_or_explain(error, data)
     except OpscopeError as error:
         if not str(error).endswith(line := f"\n  from {calling_line()}"):
             error.args = (f"{error}{line}",)
         raise
-    if decision.form is not None and result.flags.c_contiguous:
-        result = cls(result, None, decision.form)
+    if start:
+        decision.prepared.announce(start)
+    if decision.is_row_major or (decision.form is not None and result.flags.c_contiguous):
+        result = _new(cls)._hold(result, decision.form)
     else:
         result = map_dense(partial(_as_result, cls, decision.place), result)
 
     # 4. The tape.
-    if needs_gradient and grad_enabled():
+    if needs_gradient:
         _put_on_tape(op, inputs, attributes, operands, result)
-    if listener() is not None:
+    if start:
         report([each._payload for each in _listed(result)])
     return result
 
@@ -110,6 +119,7 @@ def call(
 @dataclass(slots=True)
 class Decision:
     prepared: PreparedOp
+    kernel: Callable[..., Any]
     place: Place
     """Where the results belong. After a fallback, that is not where the kernel ran."""
 
@@ -119,6 +129,9 @@ class Decision:
     transforms: list[tuple[int, Transform]]
     form: Form | None
     """The form of the result if it is row-major, or None if that cannot be told in advance."""
+
+    is_row_major: bool
+    """The result is sure to be, as that of NumPy's `add` is when its operands are."""
 
 
 def place_for(places: Iterable[Place | None]) -> Place:
@@ -147,22 +160,48 @@ def _decide(
     form = None
     if prepared.place == place and not op.signature.returns.is_list:
         [dtype] = resolve_dtypes(op, context, types).results(1)
-        form = Form(dtype, Layout.ROW_MAJOR, place, contiguous=True)
+        form = shared_form(dtype, Layout.ROW_MAJOR, place, True)
     if len(DECISIONS) >= MAX_DECISIONS:
         DECISIONS.clear()
-    decision = DECISIONS[key] = Decision(prepared, place, numbers, transforms, form)
+    is_ufunc = op.kind is Kind.ELEMENTWISE and isinstance(prepared.function, np.ufunc)
+    is_sure = bool(form) and is_ufunc and all(x.layout is Layout.ROW_MAJOR for x in forms)
+    decision = Decision(
+        prepared, prepared.quiet_function, place, numbers, transforms, form, is_sure
+    )
+    DECISIONS[key] = decision
     return decision
 
 
-def _key_of(item: Any, operands: list[Any], cls: type["Tensor"], is_input: bool = False) -> Any:
-    if isinstance(item, list | tuple | slice):
-        items = (item.start, item.stop, item.step) if isinstance(item, slice) else item
-        return (isinstance(item, slice), *[_key_of(x, operands, cls, is_input) for x in items])
-    if is_input and is_number(item):
+def _take_apart(
+    cls: type["Tensor"], op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> tuple[Hashable, list[Any], list[Any], bool]:
+    """Do part 1 for any call. Its *operands* are the Tensors and numbers that the kernel gets.
+
+    They may be in lists or among the attributes, and a NumPy array or a view stands for a Tensor.
+    """
+    key: Hashable = op.name
+    operands: list[Any] = []
+    for item in inputs:
+        key = key, _key_of(operands, cls, True, item)
+    if attributes:
+        for name in _in_order(op, attributes):
+            key = key, name, _key_of(operands, cls, False, attributes[name])
+    data, needs_gradient = [], False
+    for item in operands:
+        data.append(item._array if type(item) is cls else item)
+        needs_gradient = needs_gradient or (type(item) is cls and item._source is not None)
+    return key, operands, data, needs_gradient and grad_enabled()
+
+
+def _key_of(operands: list[Any], cls: type["Tensor"], is_input: bool, item: Any) -> Any:
+    if type(item) is cls:
+        operands.append(item if item._form is not None else item._content)
+    elif is_input and is_number(item):
         operands.append(item)
         return type(item)
-    if isinstance(item, cls):
-        operands.append(item if item._form is not None else item._content)
+    elif isinstance(item, list | tuple | slice):
+        items = (item.start, item.stop, item.step) if isinstance(item, slice) else item
+        return isinstance(item, slice), *map(partial(_key_of, operands, cls, is_input), items)
     elif is_array(item) or (is_input and item is not None):
         operands.append(cls(host_copy(item)))  # its owner could write to it while the tape holds it
     else:

@@ -32,17 +32,23 @@ class Tensor(ArrayLike):
     # and its source on the tape. Once it is viewed or written to, a cell holds those instead, in a
     # plain Tensor that nobody else has.
     __slots__ = ("_array", "_form", "_source", "_lasting", "_own_cell", "__weakref__")
+    _lasting: Any
+    _source: Edge | None
     _priority = 1
     _apply = _operate = call  # type: ignore[assignment]  # as methods, with no call in between
 
     def __init__(self, data: Any, edge: Edge | None = None, form: Form | None = None) -> None:
         """`data` is a DenseTensor, or an array that nobody else will write to."""
-        self._lasting: Any = None
-        if type(data) is DenseTensor:
-            self._lasting, data = data, data.array
-        self._array, self._source = data, edge
-        self._form: Any = form or form_of(data)
-        self._step, self._is_scalar = None, not data.ndim
+        lasting = data if type(data) is DenseTensor else None
+        array = data if lasting is None else data.array
+        self._hold(array, form or form_of(array))
+        self._lasting, self._source = lasting, edge
+
+    def _hold(self, array: Any, form: Any) -> Self:
+        """The part of `__init__` that the result of an op needs. `call` skips the rest."""
+        self._array, self._form, self._is_scalar = array, form, not array.ndim
+        self._lasting = self._source = self._step = None
+        return self
 
     @property
     def place(self) -> Place:

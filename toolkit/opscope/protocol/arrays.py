@@ -48,6 +48,7 @@ METHODS = (
     "dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes "
     "take trace var"
 )
+_op_for = UFUNC_OPS.get
 _OPERANDS = (Handle, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
 
@@ -64,9 +65,8 @@ class ArrayLike(Handle):
         return result if self._is_scalar else self._assign(result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        op, last = UFUNC_OPS.get(ufunc), inputs[-1]
-        is_plain = method == "__call__" and not keywords and inputs[0] is self
-        if op and is_plain and (type(last) is type(self) or is_number(last)):
+        op = None if keywords or method != "__call__" else _op_for(ufunc)
+        if op is not None and (len(inputs) == 1 or _is_plain_pair(self, *inputs)):
             return self._apply(op, inputs, keywords)  # the usual call: nothing to convert
         return call_ufunc(ufunc, method, inputs, keywords)
 
@@ -163,6 +163,10 @@ class ArrayLike(Handle):
 
     def partition(self, kth: Any, axis: int = -1, **keywords: Any) -> None:
         self._write(call_function(np.partition, [self, kth, axis], keywords))
+
+
+def _is_plain_pair(handle: ArrayLike, first: Any, second: Any) -> bool:
+    return first is handle and (type(second) is type(handle) or is_number(second))
 
 
 def _is_operand(handle: ArrayLike, name: str, other: Any) -> bool:
