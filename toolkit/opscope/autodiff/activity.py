@@ -11,6 +11,7 @@ from opscope.core.dtypes import is_inexact
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.program import Operation, Program, Value
 from opscope.ops.gradients import differentiable_slots
+from opscope.passes.aliases import reach
 
 
 def active_values(program: Program, inputs: Iterable[Value]) -> set[Value]:
@@ -21,7 +22,7 @@ def active_values(program: Program, inputs: Iterable[Value]) -> set[Value]:
             if _has_gradient(source) and _has_gradient(target):
                 forwards[source].append(target)
                 backwards[target].append(source)
-    return _reach(inputs, forwards) & _reach(program.fetches, backwards)
+    return reach(inputs, forwards) & reach(program.fetches, backwards)
 
 
 def _has_gradient(value: Value) -> bool:
@@ -39,13 +40,3 @@ def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
     else:
         for sources, targets in op.region.flows(op) if op.blocks else [(op.operands, op.results)]:
             yield from product(sources, targets)
-
-
-def _reach(start: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
-    todo = list(start)
-    seen = set(todo)
-    while todo:
-        new = [value for value in edges[todo.pop()] if value not in seen]
-        seen.update(new)
-        todo += new
-    return seen

@@ -95,8 +95,8 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
     for position, instruction in enumerate(instructions):
         inputs = [binding.value for binding in (*instruction.reads, *instruction.peeks)]
         edges = [Edge(writers[x], position, "read", x) for x in inputs if x in writers]
-        if (target := instruction.op.attributes.get("out")) is not None:
-            for alias in aliases.sharing(target):
+        for target in aliases.taken_by(instruction.op):
+            for alias in aliases.sharing(target, among=writers):
                 edges += [Edge(reader, position, "overwrite", alias) for reader in readers[alias]]
                 writers[alias] = position
         if any(Effect.RANDOM in op.definition.effects for op in instruction.op.walk()):

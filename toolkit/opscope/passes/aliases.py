@@ -6,7 +6,8 @@ caller who is handed an output. Views share with their inputs. So do the results
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cached_property
 
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.analysis import reads
@@ -31,14 +32,16 @@ class Aliases:
             reads(op) if op.blocks else op.definition.buffers_read(op) for op in block.ops
         ]
         self.producers = {result: op for op in block.ops for result in op.results}
-        self.lasting = lasting
+        self.block, self.lasting = block, lasting
         self.views: dict[Value, list[Value]] = defaultdict(list)
         """For each value, the results that may share its buffer."""
 
         for op, values in zip(block.ops, self.reads, strict=True):
-            if op.blocks:  # whatever a block can read, it can yield
-                values = [*op.region.entering(op), *values[len(op.operands) :]]
-            if not self._allocates(op):
+            if op.blocks:
+                for result, shared in _shared_through(op, lasting):
+                    for value in shared.intersection(values):
+                        self.views[value].append(result)
+            elif not allocates(op, lasting):
                 for value in dict.fromkeys(values):
                     self.views[value] += op.results
 
@@ -53,23 +56,74 @@ class Aliases:
             return "may be the caller's, or be kept in a cache"
         if op.blocks:
             return f"is a result of the {op.name}, so it may be another value under a new name"
-        return "" if self._allocates(op) else f"may be a view of what {op.name} was given"
+        is_new = allocates(op, self.lasting)
+        return "" if is_new else f"may be a view of what {op.name} was given"
 
-    def sharing(self, value: Value) -> Iterator[Value]:
+    def sharing(self, value: Value, among: Container[Value] | None = None) -> Iterator[Value]:
         """Yield the value and every later one that may share its buffer."""
         seen, todo = {value}, [value]
         while todo:
             yield todo[-1]
-            new = [view for view in self.views.get(todo.pop(), ()) if view not in seen]
+            views = (x for x in self.views.get(todo.pop(), ()) if among is None or x in among)
+            new = [view for view in views if view not in seen]
             seen.update(new)
             todo += new
 
-    def _allocates(self, op: Operation) -> bool:
-        if op.kind is Kind.MOVE:
-            before, now = op.inputs[0].type, op.results[0].type
-            copies = before.dtype != now.dtype or before.place not in (None, now.place)
-            return copies and now.is_dense and op.results[0] not in self.lasting
-        definition = op.definition
-        if not isinstance(definition, KernelOp) or definition.view:
-            return False
-        return op.kernel is None or definition.is_trusted(op.kernel.key)
+    def taken_by(self, op: Operation) -> list[Value]:
+        """Return the values whose buffers an op writes over, or has been lent for that."""
+        if op.blocks:
+            return [value for value in reads(op) if self._takers.get(value) is op]
+        return [op.attributes["out"]] if "out" in op.attributes else []
+
+    @cached_property
+    def _takers(self) -> dict[Value, Operation]:
+        """The last reader of each value that is written over, under whatever name."""
+        outs = [op.attributes["out"] for op in self.block.walk() if "out" in op.attributes]
+        overwritten = with_sources(self.block, outs)
+        rows = zip(self.block.ops, self.reads, strict=True)
+        readers = ((x, op) for op, values in rows if op.kind is not Kind.EXPORT for x in values)
+        return {value: op for value, op in readers if value in overwritten}
+
+
+def allocates(op: Operation, lasting: set[Value]) -> bool:
+    """Is it certain that the op's results have new buffers?"""
+    if op.kind is Kind.MOVE:
+        before, now = op.inputs[0].type, op.results[0].type
+        copies = before.dtype != now.dtype or before.place not in (None, now.place)
+        return copies and now.is_dense and op.results[0] not in lasting
+    definition = op.definition
+    if not isinstance(definition, KernelOp) or definition.view:
+        return False
+    return op.kernel is None or definition.is_trusted(op.kernel.key)
+
+
+def with_sources(block: Block, values: Iterable[Value]) -> set[Value]:
+    """Return the values, and all that become them by flowing into or out of blocks."""
+    return reach(values, _flows(block.walk()))
+
+
+def _flows(ops: Iterable[Operation]) -> dict[Value, list[Value]]:
+    sources: dict[Value, list[Value]] = defaultdict(list)
+    for flow in (flow for op in ops if op.blocks for flow in op.region.flows(op)):
+        sources.update((target, list(flow.sources)) for target in flow.targets)
+    return sources
+
+
+def _shared_through(op: Operation, lasting: set[Value]) -> Iterator[tuple[Value, set[Value]]]:
+    """For each result of an op with blocks, yield all whose buffers it may share."""
+    sources = _flows(op.walk())
+    for inner in op.walk():
+        if not inner.blocks and not allocates(inner, lasting):
+            sources.update(dict.fromkeys(inner.results, inner.definition.buffers_read(inner)))
+    return ((result, reach([result], sources)) for result in op.results)
+
+
+def reach(start: Iterable[Value], edges: Mapping[Value, list[Value]]) -> set[Value]:
+    """Return the values from which one starts, and all that the edges lead to."""
+    todo = list(start)
+    seen = set(todo)
+    while todo:
+        new = [value for value in edges.get(todo.pop(), ()) if value not in seen]
+        seen.update(new)
+        todo += new
+    return seen

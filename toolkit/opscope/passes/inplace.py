@@ -4,16 +4,14 @@ It is the only thing that ever writes to an existing buffer. `ownership.py` says
 """
 
 from opscope.core.events import Reason
-from opscope.core.layout import Layout
-from opscope.core.place import CPU
-from opscope.dispatch.prepared import PreparedOp
-from opscope.dispatch.registry import KernelOp, kernel_op
+from opscope.dispatch.registry import KernelOp
 from opscope.ir.names import Namer
 from opscope.ir.opdef import Kind
-from opscope.ir.program import Block, Operation, Program, Value
+from opscope.ir.program import Block, Note, Operation, Program, Value, find
 from opscope.ir.types import covers
 from opscope.passes.aliases import lasting_values
-from opscope.passes.ownership import Ownership, of_loop
+from opscope.passes.ownership import Facts, Ownership, of_loop
+from opscope.passes.patches import clear_the_way, copy_of, patched_values
 from opscope.passes.phases import Phase, declare_pass
 from opscope.passes.rewriting import rewrite
 
@@ -21,8 +19,15 @@ from opscope.passes.rewriting import rewrite
 @declare_pass(runs_in=[Phase.LOWERED, Phase.IN_PLACE], leads_to=Phase.IN_PLACE)
 def inplace(program: Program) -> Program:
     program = program.copy()
-    overwriter = _Overwriter(program)
-    overwriter.block(Ownership(program, program.block, overwriter.lasting))
+    lasting = lasting_values(program)
+    clear_the_way(program, lasting)
+    facts = Facts(program.skip_gc_vars, lasting, patched_values(program), set())
+    overwriter, ops = _Overwriter(program, facts), list(program.walk())
+    for op in reversed(ops):  # a block must know which results its inner loops own
+        if op.blocks and op.region.repeats:
+            overwriter.loop(op)
+    overwriter.block(Ownership(facts, program.block))
+    program.notes += [note for op in ops for note in overwriter.notes.get(op, ())]
     if overwriter.copies:  # only now, since ownership goes by the positions of ops
         with rewrite(program) as rewriter:
             for copy, loop in overwriter.copies.items():
@@ -31,9 +36,12 @@ def inplace(program: Program) -> Program:
 
 
 class _Overwriter:
-    def __init__(self, program: Program) -> None:
-        self.program, self.lasting = program, lasting_values(program)
-        self.names = Namer(value.name for value in program.values())
+    def __init__(self, program: Program, facts: Facts) -> None:
+        self.facts, self.names = facts, Namer(value.name for value in program.values())
+        self.notes: dict[Operation, list[Note]] = {}
+        self.taken: set[Value] = set()
+        """The values whose buffers an op has been told to write over, or a loop has been handed."""
+
         self.copies: dict[Operation, Operation] = {}
         """Each copy of a loop's first value, with the loop that it must go before."""
 
@@ -42,7 +50,7 @@ class _Overwriter:
             if not op.blocks:
                 self.overwrite(op, position, ownership)
             elif op.region.repeats:
-                self.loop(op)
+                self.supply(op, position, ownership)
             else:
                 for branch in op.blocks:
                     self.block(ownership.branches[branch])
@@ -57,42 +65,51 @@ class _Overwriter:
             )
             if not objection:
                 op.attributes["out"] = value
+                self.taken.add(value)
                 template = "{result} overwrites {value}, whose buffer nothing reads afterwards."
                 reason = Reason(template, result=op.results[0], value=value)
-                return self.program.note(reason, op.results[0], value)
+                return self.note(op, reason, op.results[0], value)
             objections.append(f"{value} {objection}")
         if objections:
             template = "{result} gets a new buffer: {why}."
             reason = Reason(template, result=op.results[0], why="; ".join(objections))
-            self.program.note(reason, op.results[0], *_candidates(op), done=False)
+            self.note(op, reason, op.results[0], *_candidates(op), done=False)
 
     def loop(self, op: Operation) -> None:
-        """If the first loop values are copied before the loop, no trip needs a new buffer."""
-        [body] = op.blocks
+        """If the body owns the buffers of its loop values, no trip needs a new one."""
+        [body], facts = op.blocks, self.facts
         fitting, pairs = _fitting(body), zip(body.arguments, op.region.entering(op), strict=True)
-        copies = {argument: _copy_of(first) for argument, first in pairs if argument in fitting}
-        wanted = {x for x, copy in copies.items() if copy.kernel.place == x.type.place}
-        ownership = of_loop(self.program, op, self.lasting, wanted)
+        wanted = {
+            x for x, first in pairs if (x in fitting or x in facts.patched) and copy_of(first)
+        }
+        ownership = of_loop(facts, op, wanted)
         self.block(ownership)
-        # What a body overwrites, if it did not allocate it, is a loop value or a result of an `if`.
+        # What a body overwrites, if it did not allocate it, is a loop value or comes from a block.
         handed = {*wanted, *(x for inner in body.walk() if inner.blocks for x in inner.results)}
-        if not any(inner.attributes.get("out") in handed for inner in body.walk()):
-            return
-        for index, argument in enumerate(body.arguments, start=len(op.region.controls)):
-            if argument in ownership.given:
-                first, copy = op.inputs[index], copies[argument]
+        if not self.taken.isdisjoint(handed):
+            pairs = zip(body.arguments, op.results, strict=True)
+            facts.from_loops.update(result for x, result in pairs if x in ownership.given)
+
+    def supply(self, op: Operation, position: int, ownership: Ownership) -> None:
+        """Give a loop the first buffers that it is to own: as they are, or else as copies."""
+        pairs = zip(op.blocks[0].arguments, op.results, strict=True)
+        for index, (argument, result) in enumerate(pairs, start=len(op.region.controls)):
+            first = op.inputs[index]
+            if result not in self.facts.from_loops:
+                continue
+            if ownership.can_hand_over(first, position):
+                self.taken.add(first)
+            elif copy := copy_of(first):
                 op.inputs[index] = Value(self.names.fresh(f"{first.name}.copy"), first.type)
                 copy.results, copy.origin, copy.source = [op.inputs[index]], op.origin, op.source
                 copy.reason = Reason("Its loop writes over this copy on every trip.")
                 template = "Copied {first} before its loop, so that each trip can overwrite {x}."
-                self.program.note(Reason(template, first=first, x=argument), first, *copy.results)
+                self.note(op, Reason(template, first=first, x=argument), first, *copy.results)
                 self.copies[copy] = op
 
-
-def _copy_of(value: Value) -> Operation:
-    op, copy, place = Operation("copy", [value]), kernel_op("copy"), value.type.place or CPU
-    op.kernel = PreparedOp.choose(copy, copy.context(op), [value.type], Layout.ANY, place).choice
-    return op
+    def note(self, op: Operation, reason: Reason, *values: Value, done: bool = True) -> None:
+        """Notes wait here, to be told in the order of the program's text."""
+        self.notes.setdefault(op, []).append(Note(tuple(x.name for x in values), reason, done))
 
 
 def _fitting(body: Block) -> set[Value]:
@@ -116,7 +133,7 @@ def _why_no_fit(op: Operation, value: Value) -> str:
         return "has another dtype than the result"
     if not shape:
         return "is a single number" if shape == () else "has a rank that is not known"
-    if op.kind is not Kind.ELEMENTWISE and op.operands.count(value) > 1:
+    if op.kind is not Kind.ELEMENTWISE and find(op.inputs, lambda x: x is value)[1:]:
         return "is also what is written, or says where"
     others = (other.type.shape for other in op.inputs if other is not value)
     if op.kind is Kind.ELEMENTWISE and not all(covers(shape, x) for x in others):

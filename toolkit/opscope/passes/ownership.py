@@ -2,7 +2,8 @@
 
 It reasons about buffers and not about values: a value that is dead may live on in a view, or in the
 result of an `if`. A block owns the buffers that it allocates. A loop's body can also be given those
-of its loop values, and can lend them on to the branches of an `if`.
+of its loop values. A block can lend a buffer that it is done with to an `if` or a loop inside it,
+and then owns the result that comes back. So one array can pass through a whole nest of loops.
 """
 
 import math
@@ -10,8 +11,19 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from opscope.ir.opdef import Kind
-from opscope.ir.program import Block, Operation, Program, Value
+from opscope.ir.program import Block, Operation, Value
 from opscope.passes.aliases import Aliases
+
+
+class Facts(NamedTuple):
+    """What holds for the whole program."""
+
+    kept: frozenset[str]
+    lasting: set[Value]
+    patched: set[Value]
+
+    from_loops: set[Value]
+    """The results that their loops own. It is filled from the innermost loop outwards."""
 
 
 class LastRead(NamedTuple):
@@ -21,31 +33,38 @@ class LastRead(NamedTuple):
 
 
 class Ownership:
-    def __init__(
-        self, program: Program, block: Block, lasting: set[Value], given: Collection[Value] = ()
-    ) -> None:
+    def __init__(self, facts: Facts, block: Block, given: Collection[Value] = ()) -> None:
         """`given` are values from outside whose buffers nobody outside will read again."""
-        self.block, self.kept = block, program.skip_gc_vars
-        self.aliases, self.given = Aliases(block, lasting), set(given)
+        self.facts, self.block, self.kept = facts, block, facts.kept
+        self.aliases, self.given = Aliases(block, facts.lasting), set(given)
         self.own_reads = self._own_reads()
         self.last_reads = self._through_views(dict(self.own_reads))
         self.branches: dict[Block, Ownership] = {}
         for position, op in enumerate(block.ops):
-            if op.blocks and not op.region.repeats:
-                self._lend(op, position, program, lasting, anything=bool(given))
+            if op.blocks and op.region.repeats:
+                self.given.update(facts.from_loops.intersection(op.results))
+            elif op.blocks:
+                self._lend(op, position, anything=bool(given))
 
-    def _lend(
-        self, op: Operation, position: int, program: Program, lasting: set[Value], anything: bool
-    ) -> None:
-        """Only one branch runs, so each may write over what nobody reads after the op."""
-        entering = op.region.entering(op)  # a branch also sees these under another name
-        candidates = [x for x in self.aliases.reads[position] if anything and x not in entering]
-        lent = [x for x in candidates if self._ends(x, position)]
-        sides = [Ownership(program, branch, lasting, lent) for branch in op.blocks]
+    def _lend(self, op: Operation, position: int, anything: bool) -> None:
+        """Only one branch runs, so each may write over what nobody reads after the op.
+
+        Outside loops that saves little, except for an array of which only a part is written.
+        """
+        entering, patched = op.region.entering(op), self.facts.patched
+        # A branch also sees what enters under another name.
+        candidates = [x for x in self.aliases.reads[position] if x not in entering]
+        lent = [x for x in candidates if (anything or x in patched) and self._ends(x, position)]
+        sides = [Ownership(self.facts, branch, lent) for branch in op.blocks]
         self.branches.update(zip(op.blocks, sides, strict=True))
-        for sources, targets in op.region.flows(op)[len(entering) :] if lent else ():
-            if all(map(Ownership.yields_its_own, sides, sources)):
+        for sources, targets in op.region.flows(op)[len(entering) :]:
+            is_wanted = lent or targets[0] in patched
+            if is_wanted and all(map(Ownership.yields_its_own, sides, sources)):
                 self.given.update(targets)
+
+    def can_hand_over(self, first: Value, position: int) -> bool:
+        """May the loop here have this first value's buffer, with no copy?"""
+        return self.aliases.reads[position].count(first) == 1 and self._ends(first, position)
 
     def why_not_owned(self, value: Value) -> str:
         return "" if value in self.given else self.aliases.why_not_fresh(value)
@@ -68,7 +87,7 @@ class Ownership:
         return not is_shared and yielded.count(value) == 1
 
     def _ends(self, value: Value, position: int) -> bool:
-        """Is this `if` the last reader? Its results are no obstacle: its branches see to those."""
+        """Is this op the last reader? Its results are no obstacle: its blocks see to those."""
         results = self.block.ops[position].results
         views = (x for x in self.aliases.views[value] if x not in results and x in self.last_reads)
         is_last = self.own_reads[value] == (position, value)
@@ -108,14 +127,12 @@ class Ownership:
         return last
 
 
-def of_loop(
-    program: Program, loop: Operation, lasting: set[Value], wanted: set[Value]
-) -> Ownership:
+def of_loop(facts: Facts, loop: Operation, wanted: set[Value]) -> Ownership:
     """A body can own a loop value if each trip leaves the next one a buffer of its own there."""
     [body] = loop.blocks
     carried = list(zip(body.arguments, loop.region.leaving(body), strict=True))
     while True:
-        ownership = Ownership(program, body, lasting, wanted)
+        ownership = Ownership(facts, body, wanted)
         sound = {x for x, next_x in carried if x in wanted and ownership.yields_its_own(next_x)}
         if sound == wanted:
             return ownership
