@@ -43,6 +43,8 @@ RECIPES = [
 
 
 class Writer:
+    recipes = RECIPES
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = itertools.count()
@@ -73,7 +75,7 @@ class Writer:
     def recipe(self, visible, depth):
         names = {"a": self.pick(visible), "b": self.pick(visible)}
         names |= {letter: self.name() for letter in "tur"}
-        text = self.random.choice(RECIPES)
+        text = self.random.choice(self.recipes)
         for letter, name in names.items():
             text = text.replace(f"%{letter}", name)
         self.lines += text.splitlines()

@@ -288,6 +288,14 @@ def test_the_retired_sum_of_tensor_arrays():
     check(lambda a, b: through_arrays(a, b, summed), [sample(2), sample(2, 1)])
 
 
+@pytest.mark.parametrize("index", [1, -1, None])
+def test_the_retired_item_of_a_gradient(index):
+    def item(a, b):
+        return through_arrays(a, b, lambda g: OPS["array_item_grad"](g, a, g, index=index) ** 2)
+
+    check(item, [sample(2), sample(2, 1)])
+
+
 def test_a_gradient_through_a_stack_is_refused_and_not_lost():
     program = ox.parse("""
         %x = data() : float64[2]

@@ -15,6 +15,7 @@ Hollow(shape=(2,), dtype=dtype('float32'), was='tensor array')
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
@@ -85,11 +86,6 @@ class Payload:
         raise NotImplementedError
 
     @property
-    def home(self) -> object:
-        """The object that holds the parts. Payloads that share one also share their first parts."""
-        return self
-
-    @property
     def nbytes(self) -> int:
         total, todo = 0, list(self.parts())
         for part in todo:  # it grows as it is read, since a stack is too deep for recursion
@@ -155,77 +151,116 @@ def sample_of(data: Any) -> Array | None:
     """Return an array that has the data's dtype and place, or None if there is no such array."""
     data = bare(data)
     if isinstance(data, Payload):
-        return next(iter(data.parts()), None) if data.is_uniform else None
+        return sample_of(next(iter(data.parts()), None)) if data.is_uniform else None
     return None if isinstance(data, Hollow) else data
 
 
 _NOT_DENSE = (Payload, list, Hollow, type(None))
 
 
+class Trie(dict[int, Any], Payload):
+    """A table of tensors by position that never changes, and still is cheap to write to.
+
+    It is a tree. The first `WIDTH` positions are in the root, and the rest are dealt out in turn
+    to as many kids, which do the same. A write copies only the few nodes on the way to its
+    position, and shares all others with the old table. An empty position takes no room.
+    """
+
+    WIDTH, kind, spelling = 16, "trie", "trie"
+    __slots__ = ()
+
+    def at(self, position: int) -> Array | None:
+        if position < self.WIDTH:
+            return self.get(position)
+        kid = self.get(self.WIDTH + position % self.WIDTH)
+        return None if kid is None else kid.at(position // self.WIDTH - 1)
+
+    def put(self, position: int, item: Array | None) -> "Trie":
+        key, changed = position, Trie(self)
+        if position >= self.WIDTH:
+            key = self.WIDTH + position % self.WIDTH
+            item = self.get(key, _EMPTY).put(position // self.WIDTH - 1, item) or None
+        changed[key] = item
+        if item is None:
+            del changed[key]
+        return changed
+
+    def merged(self, other: "Trie", plus: Callable[[Array, Array], Array]) -> "Trie":
+        """Only where both tables have something is there anything to do."""
+        both = Trie(self | other)
+        for key in self.keys() & other.keys():
+            ours, theirs = self[key], other[key]
+            both[key] = plus(ours, theirs) if key < self.WIDTH else ours.merged(theirs, plus)
+        return both
+
+    def parts(self, start: int = 0) -> Iterable[Any]:
+        return itertools.islice(self.values(), start, None)
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return type(self)({key: map_dense(function, part) for key, part in self.items()})
+
+
+_EMPTY = Trie()
+
+
 @register_payload
 class TensorArray(Payload):
     """A list of dense tensors that never changes: writing to it gives a new one.
 
-    An array and the arrays appended from it share one Python list, each seeing its own length.
-    That makes appending in a loop cost the same on every trip.
-
-    As a gradient it may be shorter than the array that it belongs to, and a single 0 may stand for
-    an item of any shape. So a zero costs nothing.
+    As a gradient it may be shorter than the array that it belongs to, and an item may be None,
+    which stands for zeros of any shape. So the gradient of reading one item is just as small.
     """
 
     kind, spelling = "tensor array", "array"
-    __slots__ = ("storage", "length")
+    __slots__ = ("items", "length")
 
-    def __init__(self, items: Iterable[Array] = ()) -> None:
-        self.storage = list(items)
-        self.length = len(self.storage)
+    def __init__(self, items: Iterable[Array | None] = ()) -> None:
+        self.items, self.length = _EMPTY, 0
+        for item in items:
+            self.items, self.length = self.items.put(self.length, item), self.length + 1
+
+    @classmethod
+    def of(cls, items: Trie, length: int) -> Self:
+        array = cls()
+        array.items, array.length = items, length
+        return array
+
+    @property
+    def storage(self) -> list[Array]:
+        return list(self)
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Array]:
-        return itertools.islice(self.storage, self.length)
+        return map(self.items.at, range(self.length))
 
     def __getitem__(self, index: int) -> Array:
-        return self.storage[self._position(index)]
+        return self.items.at(self._position(index))
 
     def __repr__(self) -> str:
         return f"TensorArray({list(self)!r})"
 
     def appended(self, item: Array) -> "TensorArray":
-        if len(self.storage) == self.length:
-            self.storage.append(item)
-        # Another array, perhaps on another thread, may have claimed the next position first.
-        if self.storage[self.length] is not item:
-            return TensorArray([*self, item])
-        longer = TensorArray()
-        longer.storage, longer.length = self.storage, self.length + 1
-        return longer
+        return self.of(self.items.put(self.length, item), self.length + 1)
 
     def written(self, index: int, item: Array) -> "TensorArray":
         """Return an array with the item at this index. The index just past the end appends."""
         if index == self.length:
             return self.appended(item)
-        changed = TensorArray(self)
-        changed.storage[self._position(index)] = item
-        return changed
+        return self.of(self.items.put(self._position(index), item), self.length)
 
-    def parts(self, start: int = 0) -> Iterable[Array]:
-        return map(self.storage.__getitem__, range(start, self.length))
-
-    @property
-    def home(self) -> object:
-        return self.storage
+    def parts(self, start: int = 0) -> Iterable[Any]:
+        return self.items.parts(start)
 
     def describe(self) -> Hollow:
-        return Hollow((self.length,), self[0].dtype if self else FLOAT32, self.kind)
+        return Hollow((self.length,), getattr(sample_of(self), "dtype", FLOAT32), self.kind)
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        return type(self)(map(function, self))
+        return self.of(self.items.map(function), self.length)
 
-    def add(self, other: Self) -> Self:
-        pairs = itertools.zip_longest(self, other)
-        return type(self)(b if a is None else a if b is None else a + b for a, b in pairs)
+    def add(self, other: Self, plus: Callable[[Array, Array], Array] = operator.add) -> Self:
+        return self.of(self.items.merged(other.items, plus), max(self.length, other.length))
 
     def _position(self, index: int) -> int:
         if not -self.length <= index < self.length:

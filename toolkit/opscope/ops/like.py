@@ -7,7 +7,9 @@ backward keeps no buffer merely to know its shape.
 from typing import Any
 
 from opscope.core.layout import Layout
-from opscope.core.payloads import PAYLOADS, Array
+from opscope.core.payloads import PAYLOADS, Array, Payload, TensorArray, sample_of
+from opscope.core.place import CPU
+from opscope.devices import device_at, place_of
 from opscope.dispatch.attributes import UNKNOWN, IntArray
 from opscope.dispatch.signature import AnyMetadata, AnyPayload, Metadata
 from opscope.ir.opdef import Kind
@@ -88,10 +90,19 @@ def payload_zeros(xp: Namespace, like: AnyMetadata) -> AnyPayload:
     return PAYLOADS[like.was].zero(like, xp)
 
 
-@define(view=True)
+@define(view=True, computes=False)
 def payload_add(xp: Namespace, first: AnyPayload, second: AnyPayload) -> AnyPayload:
     """The sum of two gradients that are not dense tensors."""
-    return first.add(second)
+    # A launch hands the device every part. Two long lists mostly have one item in common, or none.
+    return first.add(second, _added) if isinstance(first, TensorArray) else _added(first, second)
+
+
+def _added(first: Any, second: Any) -> Any:
+    samples = [each for each in map(sample_of, (first, second)) if each is not None]
+    device = device_at(place_of(samples[0]) if samples else CPU)
+    return device.launch(
+        lambda xp, a, b: a.add(b) if isinstance(a, Payload) else a + b, first, second
+    )
 
 
 payload_zeros.gradient(None)

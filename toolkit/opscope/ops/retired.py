@@ -6,13 +6,14 @@ from typing import Any
 from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array, TensorArray
 from opscope.dispatch.attributes import IntArray
-from opscope.dispatch.signature import Metadata
+from opscope.dispatch.signature import ArrayMetadata, Metadata
 from opscope.ops.definition import Namespace, define
 from opscope.ops.like import broadcast_like, reshape_like, unchanged
 from opscope.ops.normalization import along_one_axis, through_log_softmax, through_softmax
 from opscope.ops.reductions import sum_, with_axes_kept
 from opscope.ops.rules import axis_index, like_first, second_shape
 from opscope.ops.shapes import swapaxes
+from opscope.ops.tensor_arrays import array_read_grad, position_in
 
 
 @define(dtype=like_first, shape=second_shape, view=True)
@@ -42,6 +43,14 @@ def array_sum_grad(xp: Namespace, first: TensorArray, second: TensorArray) -> Te
     return first.add(second)
 
 
+@define(dtype=like_first, shape=second_shape, view=True)
+def array_item_grad(
+    xp: Namespace, g: TensorArray, like: Metadata, array: ArrayMetadata, *, index: int | None
+) -> Array:
+    item = g.items.at(position_in(array, index))
+    return xp.broadcast_to(xp.zeros((), like.dtype) if item is None else item, like.shape)
+
+
 def _spread_over_channel(gg: Any, y: Any, x: Any, axis: Any) -> Any:
     swap = partial(swapaxes, first=axis, second=-1)
     return swap(broadcast_like(gg, swap(x)))
@@ -50,3 +59,6 @@ def _spread_over_channel(gg: Any, y: Any, x: Any, axis: Any) -> Any:
 sum_grad.gradient(lambda gg, y, g, like, axis: reshape_like(sum_(gg, axis=axis), g), None)
 channel_grad.gradient(_spread_over_channel)
 array_sum_grad.gradient(unchanged, unchanged)
+array_item_grad.gradient(
+    lambda gg, y, g, like, array, index: array_read_grad(gg, array, index=index), None, None
+)

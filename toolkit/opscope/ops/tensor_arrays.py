@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import FLOAT32, DType
-from opscope.core.payloads import Array, TensorArray
+from opscope.core.payloads import Array, TensorArray, Trie
 from opscope.dispatch.attributes import Key
 from opscope.dispatch.registry import Dtypes
-from opscope.dispatch.signature import ArrayMetadata, Metadata
+from opscope.dispatch.signature import ArrayMetadata
 from opscope.ops.definition import HOST_ONLY, Namespace, define
 from opscope.ops.joining import split_like
-from opscope.ops.like import unchanged
+from opscope.ops.like import unchanged, zeros_like
 from opscope.ops.rules import from_attribute, gives_int64, like_first, second_shape
 
 # These ops hand references on. Their results hold their inputs' buffers, so they count as views.
@@ -47,13 +47,18 @@ def array_pop(xp: Namespace, array: TensorArray) -> TensorArray:
     """The array without its last item."""
     if not array:
         raise IndexError("the tensor array is empty")
-    return TensorArray(array.storage[: len(array) - 1])
+    return array.of(array.items.put(len(array) - 1, None), len(array) - 1)
+
+
+def _picked(length: int, key: Key) -> range:
+    part: slice = key[0]
+    return range(length)[part]
 
 
 @define(dtype=like_first, **_HANDS_ON)
 def array_slice(xp: Namespace, array: TensorArray, *, key: Key) -> TensorArray:
     """`key` holds one slice."""
-    return TensorArray(list(array)[key[0]])
+    return TensorArray(map(array.items.at, _picked(len(array), key)))
 
 
 @define(dtype=gives_int64, shape=lambda array: (), backends=HOST_ONLY)
@@ -71,38 +76,42 @@ def array_concatenate(xp: Namespace, array: TensorArray, *, axis: int = 0) -> Ar
     return xp.concatenate(list(array), axis=axis)
 
 
-# The gradient of a tensor array is a tensor array, in which zeros may be left out. See its class.
+# The gradient of a tensor array is a tensor array, in which zeros are left out. See its class.
+# The ops that a loop's backward runs on every trip only hand items on, so that no device has to
+# look at the whole array.
 
 
-def _position(array: Any, index: int | None) -> int:
+def position_in(array: Any, index: int | None) -> int:
     length: int = array.shape[0]
     return length if index is None else index + length * (index < 0)
 
 
-@define(dtype=like_first, view=True)
+@define(dtype=like_first, **_HANDS_ON)
 def array_read_grad(
     xp: Namespace, g: Array, array: ArrayMetadata, *, index: int | None
 ) -> TensorArray:
-    return TensorArray([*[xp.zeros((), g.dtype)] * _position(array, index), g])
+    position = position_in(array, index)
+    return TensorArray.of(Trie().put(position, g), position + 1)
 
 
-@define(dtype=like_first, view=True)
+@define(dtype=like_first, **_HANDS_ON)
 def array_write_grad(
     xp: Namespace, g: TensorArray, array: ArrayMetadata, *, index: int | None
 ) -> TensorArray:
-    items, position = g.storage[: min(len(g), array.shape[0])], _position(array, index)
-    if position < len(items):
-        items[position] = xp.zeros((), items[position].dtype)
-    return TensorArray(items)
+    return g.of(g.items.put(position_in(array, index), None), min(len(g), array.shape[0]))
 
 
-@define(dtype=like_first, shape=second_shape, view=True)
-def array_item_grad(
-    xp: Namespace, g: TensorArray, like: Metadata, array: ArrayMetadata, *, index: int | None
+def _get_dtypes(g: DType, zeros: Any, array: Any, **attributes: Any) -> Dtypes:
+    return Dtypes([g, g, None], g)
+
+
+@define(dtype=_get_dtypes, shape=second_shape, **_HANDS_ON)
+def array_get(
+    xp: Namespace, g: TensorArray, zeros: Array, array: ArrayMetadata, *, index: int | None
 ) -> Array:
-    position = _position(array, index)
-    item = g[position] if position < len(g) else xp.zeros((), like.dtype)
-    return xp.broadcast_to(item, like.shape)
+    """One item of a gradient of `array`, or `zeros` if it has been left out."""
+    item = g.items.at(position_in(array, index))
+    return zeros if item is None else item
 
 
 @define(view=True)
@@ -120,22 +129,21 @@ def array_concatenate_grad(
 @define(view=True)
 def array_fill(xp: Namespace, g: TensorArray, array: TensorArray) -> TensorArray:
     """A gradient of `array`, with the zeros that it leaves out written in full."""
-    items = []
-    for position, like in enumerate(array):
-        item = g[position] if position < len(g) else xp.zeros((), like.dtype)
-        items.append(xp.broadcast_to(item, np.broadcast_shapes(item.shape, like.shape)))
-    return TensorArray(items)
+    items = [g.items.at(position) for position in range(len(array))]
+    return TensorArray(
+        xp.zeros_like(like) if item is None and like is not None else item
+        for item, like in zip(items, array, strict=True)
+    )
 
 
-@define(dtype=like_first, view=True)
+@define(dtype=like_first, **_HANDS_ON)
 def array_slice_grad(
     xp: Namespace, g: TensorArray, array: ArrayMetadata, *, key: Key
 ) -> TensorArray:
-    items = [xp.zeros((), g[0].dtype)] * array.shape[0] if g else []
-    part: slice = key[0]
-    for position, item in zip(range(array.shape[0])[part], g, strict=False):
-        items[position] = item
-    return TensorArray(items)
+    items, positions = Trie(), _picked(array.shape[0], key)
+    for position, item in zip(positions, g, strict=False):
+        items = items.put(position, item)
+    return TensorArray.of(items, array.shape[0])
 
 
 array_slice.gradient(lambda g, y, array, key: array_slice_grad(g, array, key=key))
@@ -143,17 +151,17 @@ array_pop.gradient(lambda g, y, array: g)
 array_read.gradient(lambda g, y, array, index: array_read_grad(g, array, index=index))
 array_write.gradient(
     lambda g, y, array, item, index: array_write_grad(g, array, index=index),
-    lambda g, y, array, item, index: array_item_grad(g, item, array, index=index),
+    lambda g, y, array, item, index: array_get(g, zeros_like(item), array, index=index),
 )
 array_stack.gradient(lambda g, y, array, axis: array_stack_grad(g, axis=axis))
 array_concatenate.gradient(lambda g, y, array, axis: array_concatenate_grad(g, array, axis=axis))
 
 # Each of the gradient ops only picks items or places them, so its own gradient does the opposite.
 array_read_grad.gradient(
-    lambda gg, y, g, array, index: array_item_grad(gg, g, array, index=index), None
+    lambda gg, y, g, array, index: array_get(gg, zeros_like(g), array, index=index), None
 )
-array_item_grad.gradient(
-    lambda gg, y, g, like, array, index: array_read_grad(gg, array, index=index), None, None
+array_get.gradient(
+    lambda gg, y, g, zeros, array, index: array_read_grad(gg, array, index=index), None, None
 )
 array_write_grad.gradient(
     lambda gg, y, g, array, index: array_write_grad(gg, array, index=index), None

@@ -79,9 +79,9 @@ class Memory:
         return self._home_of(payload)
 
     def _home_of(self, payload: Payload) -> Buffer:
-        identity = id(payload.home)
+        identity = id(payload)
         if identity not in self._buffers:
-            self._buffers[identity] = Buffer(identity, payload.home, 0)
+            self._buffers[identity] = Buffer(identity, payload, 0)
         return self._buffers[identity]
 
     def _dense(self, array: Any, resident: bool = False, lent: bool = False) -> Buffer:
