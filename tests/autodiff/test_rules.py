@@ -25,9 +25,10 @@ shapes = arrays.array_shapes(min_dims=1, max_dims=3, max_side=3)
 ELEMENTWISE = sorted(
     name for name, op in OPS.items() if op.gradients and isinstance(getattr(np, name, 0), np.ufunc)
 )
+ELEMENTWISE.remove("ldexp")  # it takes integers: see tests/eager/test_products.py
 
 
-POSITIVE = {"sqrt", "log", "log2", "log10", "power"}
+POSITIVE = {"sqrt", "log", "log2", "log10", "power", "float_power"}
 
 
 def sample(shape, seed=0):

@@ -44,7 +44,11 @@ def _is_asarray_of_handle(function: Any, arguments: Any) -> bool:
 
 def _lifted(first: Any, function: Any) -> Any:
     """The first argument of most functions is an array, which the user may give as a list."""
-    takes_a_list = function in _JOINS or function in (np.einsum, np.result_type)
+    takes_a_list = function in _JOINS or function in (
+        np.einsum,
+        np.linalg.multi_dot,
+        np.result_type,
+    )
     if takes_a_list:
         return first
     array = as_array(first)

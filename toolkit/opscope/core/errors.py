@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 class OpscopeError(Exception):
     """The base of all opscope errors."""
@@ -82,6 +84,10 @@ class KernelError(OpscopeError, RuntimeError):
 
 class KernelValueError(KernelError, ValueError):
     """An instruction failed on the shapes or values that it was given."""
+
+
+class LinAlgError(KernelValueError, np.linalg.LinAlgError):
+    """A matrix is singular, or in another way not what linear algebra needs."""
 
 
 class KernelIndexError(KernelError, IndexError):

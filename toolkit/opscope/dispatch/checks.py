@@ -21,6 +21,7 @@ _KINDS: list[tuple[type[Exception], type[errors.OpscopeError], str]] = [
     (errors.DeviceError, errors.DeviceError, "A copy between places is missing before this op."),
     (MemoryError, errors.KernelMemoryError, "Try smaller inputs."),
     (IndexError, errors.KernelIndexError, "Check the indices against the shapes above."),
+    (np.linalg.LinAlgError, errors.LinAlgError, ""),
     (ValueError, errors.KernelValueError, "Check the shapes above against what the op needs."),
     (Exception, errors.KernelError, ""),
 ]

@@ -47,12 +47,12 @@ def ufunc(
     )(unary if function.nin == 1 else binary).gradient(*rules)
 
 
-def _flat(g: Any, *others: Any) -> Any:
+def flat(g: Any, *others: Any) -> Any:
     """The rule of a function that is constant between its jumps."""
     return zeros_like(g)
 
 
-def _share(g: Any, wins: Any, ties: Any) -> Any:
+def share(g: Any, wins: Any, ties: Any) -> Any:
     """The larger input gets the gradient, and equal ones get half each."""
     return np.where(ties, g / 2, np.where(wins, g, 0))
 
@@ -96,7 +96,7 @@ add = ufunc("add", unchanged, unchanged, fast=operator.add)
 subtract = ufunc("subtract", unchanged, lambda g, z, x, y: -g, fast=operator.sub)
 multiply = ufunc("multiply", lambda g, z, x, y: g * y, lambda g, z, x, y: g * x, fast=operator.mul)
 ufunc("divide", lambda g, z, x, y: g / y, lambda g, z, x, y: -g * z / y, fast=operator.truediv)
-ufunc("floor_divide", _flat, _flat)
+ufunc("floor_divide", flat, flat)
 ufunc("remainder", unchanged, lambda g, z, x, y: -g * (x // y))
 ufunc("fmod", unchanged, lambda g, z, x, y: -g * np.trunc(x / y))
 # NumPy refuses a negative power of an integer.
@@ -105,13 +105,13 @@ ufunc(
 )
 ufunc(
     "maximum",
-    lambda g, z, x, y: _share(g, x > y, x == y),
-    lambda g, z, x, y: _share(g, y > x, x == y),
+    lambda g, z, x, y: share(g, x > y, x == y),
+    lambda g, z, x, y: share(g, y > x, x == y),
 )
 ufunc(
     "minimum",
-    lambda g, z, x, y: _share(g, x < y, x == y),
-    lambda g, z, x, y: _share(g, y < x, x == y),
+    lambda g, z, x, y: share(g, x < y, x == y),
+    lambda g, z, x, y: share(g, y < x, x == y),
 )
 hypot: Op = ufunc("hypot", lambda g, z, x, y: g * over(x, z), lambda g, z, x, y: g * over(y, z))
 ufunc(
@@ -156,7 +156,7 @@ ufunc("arccosh", lambda g, z, x: g / np.sinh(z))
 ufunc("arctanh", lambda g, z, x: g / (1 - x * x))
 
 for _name in ("floor", "ceil", "rint", "trunc"):
-    ufunc(_name, _flat)
+    ufunc(_name, flat)
 
 # These give bools or integers, which carry no gradient.
 for _name in ("isnan", "isinf", "isfinite"):

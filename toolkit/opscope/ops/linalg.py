@@ -122,7 +122,8 @@ SOLVABLE = ("float32", "float64", "complex64", "complex128")
 @define(dtype=_solve_dtypes, shape=_solved, dtypes=SOLVABLE, backends=NOT_ON_SIM)
 def solve(xp: Namespace, a: Array, b: Array) -> Array:
     """The `x` for which `a @ x` is the matrix `b`."""
-    _solved(a.shape, b.shape)
+    if b.ndim < 2:  # NumPy would take it for a vector
+        _solved(a.shape, b.shape)
     return xp.linalg.solve(a, b)
 
 

@@ -3,6 +3,11 @@
 from opscope.protocol import (  # noqa: F401 (they fill the table)
     algebra,
     arranging,
+    covariance,
+    einsum,
+    linalg,
+    signals,
     sorting,
+    special,
     statistics,
 )

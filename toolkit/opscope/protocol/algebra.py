@@ -1,14 +1,19 @@
-"""NumPy's products and linear algebra."""
+"""NumPy's products of vectors, matrices and tensors."""
 
-import functools
-import math
 import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from opscope.ops import shapes
+from opscope.ops.creation import arange
 from opscope.ops.indexing import setitem
-from opscope.ops.linalg import matmul, solve
+from opscope.ops.linalg import matmul
+from opscope.ops.matrices import conjugated
+from opscope.ops.padding import pad
+from opscope.protocol.checking import as_handles, expect, miniature
+from opscope.protocol.einsum import Term, contract
 from opscope.protocol.handle import as_array
 from opscope.protocol.table import implements
 
@@ -18,17 +23,53 @@ def _dot(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
     if 0 in (a.ndim, b.ndim):
         return a * b
-    return matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, ([-1], [-2]))
+    return matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 @implements(np.inner)
 def _inner(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
-    return a * b if 0 in (a.ndim, b.ndim) else _tensordot(a, b, ([-1], [-1]))[()]
+    return a * b if 0 in (a.ndim, b.ndim) else _tensordot(a, b, (-1, -1))[()]
 
 
-implements(np.vdot)(lambda a, b: matmul(np.conj(np.ravel(a)), np.ravel(b)))
-implements(np.outer)(lambda a, b: np.ravel(as_array(a))[:, None] * np.ravel(as_array(b)))
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Any:
+    return matmul(conjugated(np.ravel(as_array(a))), np.ravel(as_array(b)))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(a: Any, b: Any, /, *, axis: int = -1, keepdims: bool = False) -> Any:
+    a, b = (np.moveaxis(x, axis, -1) for x in as_handles(a, b))
+    result = matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0].copy()
+    return np.expand_dims(result, axis) if keepdims else result[()]
+
+
+def _matvec(a: Any, v: Any, /) -> Any:
+    a, v = as_handles(a, v)
+    return matmul(a, v[..., None])[..., 0] if a.ndim > 1 and v.ndim else NotImplemented
+
+
+def _vecmat(v: Any, a: Any, /) -> Any:
+    v, a = as_handles(v, a)
+    return _matvec(a.mT, conjugated(v)) if a.ndim > 1 else NotImplemented
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    implements(np.matvec)(_matvec)
+    implements(np.vecmat)(_vecmat)
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any) -> Any:
+    return np.ravel(as_array(a))[:, None] * np.ravel(as_array(b))
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(a: Any, b: Any, /) -> Any:
+    return _outer(a, b) if np.ndim(a) == np.ndim(b) == 1 else NotImplemented
+
+
+implements(np.linalg.matmul)(lambda a, b, /: matmul(as_array(a), as_array(b)))
 
 
 def _outer_of(ufunc: np.ufunc) -> None:
@@ -42,39 +83,64 @@ for _ufunc in (np.add, np.subtract, np.multiply):
     _outer_of(_ufunc)
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = as_array(a), as_array(b)
-    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    ours, theirs = (np.atleast_1d(each).astype(int).tolist() for each in pairs)
-    a, b = np.moveaxis(a, ours, range(-len(ours), 0)), np.moveaxis(b, theirs, range(len(theirs)))
-    rows, inner = a.shape[: a.ndim - len(ours)], a.shape[a.ndim - len(ours) :]
-    columns = b.shape[len(theirs) :]
-    if inner != b.shape[: len(theirs)]:
-        return NotImplemented
-    left = a.reshape(math.prod(rows), math.prod(inner))
-    return matmul(left, b.reshape(math.prod(inner), math.prod(columns))).reshape(rows + columns)
+    a, b = as_handles(a, b)
+    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    ours, theirs = (
+        normalize_axis_tuple(*each) for each in zip(pairs, (a.ndim, b.ndim), strict=True)
+    )
+    left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
+    for i, j in zip(ours, theirs, strict=True):
+        a = expect(a, a.shape[i] == b.shape[j], "Two axes that are summed over differ in size.")
+        right[j] = left[i]
+    output = [label for label in left + right if label not in ours]
+    return np.copy(contract([Term(a, left), Term(b, right)], output))
 
 
-@implements(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
-    """Line every operand up on all the letters, multiply, and sum. It is plain, and not frugal."""
-    if not isinstance(subscripts, str):
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    arrays = as_handles(*arrays)
+    if len(arrays) == 2:
+        return _dot(*arrays)
+    dtype = np.linalg.multi_dot([*map(miniature, arrays)]).dtype  # or NumPy's error
+    terms, last = [], len(arrays) - 1
+    for position, x in enumerate(arrays):
+        if position < last:
+            fits = x.shape[-1] == arrays[position + 1].shape[0]
+            x = expect(x, fits, f"Array {position} of multi_dot does not fit the next one.")
+        labels = [position, position + 1]  # a vector at either end lacks the outer one
+        own = labels[: x.ndim] if position == last else labels[-x.ndim :]
+        terms.append(Term(x.astype(dtype, copy=False), own))
+    return contract(terms, [*terms[0].labels[:-1], *terms[-1].labels[1:]])
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    """Each axis of the result is one of `a` with one of `b` inside it."""
+    a, b = as_handles(a, b)
+    if 0 in (a.ndim, b.ndim):
+        return a * b
+    rank = max(a.ndim, b.ndim)
+    outer, inner = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    a = shapes.reshape(a, shape=[each for size in outer for each in (size, 1)])
+    b = shapes.reshape(b, shape=[each for size in inner for each in (1, size)])
+    return shapes.reshape(a * b, shape=list(map(operator.mul, outer, inner)))
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, np.poly1d):
         return NotImplemented
-    given, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms, used = given.split(","), given.replace(",", "")
-    if "." in subscripts or any(len(set(term)) < len(term) for term in terms):
-        return NotImplemented
-    output = output if arrow else "".join(sorted(x for x in set(used) if used.count(x) == 1))
-    if not set(output) <= set(used):
-        return NotImplemented
-    letters = list(dict.fromkeys(output + used))
-    factors = []
-    for term, operand in zip(terms, operands, strict=True):
-        ordered = np.transpose(as_array(operand), [term.index(x) for x in letters if x in term])
-        factors.append(ordered[tuple(slice(None) if x in term else None for x in letters)])
-    product = functools.reduce(operator.mul, factors)
-    return np.sum(product, tuple(range(len(output), len(letters))), product.dtype)
+    p, x = as_handles(p, x)
+    if p.ndim and p._type.shape[0] is None:  # no loop can be written out, so all powers are made
+        x, p = x.astype(np.result_type(p.dtype, x.dtype), copy=False), np.moveaxis(p, 0, -1)
+        degrees = arange(stop=p.shape[-1])[::-1].astype(x.dtype)
+        return np.sum(p * x[..., None] ** degrees, -1, x.dtype)
+    y = np.zeros_like(x)
+    for coefficient in p:  # Horner's rule
+        y = y * x + coefficient
+    return y
 
 
 @implements(np.diagonal)
@@ -102,20 +168,29 @@ def _trace(a: Any, offset: int = 0) -> Any:
 
 
 @implements(np.cross)
-def _cross(a: Any, b: Any) -> Any:
-    a, b = as_array(a), as_array(b)
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
-        return NotImplemented
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    """A vector of two numbers has 0 as its third. Two such give only the third of the product."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = as_handles(a, b)
+    a, b = _vectors(a, axisa), _vectors(b, axisb)
+    if a._type.shape[-1] == b._type.shape[-1] == 2:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    a, b = (pad(x, widths=[0, 1], axis=-1) if x._type.shape[-1] == 2 else x for x in (a, b))
     ahead, behind = [1, 2, 0], [2, 0, 1]
-    return a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead]
+    product = a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead]
+    return product if axisc == -1 else np.moveaxis(product, -1, axisc)
 
 
-@implements(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
-    a, b = as_array(a), as_array(b)
-    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
+def _vectors(x: Any, axis: int) -> Any:
+    x = x if axis == -1 and x.ndim else np.moveaxis(x, axis, -1)
+    message = "A cross product is of vectors of 3 numbers, or of 2 if that size is fixed."
+    return x if x._type.shape[-1] == 2 else expect(x, x.shape[-1] == 3, message)
 
 
-@implements(np.linalg.inv)
-def _inv(a: Any) -> Any:
-    return solve(a, np.eye(int(a.shape[-1]), dtype=a.dtype))
+@implements(np.linalg.cross)
+def _cross_in_space(a: Any, b: Any, /, *, axis: int = -1) -> Any:
+    a, b = as_handles(a, b)
+    is_flat = 2 in (a._type.shape[axis], b._type.shape[axis])
+    return NotImplemented if is_flat else _cross(a, b, axis=axis)

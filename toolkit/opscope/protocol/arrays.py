@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_integer, is_number
+from opscope.core.dtypes import as_dtype, is_complex, is_integer, is_number
 from opscope.core.errors import InvalidTypeError
 from opscope.ops.definition import Op, leader, op_named
 from opscope.protocol import subscripts
@@ -44,7 +44,7 @@ UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
 
 # `x.sum(0)` is `np.sum(x, 0)`, and so on.
 METHODS = (
-    "all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum diagonal "
+    "all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal "
     "dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes "
     "take trace var"
 )
@@ -154,6 +154,12 @@ class ArrayLike(Handle):
         result = op_named("cast")(self._as_numpy_type(), dtype=as_dtype(dtype))
         result._is_scalar = self._is_scalar
         return result
+
+    def conjugate(self) -> Any:
+        """Unlike the function, the method gives a real array itself, and no copy of it."""
+        return np.conjugate(self) if is_complex(self.dtype) else self
+
+    conj = conjugate
 
     def fill(self, value: Any) -> None:
         self[...] = value

@@ -107,21 +107,6 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.sum(as_array(a).astype(bool, copy=False), axis, keepdims=keepdims)
 
 
-@implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:  # noqa: A002
-    x = _inexact(x)
-    if ord is None or ord == "fro":
-        return reductions.norm(x, **_settings(axis, keepdims))
-    if not (isinstance(axis, int) or x.ndim == 1) or ord in (0, "nuc"):
-        return NotImplemented
-    if ord == 2:
-        return reductions.norm(x, **_settings(axis, keepdims))
-    if math.isinf(ord):
-        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
-    total = np.sum(selection.power_flat_at_zero(abs(x), ord), axis, keepdims=keepdims)
-    return selection.power_flat_at_zero(total, 1 / ord)
-
-
 @implements(np.median)
 def _median(a: Any, axis: int | None = None) -> Any:
     if isinstance(axis, tuple):

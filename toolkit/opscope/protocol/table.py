@@ -1,6 +1,7 @@
 """Which of NumPy's functions are built from ops."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,6 +26,14 @@ _REDUCTIONS = {
 }
 
 
+SCIPY = "scipy.special"
+
+
+def scipy_ufunc(name: str) -> Any:
+    """Whoever calls one of SciPy's ufuncs has imported it already."""
+    return getattr(sys.modules.get(SCIPY), name, None)
+
+
 def implements(*functions: Any) -> Callable[[Function], Function]:
     """An implementation takes the arguments that it supports, and may return NotImplemented."""
 
@@ -40,7 +49,10 @@ def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> An
     """Carry out a NumPy function on arguments that hold at least one handle."""
     keywords = dict(keywords)
     out = keywords.pop("out", None)
-    result = _by_ops(function, arguments, keywords)
+    # Only in einsum does `out` have a say in the dtype that is computed in.
+    result = _by_ops(
+        function, arguments, keywords | ({"out": out} if function is np.einsum else {})
+    )
     if result is NotImplemented:
         first = leader(arguments, list(keywords.values()), out)
         result = first._run_in_numpy(function, arguments, keywords)
@@ -63,6 +75,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
 
 
 def _by_ops(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    if isinstance(function, np.ufunc) and function is scipy_ufunc(function.__name__):
+        function = f"{SCIPY}.{function.__name__}"
     if function not in FUNCTIONS:
         return NotImplemented
     implementation, signature = FUNCTIONS[function]
