@@ -35,6 +35,7 @@ la.matrix_power(m, 0) * m; la.cond(m); la.cond(c, 1); la.norm(t, "nuc", (2, 1), 
 la.norm(tall, 2); la.norm(m, -2); la.norm(t, 1, (0, 1)); la.norm(m, -np.inf); la.norm(v, -1.5)
 la.norm(t, "fro", (0, 2)); la.vector_norm(t, axis=(0, 2), ord=3); la.vector_norm(m, keepdims=True)
 la.matrix_norm(t, ord=np.inf, keepdims=True)
+np.polyfit(v, tall, 1); np.polyfit(v, m[0], 1, w=m[1])
 """
 OTHERS = """
 la.eigh(m); la.svd(t); la.svd(m, hermitian=True); la.svd(c, compute_uv=False, hermitian=True)

@@ -32,6 +32,8 @@ np.linalg.cross(v, a); np.polyval(v, a); np.polyval([1, 2], a); np.polyval(w, 2.
 np.convolve(v, w); np.convolve(w, v, "valid"); np.convolve(v, w, "valid")
 np.convolve(v[:2], w, "same"); np.convolve(s, v); np.correlate(v, v); np.correlate(v[:2], w, "same")
 np.correlate(w, v[:2], "same"); np.correlate(v, w, "full")
+np.trace(c, 1, 2, 0); np.linalg.trace(c, offset=-1); np.diagonal(a, 5); c.diagonal(-1, 1, 2)
+np.diag(v, -2); np.diag(a, 1); np.linalg.diagonal(c)
 """
 FOURIER = """
 np.fft.fft(a); np.fft.fft(a, 5, 0, "ortho"); np.fft.ifft(w, 3); np.fft.ifft(a, norm="forward")
@@ -62,6 +64,7 @@ np.linalg.cross(v[:2], v); np.convolve(a, v); np.convolve(v[:0], v); np.convolve
 np.correlate(s, v); np.fft.fft(v, 0); np.fft.fft(s); np.fft.rfft(v * 1j); np.fft.irfft(v[:1])
 np.fft.fft(v, norm="none"); np.fft.fft2(v); np.cov(c); np.cov(a, fweights=v)
 np.cov(a, aweights=[1, -1, 1]); np.cov(a, aweights=w); np.cov(a, ddof=0.5)
+np.trace(v); np.diagonal(m, 0, 1, 1); np.diag(c)
 """
 ODD = """
 np.cross(w[:2].reshape(2), v); np.cross(a.T.reshape(3, 2), v[:2].reshape(2)); np.cov(a, dtype="f4")

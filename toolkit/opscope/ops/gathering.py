@@ -16,6 +16,7 @@ from opscope.ir.types import Dims
 from opscope.ops.definition import Namespace, define
 from opscope.ops.indexing import checked_indices, getitem, take, take_grad
 from opscope.ops.like import sum_like, zeros_like
+from opscope.ops.reductions import widened
 from opscope.ops.rules import broadcast, gives_int64, like_first, same_shape
 
 
@@ -121,12 +122,17 @@ def _add_taken(total: Any, g: Any, indices: Any, axis: Any) -> Any:
         return total + take_grad(g, total, indices, axis=axis)
     whole = [slice(None)] * (axis if axis >= 0 else ~axis)
     key = [*whole, INDEX_ARRAY] if axis >= 0 else [..., INDEX_ARRAY, *whole]
-    return scatter_add(total, g, [indices], key=key)
+    return _add_gathered(total, g, [indices], key=key)
+
+
+def _add_gathered(total: Any, g: Any, indices: Any, key: Any) -> Any:
+    """One element may have been read thousands of times, which is too many to sum in float16."""
+    return scatter_add(widened(total), g, indices, key=key).astype(total.dtype, copy=False)
 
 
 take.adds_gradient = _add_taken
-gather.adds_gradient = scatter_add
-gather.gradient(lambda g, y, x, at, key: scatter_add(zeros_like(x), g, at, key=key), None)
+gather.adds_gradient = _add_gathered
+gather.gradient(lambda g, y, x, at, key: _add_gathered(zeros_like(x), g, at, key), None)
 scatter.gradient(
     lambda g, y, x, value, at, key: scatter(g, 0, at, key=key),
     lambda g, y, x, value, at, key: sum_like(scatter_grad(g, at, key=key), value),

@@ -142,6 +142,8 @@ def _norm_dtypes(x: Any, **attributes: Any) -> Dtypes:
 @define(kind=Kind.REDUCTION, dtype=_norm_dtypes, shape=_reduced)
 def norm(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     """The Euclidean length. It is an op of its own so that its gradient at 0 is 0, and not NaN."""
+    if axis is None and x.dtype == np.float16:  # NumPy takes a dot product, which sums in float32
+        return xp.sqrt(xp.square(x.astype("float32")).sum(keepdims=keepdims).astype(x.dtype))
     return xp.sqrt(xp.square(xp.abs(x)).sum(axis=axis, keepdims=keepdims))
 
 
@@ -203,8 +205,13 @@ def prod_grad(xp: Namespace, g: Array, x: Array, *, axis: IntArray | None) -> Ar
 
 
 def _of_the_others(xp: Namespace, rows: Array) -> Array:
-    """A power of 2 is taken out of each factor, such that the running product stays near 1."""
+    partial_products = rows.cumprod(axis=1)
+    sizes = xp.abs(partial_products)
+    if ((sizes >= np.finfo("float64").tiny) & (sizes < np.inf)).all():
+        return partial_products[:, -1:] / rows
 
+    # Otherwise it is the product of all before an element, times that of all after it. A power of 2
+    # is taken out of each factor, such that both stay near 1.
     def scaled(x: Array, exponent: Array) -> Array:
         exponent = exponent.clip(-2044, 2044)  # each half must be a float64
         return x * xp.exp2(exponent // 2) * xp.exp2(exponent - exponent // 2)

@@ -12,7 +12,7 @@ from opscope.ops.indexing import setitem
 from opscope.ops.linalg import matmul
 from opscope.ops.matrices import conjugated
 from opscope.ops.padding import pad
-from opscope.protocol.checking import as_handles, expect, miniature
+from opscope.protocol.checking import as_handles, expect, larger, miniature, smaller
 from opscope.protocol.einsum import Term, contract
 from opscope.protocol.handle import as_array
 from opscope.protocol.table import implements
@@ -144,27 +144,36 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 @implements(np.diagonal)
-def _diagonal(a: Any, offset: int = 0) -> Any:
-    if a.ndim != 2:
-        return NotImplemented
-    rows, columns = np.nonzero(np.eye(int(a.shape[0]), int(a.shape[1]), offset))
-    return a._as_view(lambda base: base[rows, columns], None)
+def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    def read(base: Any) -> Any:
+        if base.ndim != 2 or (axis1, axis2) != (0, 1):
+            base = np.moveaxis(base, (axis1, axis2), (-2, -1))
+        top, left = larger(-offset, 0), larger(offset, 0)
+        steps = arange(stop=smaller(base.shape[-2] - top, base.shape[-1] - left))
+        return base[..., steps + top, steps + left]
+
+    return as_array(a)._as_view(read, None)
 
 
 @implements(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
+    v = as_array(v)
     if v.ndim != 1:
-        return _diagonal(v, k)
-    size = len(v) + abs(k)
+        return _diagonal(v, k) if v.ndim == 2 else NotImplemented
+    size = v.shape[0] + abs(k)
     flat = np.zeros_like(v, shape=size * size)
-    start = k if k >= 0 else -k * size
-    key = [slice(start, start + len(v) * (size + 1), size + 1)]
-    return setitem(flat, v, key=key).reshape(size, size)
+    start = larger(k, 0) + larger(-k, 0) * size
+    key = [slice(start, start + v.shape[0] * (size + 1), size + 1)]
+    return shapes.reshape(setitem(flat, v, key=key), shape=[size, size])
 
 
 @implements(np.trace)
-def _trace(a: Any, offset: int = 0) -> Any:
-    return NotImplemented if a.ndim != 2 else np.sum(_diagonal(a, offset))
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.sum(_diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+implements(np.linalg.diagonal)(lambda x, /, *, offset=0: _diagonal(x, offset, -2, -1))
+implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype))
 
 
 @implements(np.cross)

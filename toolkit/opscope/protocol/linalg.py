@@ -109,6 +109,21 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
 
 
+@implements(np.polyfit)
+def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
+    x, y, w = (None if each is None else each + 0.0 for each in as_handles(x, y, w))
+    if x.ndim != 1 or int(deg) < 0 or (w is not None and w.ndim != 1):
+        return NotImplemented
+    rcond = x.shape[0] * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    powers = x[:, None] ** np.arange(int(deg), -1, -1, dtype="float64")
+    if w is not None:
+        w = expect(w, w.shape[0] == y.shape[0], "There must be one weight for each point.")
+        powers, y = powers * w[:, None], (y.T * w).T
+    # Columns of equal length make the problem far better conditioned.
+    lengths = np.sqrt(np.sum(powers * powers, 0))
+    return (_lstsq(powers / lengths, y, rcond)[0].T / lengths).T
+
+
 @implements(np.linalg.matrix_rank)
 def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if as_array(A).ndim < 2 or (tol is not None and rtol is not None):

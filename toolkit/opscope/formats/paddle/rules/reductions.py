@@ -48,7 +48,7 @@ def sum_(b: Emitter, x: Value, axes: Value, *, dtype: DType | None, keepdim: boo
     widens = is_bool(x.type.dtype) or np.issubdtype(x.type.dtype, np.signedinteger)
     if not (dtype == INT64 and widens):  # NumPy sums these in int64 anyway
         x = b.to(x, dtype)
-    return b.to(_reduced(b, "sum", x, b.integers(axes), keepdim), dtype)
+    return b.to(_reduced(b, "sum", b.widened(x), b.integers(axes), keepdim), dtype)
 
 
 @rule()
