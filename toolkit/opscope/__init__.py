@@ -1,7 +1,7 @@
 """opscope shows how a deep-learning framework runs a program, by being one."""
 
 from opscope import kernels, nn  # noqa: F401 (importing kernels registers them)
-from opscope.core.errors import OpscopeError
+from opscope.core.errors import GradientWarning, OpscopeError
 from opscope.core.events import collect
 from opscope.core.version import VERSION
 from opscope.eager.tape import no_grad
@@ -20,6 +20,7 @@ __version__ = VERSION
 
 __all__ = [
     "Executor",
+    "GradientWarning",
     "OpscopeError",
     "Program",
     "Scope",

@@ -110,6 +110,10 @@ class GradientError(OpscopeError, RuntimeError):
     """A gradient cannot be computed."""
 
 
+class GradientWarning(UserWarning):
+    """A gradient may lack some terms, because a value left the tape on its way to the loss."""
+
+
 class CaptureError(OpscopeError, TypeError):
     """A function does something that a program cannot express."""
 

@@ -32,6 +32,7 @@ from opscope.core.payloads import Array, map_dense
 from opscope.core.place import CPU, Place
 from opscope.core.source import calling_line
 from opscope.devices import copy_to, is_array, place_of, to_host
+from opscope.devices.subclasses import refuse_subclass
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import PreparedOp, resolve_dtypes
 from opscope.dispatch.registry import DECISIONS
@@ -240,6 +241,8 @@ def _put_on_tape(
     outputs = [each for each in _listed(result) if is_inexact(each._array.dtype)]
     # Frozen, since a later `x += 1` must not change what backward reads.
     inputs, attributes = _with(op, inputs, attributes, [each._frozen() for each in operands])
+    for each in find([*attributes.values()], _is_tensor) if attributes and outputs else ():
+        each._escape()  # no gradient flows through an attribute
     flowing = differentiable_slots(op)
     given = [
         each for slot, each in zip(op.signature.slots, inputs, strict=False) if slot.name in flowing
@@ -263,6 +266,7 @@ def _put_on_tape(
 
 def host_copy(data: Any, dtype: Any = None) -> Array:
     """Return a row-major array that nobody else has. Without `dtype`, NumPy chooses that."""
+    refuse_subclass(data)
     try:
         source = to_host(data) if is_array(data) else data
         array = np.array(source, None if dtype is None else as_dtype(dtype), order="C")

@@ -12,6 +12,7 @@ from opscope.eager.tape import grad_enabled
 from opscope.protocol.handle import Handle
 
 _WRITERS = {"copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "at"}
+_WITHOUT_FLOATS = (list, tuple, int, str, np.dtype, type, type(None))
 
 
 def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
@@ -20,13 +21,15 @@ def run_in_numpy(first: Any, function: Callable[..., Any], arguments: Any, keywo
     seen: list[tuple[Any, np.ndarray[Any, Any]]] = []
 
     def unwrap(item: Any) -> Any:
-        if isinstance(item, Handle):
-            seen.append((item, np.asarray(item)))
+        if isinstance(item, type(first)):
+            seen.append((item, item._on_host))
             return seen[-1][1]
         return _rebuilt(item, unwrap)
 
     def wrap(item: Any) -> Any:
         if not isinstance(item, np.ndarray | np.generic) or not is_numeric(item.dtype):
+            for tensor, _ in () if isinstance(item, _WITHOUT_FLOATS) else seen:
+                tensor._escape()
             return _rebuilt(item, wrap)
         if is_inexact(item.dtype):
             check_gradient()

@@ -14,13 +14,14 @@ So the tape is no list. It is a graph that points from each result back to what 
 """
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
 
 from opscope.core.errors import GradientError
+from opscope.protocol.escapes import now, warn_of_escapes
 
 _grad_enabled = ContextVar("opscope_grad_enabled", default=True)
 grad_enabled = _grad_enabled.get
@@ -57,13 +58,13 @@ class Node:
     reach any more is freed at once, with no wait for the cycle collector.
     """
 
-    __slots__ = ("name", "edges", "backward", "result_count")
+    __slots__ = ("name", "edges", "backward", "result_count", "time", "__weakref__")
 
     def __init__(
         self, name: str, edges: Sequence[Edge], backward: Backward | None, result_count: int = 1
     ) -> None:
         self.name, self.edges, self.backward = name, edges, backward
-        self.result_count = result_count
+        self.result_count, self.time = result_count, now()
 
 
 class Leaf(Node):
@@ -82,36 +83,43 @@ class Leaf(Node):
 
 
 def run_backward(start: Edge, gradient: Any, retain_graph: bool) -> None:
+    graph = _newest_first(start.node)
+    warn_of_escapes(graph)
     # In a context of its own, so that not even Ctrl-C can leave gradients switched off.
-    copy_context().run(_walk_back, start, gradient, retain_graph)
+    copy_context().run(_walk_back, graph, start, gradient, retain_graph)
 
 
-def _walk_back(start: Edge, gradient: Any, retain_graph: bool) -> None:
-    """Run each node once, when all that used its results have run. Nothing here recurses."""
+def _newest_first(last: Node) -> list[Node]:
+    """Return the nodes that lead to this one. In this order, each comes after all that used it."""
+    graph, seen = [last], {last}
+    for node in graph:  # it grows as it is read, since a long chain is too deep for recursion
+        for edge in () if isinstance(node, Leaf) else _saved_by(node)[0]:
+            if edge.node not in seen:
+                seen.add(edge.node)
+                graph.append(edge.node)
+    return sorted(graph, key=attrgetter("time"), reverse=True)
+
+
+def _walk_back(graph: list[Node], start: Edge, gradient: Any, retain_graph: bool) -> None:
     _grad_enabled.set(False)
-    users = _count_users(start.node)
     pending: dict[Node, list[Any]] = {}
     _accumulate(pending, start, gradient)
-    ready, leaves = [start.node], []
-    while ready:
-        node = ready.pop()
-        grads = pending.pop(node, None)
-        if isinstance(node, Leaf):
-            leaves += [(node, grads[0])] if grads else []
-            continue
-        edges, backward = _saved_by(node)
-        found = [None] * len(edges) if grads is None else backward(grads, retain_graph)
-        for edge, grad in zip(edges, found, strict=True):
+    for node in graph:
+        if not isinstance(node, Leaf):
+            _run(node, pending, retain_graph)
+    # Only the leaves are left. They come last, so that a failure leaves every .grad as it was.
+    for leaf, [grad] in pending.items():
+        cast(Leaf, leaf).add(grad)
+
+
+def _run(node: Node, pending: dict[Node, list[Any]], retain_graph: bool) -> None:
+    edges, backward = _saved_by(node)
+    if node in pending:
+        for edge, grad in zip(edges, backward(pending.pop(node), retain_graph), strict=True):
             if grad is not None:
                 _accumulate(pending, edge, grad)
-            users[edge.node] -= 1
-            if users[edge.node] == 0:
-                ready.append(edge.node)
-        if not retain_graph:
-            node.backward, node.edges = None, ()
-    # Only now, so that a failure on the way leaves every .grad as it was.
-    for leaf, grad in leaves:
-        leaf.add(grad)
+    if not retain_graph:
+        node.backward, node.edges = None, ()
 
 
 def _saved_by(node: Node) -> tuple[Sequence[Edge], Backward]:
@@ -128,15 +136,3 @@ def _accumulate(pending: dict[Node, list[Any]], edge: Edge, grad: Any) -> None:
     grads = pending.setdefault(edge.node, [None] * edge.node.result_count)
     earlier = grads[edge.position]
     grads[edge.position] = grad if earlier is None else earlier + grad
-
-
-def _count_users(last: Node) -> Counter[Node]:
-    users: Counter[Node] = Counter()
-    todo = [last]
-    while todo:
-        node = todo.pop()
-        for edge in () if isinstance(node, Leaf) else _saved_by(node)[0]:
-            users[edge.node] += 1
-            if users[edge.node] == 1:
-                todo.append(edge.node)
-    return users

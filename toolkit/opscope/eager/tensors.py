@@ -4,12 +4,13 @@ Its data never changes. `w += 1` makes new data, and the handle then refers to t
 the tape or a cache holds stays true.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import is_inexact, is_integer
+from opscope.core.dtypes import is_inexact, is_integer, is_integral
 from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError
 from opscope.core.events import report
 from opscope.core.payloads import DenseTensor
@@ -22,7 +23,13 @@ from opscope.eager.fallback import run_in_numpy
 from opscope.eager.tape import Edge, Leaf, Node, grad_enabled, run_backward
 from opscope.ir.types import Type
 from opscope.protocol.arrays import ArrayLike
+from opscope.protocol.callers import (
+    activity,
+    as_probabilities,
+    refuse_shuffle,
+)
 from opscope.protocol.cells import Cell
+from opscope.protocol.escapes import end_notes, note_escape
 
 
 class Tensor(ArrayLike):
@@ -127,12 +134,16 @@ class Tensor(ArrayLike):
         return np.array(to_host(self._payload.array))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        view = np.asarray(to_host(self._payload.array)).view()
-        view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+        caller = activity(sys._getframe(1))
+        if caller == "choice" and dtype is not None:  # only `p` is asked for with a dtype
+            return as_probabilities(self._on_host)
+        if dtype is None or not is_integral(np.dtype(dtype)):
+            self._escape()
+        # `permutation` shuffles what it is given, unless it sees that this is shared.
+        return np.array(self._on_host, dtype, copy=caller == "permutation" or copy)
 
     def item(self, *index: Any) -> Any:
-        return np.asarray(self).item(*index)
+        return self._on_host.item(*index)
 
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
@@ -144,9 +155,12 @@ class Tensor(ArrayLike):
         return int(self._one_number("int()"))
 
     def __float__(self) -> float:
+        if self.requires_grad and activity(sys._getframe(1)) != "%":  # as in "%.3f" % loss
+            self._escape()
         return float(self._one_number("float()"))
 
     def __complex__(self) -> complex:
+        self._escape()
         return complex(self._one_number("complex()"))
 
     def __index__(self) -> int:
@@ -155,7 +169,15 @@ class Tensor(ArrayLike):
         return int(self)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(float(self)) if digits is None else np.round(self, digits)
+        return round(float(self.detach())) if digits is None else np.round(self, digits)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self.detach()))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self.detach()))
+
+    __trunc__ = __int__
 
     def __format__(self, spec: str) -> str:
         if spec:
@@ -163,19 +185,42 @@ class Tensor(ArrayLike):
         return str(self) if self.ndim else format(self.numpy()[()])
 
     def __repr__(self) -> str:
-        numbers = np.array2string(np.asarray(self), separator=", ", prefix="tensor(")
+        numbers = np.array2string(self._on_host, separator=", ", prefix="tensor(")
         more = ", requires_grad=True" if self.requires_grad else ""
         return f"tensor({numbers}, dtype={self.dtype}, place={self.place.label}{more})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._escape(is_copy=self._leaf is not None)
         return tensor, (self.numpy(), None, str(self.place), self._leaf is not None)
 
     def __deepcopy__(self, memo: Any) -> "Tensor":
-        return tensor(self, None, self.place, self._leaf is not None)
+        """The copy of a leaf is a new leaf, so that the copy of a model trains by itself."""
+        return self.copy() if self._leaf is None else tensor(self, None, self.place, True)
 
     def __hash__(self) -> int:
         """A scalar is its number, as in NumPy. An array can be a key too, as an optimiser needs."""
         return hash(self.item()) if self._is_scalar else id(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if (
+            type(key) is int
+            and isinstance(value, Tensor)
+            and value._step
+            and value._cell is self._cell
+        ):
+            refuse_shuffle(sys._getframe(1))
+        super().__setitem__(key, value)
+
+    @property
+    def _on_host(self) -> np.ndarray[Any, Any]:
+        view = np.asarray(to_host(self._payload.array)).view()
+        view.flags.writeable = False
+        return view
+
+    def _escape(self, is_copy: bool = False) -> None:
+        """The value is leaving the tape, and the user may not know. See `protocol/escapes.py`."""
+        if (edge := self._edge) is not None and grad_enabled():
+            note_escape(edge.node, is_copy)
 
     # What a handle must supply
 
@@ -227,6 +272,7 @@ class Tensor(ArrayLike):
         old, payload, edge = self._cell.read(), new._payload, new._edge
         if old._edge is not None and not grad_enabled():
             edge = old._edge
+            end_notes(edge.node)
         elif old._edge is not None and isinstance(old._edge.node, Leaf):
             raise GradientError(
                 "A Tensor that was made with requires_grad=True can be changed in place only "
@@ -246,7 +292,7 @@ class Tensor(ArrayLike):
         return edge.node if edge is not None and isinstance(edge.node, Leaf) else None
 
     def _as_gradient(self, given: Any) -> "Tensor":
-        gradient = tensor(given, self.dtype, self.place)
+        gradient = tensor(_detached(given), self.dtype, self.place)
         if gradient.shape != self.shape:
             raise GradientError(f"A gradient of {gradient._type} does not fit {self._type}.")
         return gradient
@@ -262,9 +308,16 @@ class Tensor(ArrayLike):
         return self.item()
 
 
+def _detached(thing: Any) -> Any:
+    return thing.detach() if isinstance(thing, Tensor) else thing
+
+
 def tensor(data: Any, dtype: Any = None, place: str = "cpu", requires_grad: bool = False) -> Tensor:
     """Copy data to a place. Without `dtype` it keeps the one that NumPy would give it."""
     place = device_at(Place(place)).place
+    if requires_grad and isinstance(data, Tensor):
+        data._escape(is_copy=True)
+        data = data.detach()
     result = Tensor(DenseTensor(copy_to(host_copy(data, dtype), place)))
     result.requires_grad = requires_grad
     result._is_scalar = isinstance(data, np.generic) and not requires_grad

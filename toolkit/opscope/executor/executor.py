@@ -124,7 +124,11 @@ class Executor:
             if type(given) is not ndarray or given.dtype is not dtype or given.shape != shape:
                 is_exact = False
         if not is_exact:
-            feeds = check_feeds(self._feed_types, {} if feeds is None else feeds)
+            given_feeds = {} if feeds is None else feeds
+            feeds = check_feeds(self._feed_types, given_feeds)
+            for each in given_feeds.values():
+                if hasattr(each, "_escape"):  # a Tensor, whose gradient the results will not have
+                    each._escape()
         with self._lock:
             outputs: list[Any] = self._run(feeds)
         return outputs

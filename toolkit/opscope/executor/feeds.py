@@ -9,6 +9,7 @@ from opscope.core.dtypes import is_integer, is_numeric
 from opscope.core.errors import FeedError, FeedTypeError, did_you_mean
 from opscope.core.payloads import DenseTensor, bare, payload_of
 from opscope.devices import is_array, to_host
+from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
 from opscope.ir.types import Type, could_match
@@ -67,6 +68,7 @@ def _checked(given: Any, wanted: Type, name: str) -> Any:
 def _as_array(given: Any, name: str) -> Any:
     if is_array(given) and not isinstance(given, np.ndarray):
         return given
+    refuse_subclass(given, repr(name), FeedTypeError)
     try:
         return np.asarray(given)
     except (ValueError, TypeError) as error:

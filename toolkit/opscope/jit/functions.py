@@ -19,6 +19,7 @@ from opscope.capture.syntax.compiling import rewritten
 from opscope.capture.tracing import Traced, capture_call
 from opscope.core.errors import InvalidTypeError
 from opscope.core.events import Event, Reason, emit, report
+from opscope.eager.tape import no_grad
 from opscope.executor.executor import Executor
 from opscope.executor.options import Options
 from opscope.ir.opdef import Kind
@@ -69,7 +70,8 @@ class StaticFunction(Inlined):
         program = entry.traced.program.copy()
         for op in program.block.ops:
             if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.feeds:
-                op.name, program.parameters[name] = "parameter", np.array(feeds[name])
+                with no_grad():
+                    op.name, program.parameters[name] = "parameter", np.array(feeds[name])
                 trainable = getattr(feeds[name], "requires_grad", False)
                 op.attributes = {} if trainable else {"trainable": False}
         return program

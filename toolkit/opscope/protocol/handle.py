@@ -15,6 +15,7 @@ import numpy as np
 
 from opscope.core.dtypes import DType, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.program import find
 from opscope.ir.types import Type, covers
 from opscope.ops.definition import HandleBase, op_named
@@ -156,6 +157,7 @@ def as_array(thing: Any) -> Any:
         return thing._as_numpy_type()
     if isinstance(thing, list | tuple) and holds_handle(thing):
         return op_named("stack")([as_array(item) for item in thing])
+    refuse_subclass(thing)
     return thing if isinstance(thing, np.generic) else np.asarray(thing)
 
 

@@ -34,6 +34,7 @@ from opscope.core.payloads import (
 )
 from opscope.core.place import Place
 from opscope.devices import is_array, on_its_device, place_of, to_host
+from opscope.devices.subclasses import refuse_subclass
 from opscope.scope.snapshot import summarize
 
 
@@ -157,6 +158,7 @@ def _next_version(old: DenseTensor, data: Any) -> DenseTensor:
 def _as_array(data: Any) -> Any:
     if is_array(data) and not isinstance(data, np.generic | np.ndarray):
         return data
+    refuse_subclass(data)
     try:
         array = np.asarray(data)
     except ValueError as error:
