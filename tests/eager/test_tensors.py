@@ -197,7 +197,7 @@ def test_a_second_backward_needs_retain_graph():
         (lambda w: (w * 2).backward(), r"\.sum\(\) first"),
         (lambda w: w.detach().sum().backward(), "requires_grad=True"),
         (lambda w: ox.tensor([1], requires_grad=True), "Only floats"),
-        (lambda w: np.cumprod(w), "would lose a gradient"),
+        (lambda w: np.i0(w), "would lose a gradient"),
         (lambda w: np.zeros(2).__iadd__(w), "would lose a gradient"),
         (lambda w: w + np.ones(3), r"test_tensors|np\.ones\(3\)"),
         (lambda w: w[1.5], "An index is an integer"),
@@ -214,13 +214,14 @@ def test_a_mistake_is_explained_and_loses_nothing(mistake, message):
 @everywhere
 def test_a_function_with_no_op_falls_back_to_numpy(place):
     t, w = ox.tensor([[2.0, 1], [1, 3]], place=place), leaf(2, 1, 2)
-    assert (np.cumprod(t).tolist(), np.cumprod(t).place) == ([2, 2, 2, 6], place)
+    assert (np.polyder(t[0]).tolist(), np.polyder(t[0]).place) == ([2], place)
     assert_same(np.linalg.eigh(t).eigenvalues, np.linalg.eigvalsh(t.numpy()))
-    assert np.argwhere(w > 1).tolist() == [[0], [2]] and np.isin(w, [1]).sum() == 1
+    assert np.packbits(w > 1).tolist() == [0b10100000]
     with ox.no_grad():
-        assert np.unique(w).tolist() == [1, 2]
-    np.put(t, [0, 3], 0)
-    assert t.tolist() == [[0, 1], [1, 0]]
+        assert np.polyder(w).tolist() == [4, 1]
+    plain = np.ones(2)
+    np.put(plain, [1], t[1, 1])
+    assert plain.tolist() == [1, 3]
 
 
 def test_a_trace_of_backward_holds_its_kernels_and_a_failure_keeps_the_trace():

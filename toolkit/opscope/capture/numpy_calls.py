@@ -1,57 +1,52 @@
 """Calls of NumPy's functions during capture. Every array that they make becomes a handle."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opscope.capture.applying import holds_unknown
 from opscope.capture.lists import LocalList
-from opscope.capture.numbers import as_python_number
 from opscope.capture.values import Captured, known
-from opscope.core.dtypes import FLOAT64, as_dtype, is_numeric
+from opscope.core.dtypes import is_numeric
 from opscope.core.errors import CaptureError
-from opscope.ops.definition import op_named
+from opscope.protocol.arranging import at_least
 from opscope.protocol.handle import as_array, holds_handle
+from opscope.protocol.operands import in_dtype
 from opscope.protocol.table import FUNCTIONS, call_function
 
 
 def call_numpy(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if arguments and isinstance(arguments[0], LocalList) and arguments[0].growing:
-        if function in _JOINS:
+        if function in _JOINS and keywords.keys() <= {"axis"}:
             return _JOINS[function](*arguments, **keywords)
         arguments = (_stack(arguments[0]), *arguments[1:])
-        function = np.array if function is np.asarray else function
     everything = [arguments, list(keywords.values())]
-    if function in _MAKERS and (
-        holds_unknown(everything) or _is_asarray_of_handle(function, arguments)
-    ):
-        return handles_in(_MAKERS[function](*arguments, **keywords))
-    if isinstance(function, type) and issubclass(function, np.generic) and holds_handle(arguments):
-        return _cast_by_type(function, *arguments)
     if not holds_handle(everything):
         return handles_in(function(*arguments, **keywords))
+    if function in _CONVERSIONS:
+        return _CONVERSIONS[function](*arguments, **keywords)
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return _cast_by_type(function, *arguments)
     if isinstance(getattr(function, "__self__", function), np.ufunc):
         return function(*(as_array(x) if isinstance(x, list) else x for x in arguments), **keywords)
-    if function in FUNCTIONS and not any(isinstance(each, Captured) for each in arguments[:1]):
-        arguments = (_lifted(arguments[0], function), *arguments[1:]) if arguments else ()
+    if function in FUNCTIONS and arguments and function not in _START_WITH_NO_ARRAY:
+        arguments = (_lifted(arguments[0]), *arguments[1:])
     return handles_in(call_function(function, arguments, keywords))
 
 
-def _is_asarray_of_handle(function: Any, arguments: Any) -> bool:
-    return function in (np.asarray, np.asanyarray) and isinstance(arguments[0], Captured)
+# The first argument of most functions is an array, which the user may give as a list or a number.
+_START_WITH_NO_ARRAY = {
+    np.stack, np.concatenate, np.vstack, np.hstack, np.dstack, np.column_stack, np.block,
+    np.einsum, np.result_type, np.select, np.lexsort, np.ravel_multi_index, np.apply_along_axis,
+    np.zeros, np.empty, np.ones, np.full, np.arange, np.linspace, np.logspace, np.eye, np.identity,
+    np.tri, np.tril_indices, np.triu_indices, np.diag_indices, np.indices, np.isclose, np.allclose,
+    np.linalg.multi_dot,
+}  # fmt: skip
 
 
-def _lifted(first: Any, function: Any) -> Any:
-    """The first argument of most functions is an array, which the user may give as a list."""
-    takes_a_list = function in _JOINS or function in (
-        np.einsum,
-        np.linalg.multi_dot,
-        np.result_type,
-    )
-    if takes_a_list:
-        return first
-    array = as_array(first)
+def _lifted(first: Any) -> Any:
+    array = first if isinstance(first, Captured) else as_array(first)
     return array if isinstance(array, Captured) else known(array)
 
 
@@ -71,56 +66,52 @@ def _cast_by_type(dtype: Any, thing: Any) -> Any:
     return result
 
 
-def _array(thing: Any, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Any:
-    array = as_array(thing)
-    result = np.copy(array if dtype is None else array.astype(dtype))
-    return np.expand_dims(result, tuple(range(ndmin - result.ndim))) if ndmin else result
+def _array(
+    object: Any,  # noqa: A002
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    **others: Any,
+) -> Any:
+    """Without `copy`, an array that needs no change is handed back itself, as in NumPy."""
+    if any(each not in (None, "cpu") for each in others.values()):
+        raise CaptureError(f"Making an array cannot be captured with {', '.join(others)}=.")
+    array = _lifted(in_dtype(object, dtype))
+    is_same = array is object and not array._is_scalar
+    if copy is False and not is_same:
+        raise CaptureError("This needs a copy, which copy=False forbids.")
+    if copy or not is_same:
+        array = np.copy(array)
+    elif order in ("C", "F") and array.ndim and not _is_surely_contiguous(array):
+        array = array._as_possible_view(array._frozen())
+    return at_least(ndmin, array) if ndmin else array
 
 
-def _asarray(thing: Any, dtype: Any = None) -> Any:
-    if not isinstance(thing, Captured):
-        return _array(thing, dtype)
-    thing.data("np.asarray needs data", "It is an array already: use it as it is, or .astype().")
-    return thing if dtype is None else thing.astype(dtype, copy=False)
+def _is_surely_contiguous(array: Captured) -> bool:
+    """A vector that the function made is. Of any other array, only NumPy would know."""
+    cell = array._cell
+    is_own = cell.root is cell and not (cell.owner or cell.aliases)
+    return array.ndim == 1 and array._step is None and is_own
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    value = _array(fill_value, dtype)
-    return np.full_like(value if isinstance(value, Captured) else known(value), value, shape=shape)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, copy: Any = None, **others: Any) -> Any:
+    return _array(a, dtype, copy=copy, order=order, **others)
 
 
-def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    start, stop = (0, start) if stop is None else (start, stop)
-    given = (getattr(each, "dtype", type(each)) for each in (start, stop, step))
-    dtype = as_dtype(np.result_type(np.int64, *given) if dtype is None else dtype)
-    return op_named("arange")(start=start, stop=stop, step=step, dtype=dtype)
+def _contiguous(order: str, a: Any, dtype: Any = None, **others: Any) -> Any:
+    return _array(a, dtype, copy=None, order=order, ndmin=1, **others)
 
 
-def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
-    dtype = (0.0 * start + 0.0 * stop).dtype if holds_unknown([start, stop]) else FLOAT64
-    count = as_python_number(num, int) - endpoint
-    fractions = call_numpy(np.arange, num) / np.maximum(count, 1)
-    return np.multiply.outer(fractions, stop - start).astype(dtype) + start
-
-
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = (call_numpy(np.arange, size) for size in (N, N if M is None else M))
-    return (rows[:, None] + k == columns).astype(dtype)
-
-
-# NumPy never hands these to `__array_function__`, since no argument need be an array.
-_MAKERS: dict[Any, Any] = {
+# NumPy never hands these to `__array_function__`: they are how it gets at an array's data.
+_CONVERSIONS: dict[Any, Callable[..., Any]] = {
     np.array: _array,
     np.asarray: _asarray,
     np.asanyarray: _asarray,
-    np.full: _full,
-    np.zeros: lambda shape, dtype=float: _full(shape, 0, dtype),
-    np.empty: lambda shape, dtype=float: _full(shape, 0, dtype),
-    np.ones: lambda shape, dtype=float: _full(shape, 1, dtype),
-    np.arange: _arange,
-    np.linspace: _linspace,
-    np.eye: _eye,
-    np.identity: lambda n, dtype=float: _eye(n, dtype=dtype),
+    np.ascontiguousarray: partial(_contiguous, "C"),
+    np.asfortranarray: partial(_contiguous, "F"),
 }
 
 

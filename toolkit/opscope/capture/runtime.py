@@ -13,10 +13,11 @@ from opscope.capture.effects import (
     update,
 )
 from opscope.capture.guards import outer
+from opscope.capture.index_tricks import subscripted
 from opscope.capture.loops import built, for_, while_
 
 __all__ = [
     "and_", "asserted", "attribute", "before_rebinding", "built", "call", "caught", "choose",
     "compare", "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "returning",
-    "target", "truth", "update", "while_",
+    "subscripted", "target", "truth", "update", "while_",
 ]  # fmt: skip

@@ -72,17 +72,6 @@ def _outer_of_vectors(a: Any, b: Any, /) -> Any:
 implements(np.linalg.matmul)(lambda a, b, /: matmul(as_array(a), as_array(b)))
 
 
-def _outer_of(ufunc: np.ufunc) -> None:
-    @implements(ufunc.outer)
-    def outer(a: Any, b: Any) -> Any:
-        a, b = as_array(a), as_array(b)
-        return ufunc(a[(..., *[None] * b.ndim)], b)
-
-
-for _ufunc in (np.add, np.subtract, np.multiply):
-    _outer_of(_ufunc)
-
-
 @implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = as_handles(a, b)

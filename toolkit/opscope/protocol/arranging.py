@@ -1,39 +1,42 @@
-"""NumPy's functions that rearrange, join and make arrays."""
+"""NumPy's functions that rearrange or repeat the elements of an array. Many give views."""
 
-import itertools
+import functools
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opscope.core.dtypes import as_dtype, is_bool, is_complex
+from opscope.core.dtypes import is_complex
+from opscope.ir.program import find
+from opscope.ir.types import covers
 from opscope.ops import elementwise, indexing, joining, like, shapes
-from opscope.protocol.handle import Handle, as_array, as_operand, holds_handle
+from opscope.protocol.handle import Handle, as_array, holds_handle
+from opscope.protocol.operands import (
+    along,
+    as_int,
+    as_result,
+    axes_of,
+    checked,
+    larger,
+    lifted,
+    positions,
+    sizes_in,
+    stand_in,
+)
 from opscope.protocol.table import implements
-
-
-def _along(a: Any, axis: int, part: Any) -> Any:
-    return a[(slice(None),) * normalize_axis_index(axis, a.ndim) + (part,)]
-
-
-def _sizes(shape: Any) -> list[Any]:
-    is_one = not isinstance(shape, list | tuple) and np.ndim(shape) == 0
-    return [shape] if is_one else list(shape)
-
 
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
-implements(np.size)(lambda a, axis=None: as_array(a).size if axis is None else a.shape[axis])
-implements(np.result_type)(lambda *items: np.result_type(*(getattr(x, "dtype", x) for x in items)))
-implements(np.iscomplexobj)(lambda x: is_complex(x.dtype))
-implements(np.astype)(lambda x, dtype, copy=True: x.astype(dtype, copy))
-
-
-@implements(np.copy)
-def _copy(a: Any, order: str = "K") -> Any:
-    result = as_array(a).copy()
-    result._is_scalar = False
-    return result
+implements(np.size)(lambda a, axis=None: math.prod(a.shape[i] for i in axes_of(a, axis)))
+implements(np.result_type)(lambda *items: np.result_type(*map(stand_in, items)))
+implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
+implements(np.iscomplexobj)(lambda x: is_complex(as_array(x).dtype))
+implements(np.isrealobj)(lambda x: not is_complex(as_array(x).dtype))
+implements(np.astype)(lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy))
+implements(np.copy)(lambda a, order="K": as_result(as_array(a).copy()))
 
 
 @implements(np.real)
@@ -43,15 +46,23 @@ def _real(val: Any) -> Any:
 
 @implements(np.imag)
 def _imag(val: Any) -> Any:
-    return val._as_possible_view(elementwise.imag(val))
+    if is_complex(val.dtype):
+        return val._as_possible_view(elementwise.imag(val))
+    return val._as_view(elementwise.imag, None)  # zeros, which cannot be written to
 
 
 @implements(np.reshape)
-def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
-    if order != "C":
+def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    if order not in ("C", "F") or copy is False:  # these go by the order in memory
         return NotImplemented
-    result = shapes.reshape(as_array(a), shape=_sizes(shape))
-    return a._as_possible_view(result) if isinstance(a, Handle) else result
+    a, sizes = as_array(a), sizes_in(shape)
+    if order == "F":
+        result = shapes.transpose(shapes.reshape(shapes.transpose(a), shape=sizes[::-1]))
+    else:
+        result = shapes.reshape(a, shape=sizes)
+    if copy or not isinstance(a, Handle):
+        return as_result(result)
+    return a._as_possible_view(result)
 
 
 @implements(np.ravel)
@@ -61,7 +72,7 @@ def _ravel(a: Any, order: str = "C") -> Any:
 
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    settings = {} if axes is None else {"axes": _sizes(axes)}
+    settings = {} if axes is None else {"axes": sizes_in(axes)}
     return as_array(a)._as_view(
         lambda base: shapes.transpose(base, **settings),
         lambda base, new: shapes.transpose(new, **_inverse(settings)),
@@ -89,12 +100,32 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return _transpose(a, order)
 
 
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    axis, start = normalize_axis_index(axis, a.ndim), start + a.ndim * (start < 0)
+    checked(a, 0 <= start <= a.ndim, f"an array of {a.ndim} axes has no such start")
+    return _moveaxis(a, axis, start - (axis < start))
+
+
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     def flip(*arrays: Any) -> Any:
         return shapes.flip(arrays[-1], axis=axis)
 
     return m._as_view(flip, flip, gives_scalars=True)
+
+
+implements(np.flipud)(lambda m: along(m, 0, slice(None, None, -1)))
+implements(np.fliplr)(lambda m: along(m, 1, slice(None, None, -1)))
+implements(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    turns = operator.index(k) % 4
+    m = _flip(m, [[], [second], [first, second], [first]][turns])
+    return _swapaxes(m, first, second) if turns % 2 else m
 
 
 def _reshaped_back(base: Any, new: Any) -> Any:
@@ -113,159 +144,135 @@ def _expand_dims(a: Any, axis: Any) -> Any:
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Any:
-    sizes, array = _sizes(shape), as_array(array)
+    sizes, array = sizes_in(shape), as_array(array)
     if not isinstance(array, Handle):
         return shapes.broadcast_to(array, shape=sizes)
     return array._as_view(lambda base: shapes.broadcast_to(base, shape=sizes), None)
 
 
-def _at_least(rank: int, a: Any) -> Any:
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    """Those that are repeated are read-only, as NumPy warns that they will become."""
+    arrays = lifted(*args)
+    whole = functools.reduce(np.logical_or, [like.zeros_like(each) for each in arrays])
+
+    def repeated(a: Any) -> Any:
+        if a._type.shape == whole._type.shape and covers(a._type.shape, a._type.shape):
+            return as_result(a) if a._is_scalar else a
+        return a._as_view(lambda base: like.broadcast_like(base, whole), None)
+
+    return tuple(map(repeated, arrays))
+
+
+def at_least(rank: int, a: Any) -> Any:
     a = as_array(a)
     return a if a.ndim >= rank else np.expand_dims(a, tuple(range(rank - a.ndim)))
 
 
-implements(np.atleast_1d)(lambda a: _at_least(1, a))
-implements(np.atleast_2d)(lambda a: _at_least(2, a))
-implements(np.tile)(lambda a, reps: shapes.tile(as_array(a), reps=_sizes(reps)))
+def _at_least_3d(a: Any) -> Any:
+    a = at_least(2, a)
+    return a if a.ndim > 2 else np.expand_dims(a, 2)
+
+
+def _for_each(function: Any, one: Callable[[Any], Any]) -> None:
+    implements(function)(lambda *arys: one(arys[0]) if len(arys) == 1 else tuple(map(one, arys)))
+
+
+_for_each(np.atleast_1d, functools.partial(at_least, 1))
+_for_each(np.atleast_2d, functools.partial(at_least, 2))
+_for_each(np.atleast_3d, _at_least_3d)
+implements(np.tile)(lambda a, reps: as_result(shapes.tile(as_array(a), reps=sizes_in(reps))))
 implements(np.tril)(lambda m, k=0: indexing.tril(m, k=k))
 implements(np.triu)(lambda m, k=0: indexing.triu(m, k=k))
 
 
-@implements(np.take)
-def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    a = as_array(a)
-    return indexing.take(np.ravel(a) if axis is None else a, as_array(indices), axis=axis or 0)
-
-
-@implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    return indexing.take_along_axis(np.ravel(arr) if axis is None else arr, indices, axis=axis or 0)
+implements(np.diagflat)(lambda v, k=0: np.diag(np.ravel(v), k))
 
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    if holds_handle(repeats):
-        return NotImplemented
-    length = a.size if axis is None else a.shape[axis]
-    return _take(a, np.repeat(np.arange(int(length)), repeats), axis)
+    a = lifted(a, repeats)[0]
+    a, axis = (np.ravel(a), axis or 0) if axis is None or not a.ndim else (a, axis)
+    length = a.shape[axis]
+    if not holds_handle([repeats, length]):
+        return indexing.take(a, np.repeat(np.arange(length), repeats), axis=axis)
+    counts = lifted(repeats, a)[0].astype("int64", casting="safe")
+    counts = checked(
+        counts, np.all(counts >= 0), "an element cannot be repeated fewer than 0 times"
+    )
+    ends = np.cumsum(np.broadcast_to(counts, [length]))
+    total = np.max(ends, initial=0)
+    if not holds_handle(repeats) and np.size(repeats) == 1:
+        total = length * int(np.ravel(repeats)[0])
+    return indexing.take(a, np.searchsorted(ends, positions(total, a), "right"), axis=axis)
+
+
+def cycled(values: Any, count: Any) -> Any:
+    """Return that many of the values, starting again at the first as often as need be."""
+    values = np.ravel(values)
+    return indexing.take(values, positions(count, values) % larger(values.size, 1))
+
+
+@implements(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    a, sizes = as_array(a), sizes_in(new_shape)
+    for size in sizes:
+        a = checked(a, size >= 0, "a size cannot be negative")
+    return as_result(shapes.reshape(cycled(a, math.prod(sizes)), shape=sizes))
 
 
 @implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    if np.ndim(shift) or np.ndim(axis):
-        return NotImplemented
+    a = as_array(a)
     if axis is None:
-        return like.reshape_like(_roll(np.ravel(a), shift, 0), a)
-    length = a.shape[axis]
-    cut = -shift % (length + (length == 0))
-    return _concatenate([_along(a, axis, slice(cut, None)), _along(a, axis, slice(cut))], axis)
+        return as_result(like.reshape_like(_roll(np.ravel(a), shift, 0), a))
+    shifts, axes = sizes_in(shift), sizes_in(axis)
+    shifts = shifts * len(axes) if len(shifts) == 1 else shifts
+    axes = axes * len(shifts) if len(axes) == 1 else axes
+    for amount, along_axis in zip(shifts, axes, strict=True):
+        cut = -as_int(amount) % larger(a.shape[along_axis], 1)
+        halves = [along(a, along_axis, part) for part in (slice(cut, None), slice(cut))]
+        a = joining.concatenate(halves, axis=along_axis)
+    return a if axes else np.copy(a)
 
 
-@implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    if n < 0:
-        return NotImplemented
-    for _ in range(n):
-        later, earlier = _along(a, axis, slice(1, None)), _along(a, axis, slice(-1))
-        a = later != earlier if is_bool(a.dtype) else later - earlier
-    return a
+@implements(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    """A read-only view. Reading it copies every window, which NumPy's strides spare it."""
+    widths = sizes_in(window_shape)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, None, True)
+    checked(x, len(widths) == len(axes), "the window needs one size for each axis")
+    widths = [each._frozen() if isinstance(each, Handle) else each for each in widths]
+
+    def windows(base: Any) -> Any:
+        for width, at in zip(widths, axes, strict=True):
+            count = base.shape[at] - width + 1
+            count = checked(count, (count > 0) & (width >= 0), "the window does not fit the array")
+            picks = positions(count, base)[:, None] + positions(width, base)
+            order = [*range(at + 1), *range(at + 2, base.ndim + 1), at + 1]
+            base = shapes.transpose(indexing.take(base, picks, axis=at), axes=order)
+        return base._frozen()
+
+    return x._as_view(windows, None)
 
 
-@implements(np.concatenate)
-def _concatenate(arrays: Any, axis: int | None = 0) -> Any:
-    parts = [as_array(each) if axis is not None else np.ravel(as_array(each)) for each in arrays]
-    return joining.concatenate(parts, axis=axis or 0)
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    def on_each(vectors: Any) -> Any:
+        if vectors.ndim == 1:
+            return as_array(func1d(vectors, *args, **kwargs))
+        return [on_each(each) for each in vectors]
+
+    arr = as_array(arr)
+    axis = normalize_axis_index(axis, arr.ndim)
+    results = find(on_each(np.moveaxis(arr, axis, -1)), lambda result: True)
+    checked(results, bool(results), "there is no vector to apply the function to")
+    rows = joining.stack(lifted(*(each.astype(results[0].dtype) for each in results), arr)[:-1])
+    outer = [*arr.shape[:axis], *arr.shape[axis + 1 :]]
+    return with_results_at(shapes.reshape(rows, shape=[*outer, *rows.shape[1:]]), len(outer), axis)
 
 
-@implements(np.stack)
-def _stack(arrays: Any, axis: int = 0) -> Any:
-    return joining.stack([as_array(each) for each in arrays], axis=axis)
-
-
-@implements(np.hstack)
-def _hstack(tup: Any) -> Any:
-    parts = [_at_least(1, each) for each in tup]
-    return _concatenate(parts, min(parts[0].ndim - 1, 1))
-
-
-implements(np.vstack)(lambda tup: _concatenate([_at_least(2, each) for each in tup]))
-implements(np.append)(lambda arr, values, axis=None: _concatenate([arr, values], axis))
-
-
-@implements(np.column_stack)
-def _column_stack(tup: Any) -> Any:
-    return _concatenate([x if x.ndim > 1 else _at_least(2, x).T for x in map(as_array, tup)], 1)
-
-
-@implements(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
-        return NotImplemented
-    return _array_split(ary, indices_or_sections, axis)
-
-
-@implements(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    cuts = indices_or_sections
-    if np.ndim(cuts) == 0:
-        size, extra = divmod(ary.shape[axis], cuts)
-        cuts = [i * size + min(i, extra) for i in range(1, cuts)]
-    return [_along(ary, axis, slice(*span)) for span in itertools.pairwise([None, *cuts, None])]
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    if mode in ("edge", "reflect", "symmetric", "wrap"):
-        for axis, width in enumerate(widths):
-            positions = np.pad(np.arange(int(array.shape[axis])), width, mode)
-            array = _take(array, positions, axis)
-        return array
-    if mode != "constant" or np.ndim(constant_values):
-        return NotImplemented
-    sizes = [size + sum(width) for size, width in zip(array.shape, widths, strict=True)]
-    inside = [slice(before, -after or None) for before, after in widths]
-    return indexing.setitem(_full_like(array, constant_values, shape=sizes), array, key=inside)
-
-
-@implements(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    dtype, value = as_dtype(a.dtype if dtype is None else dtype), as_array(as_operand(fill_value))
-    value = a._lift(value.astype(dtype)) if isinstance(a, Handle) else value.astype(dtype)
-    if shape is None:
-        result = like.broadcast_like(value, a)
-    else:
-        result = shapes.broadcast_to(value, shape=_sizes(shape))
-    return _copy(elementwise.copy(result))
-
-
-@implements(np.zeros_like, np.empty_like)
-def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    if dtype is None and shape is None:
-        return _copy(like.zeros_like(as_array(a)))
-    return _full_like(a, 0, dtype, shape=shape)
-
-
-@implements(np.ones_like)
-def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _full_like(a, 1, dtype, shape=shape)
-
-
-@implements(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any) -> Any:
-    if not isinstance(a, Handle) or len(a._type.shape or ()) != 2:
-        return NotImplemented
-    matrix: Any = a
-    positions = np.arange(min(map(int, matrix.shape)))
-    matrix[positions, positions] = val
-    return None
-
-
-@implements(np.meshgrid)
-def _meshgrid(x: Any, y: Any, *, indexing: str = "xy") -> Any:
-    if indexing not in ("xy", "ij"):
-        return NotImplemented
-    x, y = np.ravel(as_array(x)), np.ravel(as_array(y))
-    x, y = (x[None], y[:, None]) if indexing == "xy" else (x[:, None], y[None])
-    shape = [x.shape[0] * y.shape[0], x.shape[1] * y.shape[1]]
-    return tuple(np.copy(np.broadcast_to(each, shape)) for each in (x, y))
+def with_results_at(results: Any, outer: int, axis: int) -> Any:
+    """The axes after the first `outer` are those of one result. Move them to `axis`."""
+    inner = results.ndim - outer
+    return as_result(np.moveaxis(results, range(outer, results.ndim), range(axis, axis + inner)))

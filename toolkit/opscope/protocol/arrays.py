@@ -10,12 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_complex, is_integer, is_number
+from opscope.core.dtypes import as_dtype, is_bool, is_complex, is_integer, is_number
 from opscope.core.errors import InvalidTypeError
 from opscope.ops.definition import Op, leader, op_named
 from opscope.protocol import subscripts
 from opscope.protocol.handle import Handle, as_operand
-from opscope.protocol.table import UFUNC_OPS, call_function, call_ufunc
+from opscope.protocol.table import UFUNC_OPS, call_function
+from opscope.protocol.ufuncs import call_ufunc, comparable
+from opscope.protocol.writing import Flat, write_flat
 
 BINARY = {
     "add": "add",
@@ -48,7 +50,8 @@ METHODS = (
     "dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes "
     "take trace var"
 )
-_op_for = UFUNC_OPS.get
+# A comparison takes the long way, on which a Python int too large for any dtype is dealt with.
+_op_for = {x: op for x, op in UFUNC_OPS.items() if op.name not in COMPARISONS.values()}.get
 _OPERANDS = (Handle, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
 
@@ -93,6 +96,9 @@ class ArrayLike(Handle):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __copy__(self) -> Any:
         return self.copy()
 
@@ -135,6 +141,23 @@ class ArrayLike(Handle):
     def imag(self) -> Any:
         return call_function(np.imag, [self], {})
 
+    @property
+    def flat(self) -> Any:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        write_flat(self, slice(None), values)
+
+    def conjugate(self) -> Any:
+        """Unlike the function, the method hands back an array of real numbers itself."""
+        return op_named("conjugate")(self) if is_complex(self.dtype) else self
+
+    conj = conjugate
+
+    def compress(self, condition: Any, *arguments: Any, **keywords: Any) -> Any:
+        return call_function(np.compress, [condition, self, *arguments], keywords)
+
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         return call_function(np.reshape, [self, shape[0] if len(shape) == 1 else shape], keywords)
 
@@ -148,18 +171,18 @@ class ArrayLike(Handle):
         """Values never change, so a copy needs only a cell of its own."""
         return self._frozen()
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
+    def astype(
+        self, dtype: Any, copy: bool = True, *, order: str = "K", casting: Any = "unsafe"
+    ) -> Any:
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise InvalidTypeError(
+                f"{self.dtype} cannot be cast to {np.dtype(dtype)} by the rule {casting!r}."
+            )
         if as_dtype(dtype) == self.dtype:
             return self._as_numpy_type().copy() if copy else self._as_numpy_type()
         result = op_named("cast")(self._as_numpy_type(), dtype=as_dtype(dtype))
         result._is_scalar = self._is_scalar
         return result
-
-    def conjugate(self) -> Any:
-        """Unlike the function, the method gives a real array itself, and no copy of it."""
-        return np.conjugate(self) if is_complex(self.dtype) else self
-
-    conj = conjugate
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -198,20 +221,34 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
     return method
 
 
+def _comparison(name: str) -> Callable[..., Any]:
+    plain = _operator(name)
+    return lambda self, other: plain(self, comparable(other, self) if type(other) is int else other)
+
+
+def _power() -> Callable[..., Any]:
+    """NumPy's arrays take `** 2` for `square`. For bools that is int8, and not int64."""
+    plain, square = _operator("power"), op_named("square")
+
+    def method(self: ArrayLike, other: Any) -> Any:
+        is_square = type(other) is int and other == 2 and not self._is_scalar
+        return square(self) if is_square and is_bool(self.dtype) else plain(self, other)
+
+    return method
+
+
 def _method(function: Any) -> Callable[..., Any]:
-    if isinstance(function, np.ufunc):
-        return lambda self: function(self)
     return lambda self, *arguments, **keywords: call_function(
         function, [self, *arguments], keywords
     )
 
 
 for _special, _name in BINARY.items():
-    setattr(ArrayLike, f"__{_special}__", _operator(_name))
+    setattr(ArrayLike, f"__{_special}__", _power() if _name == "power" else _operator(_name))
     setattr(ArrayLike, f"__r{_special}__", _operator(_name, reflected=True))
     setattr(ArrayLike, f"__i{_special}__", _operator(_name, in_place=True))
 for _special, _name in COMPARISONS.items():
-    setattr(ArrayLike, f"__{_special}__", _operator(_name))
+    setattr(ArrayLike, f"__{_special}__", _comparison(_name))
 for _special, _name in UNARY.items():
     setattr(ArrayLike, f"__{_special}__", lambda self, x=_name: self._operate(op_named(x), [self]))
 for _name in METHODS.split():

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import is_bool, is_integer, is_integral
+from opscope.core.dtypes import DType, is_bool, is_complex, is_integer, is_integral, is_number
 from opscope.core.errors import IndexingError
 from opscope.dispatch.attributes import INDEX_ARRAY
 from opscope.ir.types import could_match, shape_text
-from opscope.ops.gathering import gather, nonzero, scatter, scatter_add
+from opscope.ops.gathering import gather, nonzero, scatter
 from opscope.ops.indexing import getitem, setitem
-from opscope.protocol.handle import Handle, as_array, as_operand
-from opscope.protocol.table import implements
+from opscope.protocol.handle import Handle, as_array
+from opscope.protocol.operands import checked, in_dtype, is_python_number
 
 
 def read(x: Handle, key: Any) -> Any:
-    parts, arrays = _normalized(x, key)
+    parts, arrays = normalized(x, key)
     if arrays:
         return gather(x, arrays, key=parts)
     if any(isinstance(part, Handle) and part._is_scalar is False for part in parts):
@@ -33,24 +33,30 @@ def write(x: Handle, key: Any, value: Any) -> None:
     step = value._step if isinstance(value, Handle) and value._cell is x._cell else None
     if step is not None and key is not None and step.key is key and step.previous is x._step:
         return  # the second half of `x[key] += 1`: the first half wrote through the view
-    parts, arrays = _normalized(x, key)
-    value = as_operand(value)
+    parts, arrays = normalized(x, key)
+    value = _assignable(value, x.dtype, bool(arrays))
     x._write(scatter(x, value, arrays, key=parts) if arrays else setitem(x, value, key=parts))
 
 
-@implements(np.add.at)
-def _add_at(x: Any, key: Any, value: Any) -> Any:
-    if not isinstance(x, Handle):
-        return NotImplemented
-    parts, arrays = _normalized(x, key)
-    if arrays:
-        x._write(scatter_add(x, as_operand(value), arrays, key=parts))
-    else:
-        write(x, key, read(x, key) + value)
-    return None
+def _assignable(value: Any, dtype: DType, by_arrays: bool) -> Any:
+    """An array that is assigned is cast, come what may. A number must fit: 300 is no int8."""
+    if is_number(value):
+        return value  # the op makes it an array of the dtype, and objects if it cannot
+    if not isinstance(value, Handle | np.generic):
+        return in_dtype(value, dtype)
+    # NumPy treats one of its own scalars as an array, unless it goes straight into a signed one.
+    is_scalar = not isinstance(value, Handle) or value._is_scalar
+    is_strict = is_scalar and not by_arrays and np.issubdtype(dtype, np.signedinteger)
+    if not is_integer(dtype) or np.can_cast(value.dtype, dtype):
+        return value
+    if not (is_strict or is_python_number(value)) or is_complex(value.dtype):
+        return value
+    cast = in_dtype(value, dtype)
+    fits = cast == (value if is_integer(value.dtype) else np.trunc(as_array(value)))
+    return checked(cast, fits, f"the number that is assigned does not fit {dtype}")
 
 
-def _normalized(x: Handle, key: Any) -> tuple[list[Any], list[Any]]:
+def normalized(x: Handle, key: Any) -> tuple[list[Any], list[Any]]:
     """Return the key for an op, and its index arrays. A mask becomes one array for each axis."""
     given = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
     parts, arrays = [], []

@@ -9,21 +9,14 @@ import numpy as np
 
 from opscope.core.errors import GradientError, InvalidArgumentError
 from opscope.ir.opdef import OPS
+from opscope.ir.types import could_match, shape_text
 from opscope.ops.definition import leader, op_named
-from opscope.protocol.handle import Handle, as_operand
+from opscope.protocol.handle import Handle, as_array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
 UFUNC_OPS = {getattr(np, x): op_named(x) for x in OPS if isinstance(getattr(np, x, None), np.ufunc)}
-_REDUCTIONS = {
-    "add": np.sum,
-    "multiply": np.prod,
-    "maximum": np.max,
-    "minimum": np.min,
-    "logical_and": np.all,
-    "logical_or": np.any,
-}
 
 
 SCIPY = "scipy.special"
@@ -47,49 +40,72 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
 def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     """Carry out a NumPy function on arguments that hold at least one handle."""
-    keywords = dict(keywords)
-    out = keywords.pop("out", None)
-    # Only in einsum does `out` have a say in the dtype that is computed in.
-    result = _by_ops(
-        function, arguments, keywords | ({"out": out} if function is np.einsum else {})
-    )
+    given, named = arguments, dict(keywords)
+    out = named.pop("out", None)
+    if not _fits(function, given, named):
+        given, named = _respelled(function, arguments, keywords)
+        out = named.pop("out", None)
+    result = NotImplemented
+    if _fits(function, given, named):
+        implementation, signature = FUNCTIONS[_key_of(function)]
+        # Some look at `out`, as for its dtype. None has to write to it.
+        seen = {"out": out} if "out" in signature.parameters else {}
+        result = implementation(*given, **named, **seen)
     if result is NotImplemented:
-        first = leader(arguments, list(keywords.values()), out)
-        result = first._run_in_numpy(function, arguments, keywords)
-    return result if out is None else _into(out, result)
+        first = leader(given, list(named.values()), out)
+        if first is None:  # the handle was only a `like=`
+            return function(*arguments, **keywords)
+        result = first._run_in_numpy(function, given, named)
+    return result if out is None else write_into(out, result, may_broadcast=function is np.clip)
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
-    keywords = dict(keywords)
-    [out, *_] = keywords.pop("out", [None])
-    if leader(inputs) is None:  # only `out` is a handle
-        return _into(out, out._lift(np.asarray(getattr(ufunc, method)(*inputs, **keywords))))
-    if method == "__call__" and ufunc in UFUNC_OPS and not keywords:
-        result = UFUNC_OPS[ufunc](*map(as_operand, inputs))
-    elif method == "reduce" and ufunc.__name__ in _REDUCTIONS:
-        result = call_function(_REDUCTIONS[ufunc.__name__], inputs, {"axis": 0, **keywords})
-    else:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        result = call_function(function, inputs, keywords)
-    return result if out is None else _into(out, result)
+def _key_of(function: Any) -> Any:
+    is_scipys = isinstance(function, np.ufunc) and function is scipy_ufunc(function.__name__)
+    return f"{SCIPY}.{function.__name__}" if is_scipys else function
 
 
-def _by_ops(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-    if isinstance(function, np.ufunc) and function is scipy_ufunc(function.__name__):
-        function = f"{SCIPY}.{function.__name__}"
-    if function not in FUNCTIONS:
-        return NotImplemented
-    implementation, signature = FUNCTIONS[function]
+def _fits(function: Any, arguments: Any, keywords: dict[str, Any]) -> bool:
     try:
-        signature.bind(*arguments, **keywords)
-    except TypeError:
-        return NotImplemented
-    return implementation(*arguments, **keywords)
+        FUNCTIONS[_key_of(function)][1].bind(*arguments, **keywords)
+    except (KeyError, TypeError):
+        return False
+    return True
 
 
-def _into(out: Any, result: Any) -> Any:
+def _respelled(function: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """Write a call in the plainest way, by NumPy's own signature.
+
+    `np.sum(a=x, out=None)` becomes `np.sum(x)`, and `np.cumsum(x, 0, None, y)` becomes
+    `np.cumsum(x, axis=0, out=y)`. So an implementation need not list what it leaves at its default.
+    """
+    try:
+        bound = inspect.signature(function).bind(*arguments, **keywords)
+    except (TypeError, ValueError):  # the call is wrong, or NumPy does not tell the signature
+        return arguments, dict(keywords)
+    given, named = [], dict[str, Any]()
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return arguments, dict(keywords)
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            given.append(value)
+        elif type(value) is not type(parameter.default) or value != parameter.default:
+            named[name] = value
+    return given, named
+
+
+def write_into(out: Any, result: Any, may_broadcast: bool = True) -> Any:
+    """Do what `out=` does. Only a ufunc repeats its result to fill it."""
+    out, result = out[0] if isinstance(out, tuple) else out, as_array(result)
+    have, want = (x._type.shape if isinstance(x, Handle) else x.shape for x in (result, out))
+    if not (may_broadcast or could_match(have, want)):
+        raise InvalidArgumentError(
+            f"A result of shape {shape_text(have)} does not fit out=, of {shape_text(want)}."
+        )
     if isinstance(out, Handle):
-        return out._assign(result)
+        return out._assign(out._lift(result))
     if result.ndim > out.ndim:
         raise InvalidArgumentError(f"A result of {result._type} does not fit {list(out.shape)}.")
     if getattr(result, "requires_grad", False):

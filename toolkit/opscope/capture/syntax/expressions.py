@@ -13,6 +13,9 @@ _PINNED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 # A handle cannot make these give a tensor, as it can with `<`.
 _NOT_OVERLOADABLE = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
 
+# `np.r_[a, b]` is a call that looks like a subscript.
+_INDEX_TRICKS = ("r_", "c_", "mgrid", "ogrid")
+
 COMPARISONS = {
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
@@ -48,7 +51,10 @@ class ExpressionRewriter(ast.NodeTransformer):
         node.slice = self.visit(node.slice)
         if not isinstance(node.ctx, ast.Load):
             return self.store(node)
+        name = getattr(node.value, "attr", None) or getattr(node.value, "id", None)
         node.value = self.visit(node.value)
+        if name in _INDEX_TRICKS:
+            node.value = expression("_ox.subscripted(OWNER)", node, OWNER=node.value)
         return node
 
     def store(self, node: ast.Attribute | ast.Subscript) -> Any:
