@@ -160,12 +160,42 @@ np.[ascontiguousarray asfortranarray](X, dtype=DTYPE?); np.{float32|int16|float6
 """
 
 PRODUCTS = """
-np.[dot inner matmul]({X<n,m>, Y<m>|X<m>, Y<m,m>|X<k,n,m>, Y<m,m>|X, Y}); np.vdot(X, Y)
-np.outer(X, Y<n>); np.tensordot(X<n,m,k>, {Y<m,k>|Y<k,n>, 1|Y<k,n>, ([0, 2], [1, 0])|Y<n>, 0})
-np.einsum({"ij,jk->ik"|"ij,jk"|"ij,jk->"|"ij,jk->kji"}, X<n,m>, Y<m,k>)
-np.[diagonal trace diag]({X<n,m>|X}, {0|1|-1}?); np.cross(X<n,3>, Y<3>)
-np.linalg.norm(X, ord={None|1|2|3|np.inf}?, axis=AXIS?, keepdims=BOOL?)
-np.linalg.solve(REGULAR, {Y<n>|Y<n,m>}); np.linalg.inv(REGULAR)
+np.[dot inner matmul linalg.matmul]({X<n,m>, Y<m>|X<m>, Y<m,m>|X<k,n,m>, Y<m,m>|X, Y})
+np.vdot(X, Y); np.[outer linalg.outer kron]({X|X<m>}, Y<n>); np.kron(X<n,m>, Y)
+np.[vecdot linalg.vecdot](X, Y<~>, axis={0|-1}?); np.matvec(X<k,n,m>, Y<m>); np.vecmat(X<n>, Y<n,m>)
+np.[tensordot linalg.tensordot](X<n,m,k>, \
+    {Y<m,k>|Y<k,n>, axes=1|Y<k,n>, axes=([0, 2], [1, 0])|Y<n>, axes=0})
+np.linalg.multi_dot([{X<n>|X<k,n>}, Y<n,m>, {X<m>|Y<m,k>}])
+np.einsum({"ij,jk->ik"|"ij,jk"|"ij,jk->"|"ij,jk->kji"|"...j,j...->..."}, X<n,m>, Y<m,k>, \
+    optimize=BOOL?, dtype=DTYPE?, out=OUT?)
+np.einsum({"ii"|"ii->i"|"ij->ji"|"ij->j"|"i...->..."|"ij"}, X<n,n>); np.einsum("...,...", X, ANY)
+np.einsum({"bij,bj,i->b"|"bij,bj,i"|"...ij,...j,i->...ij"}, X<k,n,m>, {Y<k,m>|Y<1,m>}, Y<n>)
+np.einsum(X<n,m>, [0, 1], Y<m>, [1], {[0]|[1, 0]}?)
+np.[diagonal trace]({X<n,m>|X}, offset={0|1|-1}?, {axis1=-1, axis2=0}?); np.trace(X, dtype=DTYPE)
+np.[linalg.diagonal linalg.trace](X, offset={1|-2}?); np.diag({X<n,m>|X}, {0|1|-1}?)
+np.[cross linalg.cross]({X<n,3>, Y<3>|X<3,n>, Y<3,1>, axis=0|X<2>, Y<n,2>})
+np.[convolve correlate](X<n>, Y<m>, {"full"|"same"|"valid"}?); np.[angle sinc](X)
+np.cov({X|X<n,m>, Y<k,m>}, rowvar=BOOL?, {bias=True|ddof=0|ddof=2}?)
+np.cov(X<n,m>, fweights=abs(I<m>) + 1?, aweights=abs(Y<m>) + 1?)
+np.corrcoef({X|X<n>, Y<n>}, rowvar=BOOL?)
+"""
+
+LINEAR_ALGEBRA = """
+np.linalg.norm(X, ord={None|0|1|2|3|-1|np.inf|"fro"|"nuc"}?, axis={AXIS|(0, 1)}?, keepdims=BOOL?)
+np.linalg.vector_norm(X, axis=AXES?, keepdims=BOOL?, ord={0|1|3|-np.inf}?)
+np.linalg.matrix_norm(X<k,n,m>, keepdims=BOOL?, ord={1|-1|2|np.inf|"nuc"}?)
+np.linalg.solve(REGULAR, {Y<n>|Y<n,m>}); np.[linalg.inv linalg.det linalg.slogdet](REGULAR)
+np.linalg.det(X<n,n>); np.linalg.matrix_power(REGULAR, {0|1|2|5|-1}); np.linalg.cond(REGULAR, 1?)
+np.linalg.pinv({REGULAR|X<n,m>}, rcond=1e-3); np.linalg.lstsq(X<n,m>, {Y<n>|Y<n,k>}, 1e-3)
+np.linalg.matrix_rank({X|REGULAR}, 1e-3?); np.linalg.cholesky(REGULAR, upper=BOOL?)
+np.linalg.qr({X<n,m>|REGULAR}, {"reduced"|"r"|"complete"}?); np.linalg.svdvals(X<k,n,m>)
+np.[linalg.eigh linalg.eigvalsh]({X<n,n>|X<k,n,n>}, {"L"|"U"}?)
+np.linalg.svd(X<n,m>, full_matrices=BOOL?, compute_uv=BOOL?)
+np.[fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft](X, n=SIZE?, axis=AXIS?, \
+    norm={"ortho"|"forward"}?)
+np.[fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn](X<k,n,m>, \
+    {s=(2, 3), axes=(0, 2)|axes=(1, 0)}?, norm={"ortho"|"forward"}?)
+np.[fft.fftshift fft.ifftshift](X, AXES?); np.[fft.fftfreq fft.rfftfreq](SIZE, 0.5?)
 """
 
 UFUNCS = sorted(
@@ -185,13 +215,15 @@ def _ufunc_call(name):
 
 
 def _one_for_each_name(template):
-    names = re.match(r"np\.\[([\w ]+)\]", template)
+    names = re.match(r"np\.\[([\w .]+)\]", template)
     if names is None:
         return [template]
     return [f"np.{name}{template[names.end() :]}" for name in names[1].split()]
 
 
 _TEXT = OPERATORS + UFUNC_METHODS + REDUCTIONS + ORDER + CHOOSING + SHAPES + JOINING + WRITING
-_LINES = [" ".join(line.split()) for line in re.split("[;\n]", _TEXT + MAKING + PRODUCTS)]
+_LINES = [
+    " ".join(line.split()) for line in re.split("[;\n]", _TEXT + MAKING + PRODUCTS + LINEAR_ALGEBRA)
+]
 TEMPLATES = [each for line in _LINES if line for each in _one_for_each_name(line)]
 TEMPLATES += map(_ufunc_call, _ELEMENTWISE)
