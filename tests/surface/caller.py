@@ -17,7 +17,6 @@ from collections import Counter
 import numpy as np
 
 import opscope as ox
-from opscope.core.errors import AliasError
 from tests.capture.agreement import leaves
 from tests.differences import loss_of, weights_for
 from tests.sources import function_from
@@ -25,7 +24,7 @@ from tests.surface.drawing import Draw
 from tests.surface.templates import TEMPLATES
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}
-CONVERTING = re.compile(r"np\.(as\w*array|array\(|[rc]_|[mo]grid|(float|int)\d+\(a)")
+CONVERTING = re.compile(r"np\.(as\w*array|array\(|full\(|[rc]_|[mo]grid|(float|int)\d+\(a)|freq")
 """NumPy never tells a Tensor of these calls, so eagerly they give plain arrays."""
 
 
@@ -53,6 +52,18 @@ def outcome(function, arguments):
         return function(*arguments)
     except Exception as error:
         return error
+
+
+def read_after(function):
+    """A Tensor that may or may not have been written to refuses only when it is read."""
+
+    def call(*arguments):
+        results = function(*arguments)
+        for each in leaves(results):
+            np.asarray(each)
+        return results
+
+    return call
 
 
 def with_out_and_ending(draw):
@@ -115,10 +126,7 @@ def judge(actual, expected, tolerance):
         return "refused"
     if isinstance(actual, Exception):
         raise Difference(f"NumPy gives a result, and opscope raises {actual!r}") from actual
-    try:
-        compare(actual, expected, tolerance)
-    except AliasError:  # a Tensor refuses only when it is read
-        return "refused"
+    compare(actual, expected, tolerance)
     return "agreed"
 
 
@@ -134,7 +142,7 @@ def check_slope(ours, plain, given, place, generator):
         return loss_of(numeric(plain(*moved)), weights)
 
     def numeric(results):
-        return [x for x in leaves(results) if isinstance(x, ox.Tensor | np.ndarray | np.generic)]
+        return [x for x in leaves(results) if getattr(x, "dtype", None) in (float, complex)]
 
     directions, weights = list(map(direction, given)), weights_for(numeric(plain(*given)))
     losses = outcome(lambda: [loss_at(step) for step in (-1e-6, 0, 1e-6)], [])
@@ -175,7 +183,7 @@ def check(seed, accelerator="sim:0", on_refusal=lambda error: None):
         verdicts = {}
         for way, (ours, arguments) in runs.items():
             try:
-                actual = outcome(ours, arguments)
+                actual = outcome(read_after(ours), arguments)
                 verdicts[way] = judge(actual, expected, tolerance)
                 if verdicts[way] == "agreed" and draw.is_smooth:
                     actual = check_slope(ours, function, given, place, draw.generator)

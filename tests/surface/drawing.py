@@ -9,6 +9,9 @@ from opscope.core.dtypes import BY_NAME
 from tests.surface.templates import BINARY
 
 _HOLE = re.compile(r"(?<![\w\"])([A-Z]{3,}|[XYBI])(?![\w\"])(?:<([\w,*~]*)>)?")
+_SIGNED_ONLY = re.compile(r"np\.(tri|insert|fft\.r?fftfreq)")
+"""With an unsigned size or position, NumPy's own arithmetic wraps around in these."""
+
 _METHODS = """linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf hazen weibull
 closest_observation interpolated_inverted_cdf median_unbiased normal_unbiased"""
 
@@ -26,7 +29,7 @@ class Draw:
         self.has_extremes = not self.is_smooth and self.chance(0.25)
         self.sizes = {letter: self.length() for letter in "nmk"}
         self.shape = tuple(self.length() for _ in range(self.one_of(0, 1, 1, 1, 2, 2, 2, 3, 3)))
-        self.dtypes = []
+        self.dtypes, self.unsigned = [], "int16" if _SIGNED_ONLY.match(template) else "uint8"
         self.dtype = self.any_dtype(self.one_of(*["float64"] * 4, "complex128"))
         self.arguments, self.setup, self.bases = {"everything": np.int64(99)}, [], []
         self.call = self.filled(template)
@@ -63,7 +66,7 @@ class Draw:
         shape = self.shape_for("*" if dims is None else dims)
         if name == "I":
             reach = max(min(*self.shape, *self.sizes.values()), 1)
-            dtype = self.one_of("int64", "int64", "int8", "uint8", "int32")
+            dtype = self.one_of("int64", "int64", "int8", self.unsigned, "int32")
             lowest = 0 if dtype == "uint8" or self.chance(0.7) else -reach
             return self.array(self.generator.integers(lowest, reach, shape).astype(dtype))
         other = self.any_dtype() if name == "Y" and self.chance(0.5) else self.dtype
@@ -119,7 +122,7 @@ class Draw:
 
     def integer(self, value):
         """A Python int, one of NumPy's, or one that only a run knows."""
-        dtype = self.one_of("int64", "int8", "uint8" if value >= 0 else "int32")
+        dtype = self.one_of("int64", "int8", self.unsigned if value >= 0 else "int32")
         if self.chance(0.6):
             return value if self.chance(0.8) else f"np.{dtype}({value})"
         name = f"n{len(self.arguments)}"

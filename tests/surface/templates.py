@@ -138,7 +138,7 @@ np.put(X, {INT|I<k>|I<n,m>|[0, 9]}, {NUMBER|Y<m>|[1, 2]}, mode=MODE?)
 np.[putmask place](X, {B|Y}, {NUMBER|X<m>|Y<m>|[1, 2.5]})
 np.copyto(X, ANY, casting=CASTING?, where=B<~>?); np.fill_diagonal(X, {NUMBER|Y<m>}, wrap=BOOL?)
 np.fill_diagonal({X<n,m>|X<7,2>|X<n,n,n>}, {NUMBER|Y<k>|[1, 2]}, wrap=BOOL?)
-np.put_along_axis(X, I, ANY, AXIS); np.put_along_axis(X<n>, I<k>, NUMBER, None)
+np.put_along_axis(X, I, ANY, AXIS)
 """
 
 MAKING = """
@@ -166,7 +166,7 @@ np.[vecdot linalg.vecdot](X, Y<~>, axis={0|-1}?); np.matvec(X<k,n,m>, Y<m>); np.
 np.[tensordot linalg.tensordot](X<n,m,k>, \
     {Y<m,k>|Y<k,n>, axes=1|Y<k,n>, axes=([0, 2], [1, 0])|Y<n>, axes=0})
 np.linalg.multi_dot([{X<n>|X<k,n>}, Y<n,m>, {X<m>|Y<m,k>}])
-np.einsum({"ij,jk->ik"|"ij,jk"|"ij,jk->"|"ij,jk->kji"|"...j,j...->..."}, X<n,m>, Y<m,k>, \
+np.einsum({"ij,jk->ik"|"ij,jk"|"ij,jk->k"|"ij,jk->kji"|"...j,j...->..."}, X<n,m>, Y<m,k>, \
     optimize=BOOL?, dtype=DTYPE?, out=OUT?)
 np.einsum({"ii"|"ii->i"|"ij->ji"|"ij->j"|"i...->..."|"ij"}, X<n,n>); np.einsum("...,...", X, ANY)
 np.einsum({"bij,bj,i->b"|"bij,bj,i"|"...ij,...j,i->...ij"}, X<k,n,m>, {Y<k,m>|Y<1,m>}, Y<n>)
@@ -174,7 +174,7 @@ np.einsum(X<n,m>, [0, 1], Y<m>, [1], {[0]|[1, 0]}?)
 np.[diagonal trace]({X<n,m>|X}, offset={0|1|-1}?, {axis1=-1, axis2=0}?); np.trace(X, dtype=DTYPE)
 np.[linalg.diagonal linalg.trace](X, offset={1|-2}?); np.diag({X<n,m>|X}, {0|1|-1}?)
 np.[cross linalg.cross]({X<n,3>, Y<3>|X<3,n>, Y<3,1>, axis=0|X<2>, Y<n,2>})
-np.[convolve correlate](X<n>, Y<m>, {"full"|"same"|"valid"}?); np.[angle sinc](X)
+np.polyfit(RISING, Y<k>, {0|1}); np.[convolve correlate](X<n>, Y<m>, {"full"|"same"|"valid"}?); np.[angle sinc](X)
 np.cov({X|X<n,m>, Y<k,m>}, rowvar=BOOL?, {bias=True|ddof=0|ddof=2}?)
 np.cov(X<n,m>, fweights=abs(I<m>) + 1?, aweights=abs(Y<m>) + 1?)
 np.corrcoef({X|X<n>, Y<n>}, rowvar=BOOL?)
@@ -187,7 +187,7 @@ np.linalg.matrix_norm(X<k,n,m>, keepdims=BOOL?, ord={1|-1|2|np.inf|"nuc"}?)
 np.linalg.solve(REGULAR, {Y<n>|Y<n,m>}); np.[linalg.inv linalg.det linalg.slogdet](REGULAR)
 np.linalg.det(X<n,n>); np.linalg.matrix_power(REGULAR, {0|1|2|5|-1}); np.linalg.cond(REGULAR, 1?)
 np.linalg.pinv({REGULAR|X<n,m>}, rcond=1e-3); np.linalg.lstsq(X<n,m>, {Y<n>|Y<n,k>}, 1e-3)
-np.linalg.matrix_rank({X|REGULAR}, 1e-3?); np.linalg.cholesky(REGULAR, upper=BOOL?)
+np.linalg.matrix_rank({X<n,m>|X<k,n,m>|REGULAR}, 1e-3?); np.linalg.cholesky(REGULAR, upper=BOOL?)
 np.linalg.qr({X<n,m>|REGULAR}, {"reduced"|"r"|"complete"}?); np.linalg.svdvals(X<k,n,m>)
 np.[linalg.eigh linalg.eigvalsh]({X<n,n>|X<k,n,n>}, {"L"|"U"}?)
 np.linalg.svd(X<n,m>, full_matrices=BOOL?, compute_uv=BOOL?)
@@ -195,7 +195,7 @@ np.[fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft](X, n=SIZE?, axis=AXI
     norm={"ortho"|"forward"}?)
 np.[fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn](X<k,n,m>, \
     {s=(2, 3), axes=(0, 2)|axes=(1, 0)}?, norm={"ortho"|"forward"}?)
-np.[fft.fftshift fft.ifftshift](X, AXES?); np.[fft.fftfreq fft.rfftfreq](SIZE, 0.5?)
+np.[fft.fftshift fft.ifftshift]({X<n>|X<n,m>}, {0|(-1,)}?); np.[fft.fftfreq fft.rfftfreq](SIZE, 0.5?)
 """
 
 UFUNCS = sorted(

@@ -56,7 +56,8 @@ def handles_in(result: Any) -> Any:
     if type(result) is list:
         return LocalList(map(handles_in, result))
     if isinstance(result, tuple):
-        return getattr(type(result), "_make", tuple)(map(handles_in, result))
+        made = {id(each): handles_in(each) for each in result}  # one array may be there twice
+        return getattr(type(result), "_make", tuple)(made[id(each)] for each in result)
     return result
 
 

@@ -218,7 +218,9 @@ def _resize(a: Any, new_shape: Any) -> Any:
     a, sizes = as_array(a), sizes_in(new_shape)
     for size in sizes:
         a = checked(a, size >= 0, "a size cannot be negative")
-    return as_result(shapes.reshape(cycled(a, math.prod(sizes)), shape=sizes))
+    # An array with no elements is resized to zeros.
+    values = np.append(a, np.zeros(1, a.dtype))[: larger(a.size, 1)]
+    return as_result(shapes.reshape(cycled(values, math.prod(sizes)), shape=sizes))
 
 
 @implements(np.roll)

@@ -117,6 +117,8 @@ def _histogram2d(
     weights: Any = None,
 ) -> Any:
     x, y, weights = lifted(x, y, weights)
+    if is_complex(np.result_type(x, y)):
+        return NotImplemented
     checked(x, x.ndim == y.ndim == 1, "np.histogram2d takes two vectors")
     is_pair = len(bins) == 2 if isinstance(bins, list | tuple) else np.shape(bins)[:1] == (2,)
     both = zip(np.stack([x, y]), bins if is_pair else [bins] * 2, range or [None] * 2, strict=True)

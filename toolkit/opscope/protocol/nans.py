@@ -64,7 +64,9 @@ _counting_nan_as(1, np.nancumprod, np.cumprod)
 
 
 def _counted(a: Any, where: Any, dtype: Any = None) -> Any:
-    if is_inexact(a.dtype) and dtype is not None and not is_inexact(np.dtype(dtype)):
+    if not is_inexact(a.dtype):
+        return where
+    if dtype is not None and not is_inexact(np.dtype(dtype)):
         raise InvalidTypeError(f"Floats that may be NaN cannot be averaged as {np.dtype(dtype)}.")
     return ~np.isnan(a) & broadcast_like(as_mask(where), a)
 

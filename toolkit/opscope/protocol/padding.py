@@ -29,8 +29,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
         or mode not in ("constant", *_REPEATING, *_STATISTICS)
     ):
         return NotImplemented
-    if not is_integer(as_array(pad_width).dtype):
-        raise InvalidTypeError("The widths of np.pad must be integers.")
+    if not np.issubdtype(as_array(pad_width).dtype, np.signedinteger):
+        raise InvalidTypeError("The widths of np.pad must be signed integers.")
     is_fine = np.all(as_array(pad_width) >= 0)
     array = checked(array, is_fine, "a width cannot be negative")
     widths = [[as_int(each) for each in pair] for pair in _pairs(pad_width, array.ndim)]
@@ -45,6 +45,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
             array = indexing.take(array, _sources(array, axis, pair, mode), axis=axis)
             continue
         if mode in _STATISTICS:
+            array = checked(array, array.shape[axis] > 0, f"an empty axis has no {mode}")
             statistic = _STATISTICS[mode](array, axis, keepdims=True)
             is_rounded = is_integer(array.dtype) and statistic.dtype != array.dtype
             fills = [np.rint(statistic) if is_rounded else statistic] * 2

@@ -16,6 +16,7 @@ from opscope.ops.joining import concatenate
 from opscope.ops.selection import where
 from opscope.protocol.handle import as_operand
 from opscope.protocol.operands import (
+    as_result,
     axes_of,
     checked,
     in_dtype,
@@ -69,7 +70,7 @@ def _or_nan(result: Any, rows: Any) -> Any:
 def _with_axes(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     """Count the kept axes from the end, since a vector of quantiles has put its own first."""
     kept = [each - a.ndim for each in axes_of(a, axis)]
-    return shapes.expand_dims(result, axis=kept) if keepdims else result
+    return as_result(shapes.expand_dims(result, axis=kept)) if keepdims else result
 
 
 def _median(

@@ -11,7 +11,7 @@ from opscope.ops.like import reshape_like
 from opscope.ops.reductions import argsort
 from opscope.ops.shapes import flatten
 from opscope.protocol.handle import as_array
-from opscope.protocol.operands import as_result, checked, lifted
+from opscope.protocol.operands import as_result, checked, lifted, positions
 from opscope.protocol.table import implements
 
 
@@ -78,7 +78,10 @@ def _unique(
     """Sort, so that equal items are neighbours, and keep the first of each run."""
     ar = as_array(ar)
     items = np.ravel(ar) if axis is None else np.moveaxis(ar, axis, 0)
-    order = argsort(items) if items.ndim == 1 else _lexsort(flatten(items, start=1).T[::-1])
+    if items.ndim == 1:
+        order = argsort(items)
+    else:  # by the first column, then by the second, and so on
+        order = _lexsort([positions(items.shape[0], items), *flatten(items, start=1).T[::-1]])
     items = take(items, order)
     differs = items[1:] != items[:-1]
     if items.ndim > 1:

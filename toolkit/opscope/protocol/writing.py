@@ -28,7 +28,7 @@ from opscope.protocol.table import implements
 def write_flat(a: Any, key: Any, values: Any) -> None:
     """`a.flat[key] = values`. If there are too few values, they are used again from the first."""
     flat = np.copy(np.ravel(a))
-    at = np.ravel(positions(a.size, a)[key]) if not _is_integers(key) else np.ravel(key)
+    at = np.ravel(key if _is_integers(key) else positions(a.size, a)[key])
     values = a._lift(np.ravel(in_dtype(values, a.dtype)))
     at = at[: at.size * (values.size > 0)]  # and with none at all, nothing is written
     flat[at] = cycled(values, at.size)
@@ -99,16 +99,16 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 @implements(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
-    if not isinstance(arr, Handle):
+    if not isinstance(arr, Handle) or axis is None:
         return NotImplemented
-    target: Any = arr if axis is not None else np.copy(np.ravel(as_array(arr)))
+    target: Any = arr
     if not _is_integers(indices):
         raise InvalidTypeError("The indices must be an array of integers.")
     checked(indices, indices.ndim == target.ndim, "the indices need as many axes as the array")
     key = list(np.ix_(*(positions(size, arr) for size in target.shape)))
-    key[axis or 0] = indices
+    key[axis] = indices
     target[tuple(key)] = values
-    return arr._write(like.reshape_like(target, arr)) if axis is None else None
+    return None
 
 
 @implements(np.fill_diagonal)
@@ -136,6 +136,8 @@ class Flat:
         return np.ravel(self.base.copy())[key].copy()
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        is_one = not isinstance(key, slice) and not as_array(key).ndim and key is not Ellipsis
+        checked(values, not (is_one and as_array(values).ndim), "one element takes one number")
         write_flat(self.base, key, values)
 
     def __len__(self) -> int:
