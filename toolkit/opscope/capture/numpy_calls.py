@@ -41,7 +41,7 @@ _START_WITH_NO_ARRAY = {
     np.einsum, np.result_type, np.select, np.lexsort, np.ravel_multi_index, np.apply_along_axis,
     np.zeros, np.empty, np.ones, np.full, np.arange, np.linspace, np.logspace, np.eye, np.identity,
     np.tri, np.tril_indices, np.triu_indices, np.diag_indices, np.indices, np.isclose, np.allclose,
-    np.linalg.multi_dot,
+    np.linalg.multi_dot, np.apply_over_axes, np.histogramdd,
 }  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opscope.core.dtypes import is_complex
+from opscope.core.dtypes import is_complex, is_numeric
 from opscope.ir.program import find
 from opscope.ir.types import covers
 from opscope.ops import elementwise, indexing, joining, like, shapes
@@ -269,9 +269,19 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
     axis = normalize_axis_index(axis, arr.ndim)
     results = find(on_each(np.moveaxis(arr, axis, -1)), lambda result: True)
     checked(results, bool(results), "there is no vector to apply the function to")
+    if not is_numeric(results[0].dtype):
+        return NotImplemented
     rows = joining.stack(lifted(*(each.astype(results[0].dtype) for each in results), arr)[:-1])
     outer = [*arr.shape[:axis], *arr.shape[axis + 1 :]]
     return with_results_at(shapes.reshape(rows, shape=[*outer, *rows.shape[1:]]), len(outer), axis)
+
+
+@implements(np.apply_over_axes)
+def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    for axis in (normalize_axis_index(each, a.ndim) for each in sizes_in(axes)):
+        result = func(a, axis)
+        a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
+    return a
 
 
 def with_results_at(results: Any, outer: int, axis: int) -> Any:

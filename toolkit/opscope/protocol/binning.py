@@ -116,23 +116,38 @@ def _histogram2d(
     density: Any = None,
     weights: Any = None,
 ) -> Any:
-    x, y, weights = lifted(x, y, weights)
-    if is_complex(np.result_type(x, y)):
-        return NotImplemented
-    checked(x, x.ndim == y.ndim == 1, "np.histogram2d takes two vectors")
     is_pair = len(bins) == 2 if isinstance(bins, list | tuple) else np.shape(bins)[:1] == (2,)
-    both = zip(np.stack([x, y]), bins if is_pair else [bins] * 2, range or [None] * 2, strict=True)
+    bins = bins if is_pair else [bins] * 2
+    counts, edges = np.histogramdd(np.stack(lifted(x, y), 1), bins, range, density, weights)
+    return counts, *edges
+
+
+@implements(np.histogramdd)
+def _histogramdd(
+    sample: Any,
+    bins: Any = 10,
+    range: Any = None,  # noqa: A002
+    density: Any = None,
+    weights: Any = None,
+) -> Any:
+    """A point's slots along each axis are the digits of its slot in the whole grid."""
+    columns, weights = lifted(sample, weights)
+    if columns.ndim != 2 or is_complex(columns.dtype):
+        return NotImplemented
+    columns = list(columns if isinstance(sample, list | tuple) else columns.T)
+    bins = bins if isinstance(bins, list | tuple) or np.ndim(bins) else [bins] * len(columns)
     slots, edges = 0, []
-    for sample, axis_bins, limits in both:
-        wide = sample if limits is None else sample.astype(np.result_type(*limits, 1.0))
-        edges.append(_edges(wide, axis_bins, limits))
-        slots = slots * (edges[-1].shape[0] + 1) + _slots(sample, edges[-1])
+    for column, own, limits in zip(columns, bins, range or [None] * len(columns), strict=True):
+        wide = column if limits is None else column.astype(np.result_type(*limits, 1.0))
+        edges.append(_edges(wide, own, limits))
+        slots = slots * (edges[-1].shape[0] + 1) + _slots(column, edges[-1])
     sizes = [each.shape[0] + 1 for each in edges]
     weights = None if weights is None else weights.astype("float64", casting="safe")
-    counts = _totals(slots, math.prod(sizes), weights).reshape(sizes)[1:-1, 1:-1].astype("float64")
+    counts = _totals(slots, math.prod(sizes), weights).reshape(sizes)
+    counts = counts[(slice(1, -1),) * len(sizes)].astype("float64")
     if density:
-        counts = counts / np.diff(edges[0])[:, None] / np.diff(edges[1]) / np.sum(counts)
-    return counts, *edges
+        counts = counts / math.prod(np.ix_(*map(np.diff, edges))) / np.sum(counts)
+    return counts, edges
 
 
 @implements(np.interp)

@@ -42,6 +42,19 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return as_result(result)
 
 
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """Each function sees only its own elements. The last condition that holds wins."""
+    x = lifted(x, condlist)[0]
+    masks = x._lift(in_dtype(condlist, bool))
+    if not x.ndim or masks.ndim != x.ndim + 1 or len(funclist) - len(masks) not in (0, 1):
+        return NotImplemented
+    result = np.zeros_like(x)
+    for mask, piece in zip([*masks, ~np.any(masks, 0)], funclist, strict=False):
+        result[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
+    return result
+
+
 @implements(np.choose)
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     choices = [as_operand(each) for each in choices]
@@ -65,7 +78,8 @@ def _clip(
 ) -> Any:
     low, high, a = named.pop("min", a_min), named.pop("max", a_max), as_array(a)
     if named:
-        raise InvalidTypeError(f"np.clip on a tensor does not take {', '.join(named)}=.")
+        checked(a, where is True or out is None, "np.clip cannot take that with where= and out=")
+        return NotImplemented
     if is_integer(a.dtype):  # a Python int beyond the dtype's range is no bound at all
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high

@@ -64,6 +64,16 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return np.all(same) if is_equal is True else np.all(same) & is_equal
 
 
+@implements(np.array_equiv)
+def _array_equiv(a1: Any, a2: Any) -> Any:
+    a, b = lifted(a1, a2)
+    try:
+        np.broadcast_shapes(a.shape, b.shape)
+    except ValueError:
+        return False
+    return np.all(a == b)
+
+
 def _is_infinity(function: Any, infinity: float) -> None:
     @implements(function)
     def is_infinity(x: Any) -> Any:

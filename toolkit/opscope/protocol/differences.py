@@ -40,6 +40,25 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return np.concatenate([np.ravel(as_array(each)) for each in parts], dtype=flat.dtype)
 
 
+@implements(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    """Where a step is too large, add whole periods to all that follows, to make it the least."""
+    p = lifted(p, discont, period)[0]
+    steps = np.diff(p, axis=axis)
+    dtype = np.result_type(steps, period)
+    half = period // 2 if is_integer(dtype) else period / 2
+    least = (steps + half) % period - half
+    least = np.where((least == -half) & (steps > 0) & (2 * half == period), half, least)
+    is_small = abs(steps) < (period / 2 if discont is None else discont)
+    added = np.cumsum(np.where(is_small, 0, least - steps), axis)
+    return np.concatenate(
+        [along(p, axis, slice(1)), along(p, axis, _LATER) + added],
+        axis,
+        dtype=dtype,
+        casting="unsafe",
+    )
+
+
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = lifted(f, *varargs)[0]

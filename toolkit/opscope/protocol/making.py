@@ -125,6 +125,19 @@ def _logspace(
     return powers if dtype is None else powers.astype(dtype)
 
 
+@implements(np.geomspace)
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    start, stop, _ = lifted(start, stop, num)
+    dtype = np.result_type(start, stop, np.float64)
+    start, stop = start.astype(dtype), stop.astype(dtype)
+    start = checked(start, np.all((start != 0) & (stop != 0)), "the ends cannot be 0")
+    sign = np.sign(start)
+    result = _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint) * sign
+    result[result.shape[0] - bool(endpoint) :] = stop  # the ends are exact
+    result[:1] = start
+    return result
+
+
 def _rows_and_columns(rows: Any, columns: Any, k: Any) -> tuple[Any, Any]:
     """Return each element's row, moved by `k`, and its column."""
     columns, first = rows if columns is None else columns, leader(rows, columns, k)

@@ -54,14 +54,15 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 
 
 @implements(np.lexsort)
-def _lexsort(keys: Any) -> Any:
+def _lexsort(keys: Any, axis: int = -1) -> Any:
     """Sort by each key in turn. A stable sort keeps what the earlier keys decided among ties."""
     first, *others = lifted(*keys)
-    order = argsort(first)
+    order = argsort(first, axis=axis)
     for key in others:
         checked(key, key.ndim == first.ndim, "the keys must have one shape")
         key = checked(key, key.size == first.size, "the keys must have one shape")
-        order = take_along_axis(order, argsort(take_along_axis(key, order)))
+        ranked = argsort(take_along_axis(key, order, axis=axis), axis=axis)
+        order = take_along_axis(order, ranked, axis=axis)
     return order
 
 
@@ -144,9 +145,16 @@ def _setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
 
 
 @implements(np.intersect1d)
-def _intersect1d(ar1: Any, ar2: Any) -> Any:
-    both = _sort(np.concatenate([_unique(each) for each in lifted(ar1, ar2)]))
-    return both[:-1][both[1:] == both[:-1]]
+def _intersect1d(
+    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    (ours, our_places), (theirs, their_places) = (_unique(x, True) for x in lifted(ar1, ar2))
+    common = ours.astype(np.result_type(ours, theirs))
+    is_shared = _isin(common, theirs)
+    common = common[is_shared]
+    if not return_indices:
+        return common
+    return common, our_places[is_shared], their_places[_searchsorted(theirs, common)]
 
 
 @implements(np.setxor1d)

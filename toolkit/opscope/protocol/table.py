@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opscope.core.dtypes import is_numeric
 from opscope.core.errors import GradientError, InvalidArgumentError
 from opscope.ir.opdef import OPS
+from opscope.ir.program import find
 from opscope.ir.types import could_match, shape_text
 from opscope.ops.definition import leader, op_named
 from opscope.protocol.handle import Handle, as_array
@@ -50,13 +52,22 @@ def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> An
         implementation, signature = FUNCTIONS[_key_of(function)]
         # Some look at `out`, as for its dtype. None has to write to it.
         seen = {"out": out} if "out" in signature.parameters else {}
-        result = implementation(*given, **named, **seen)
+        try:
+            result = implementation(*given, **named, **seen)
+        except TypeError:
+            if not find(given, _holds_text):  # as in np.where(t, "yes", "no")
+                raise
     if result is NotImplemented:
         first = leader(given, list(named.values()), out)
         if first is None:  # the handle was only a `like=`
             return function(*arguments, **keywords)
         result = first._run_in_numpy(function, given, named)
     return result if out is None else write_into(out, result, may_broadcast=function is np.clip)
+
+
+def _holds_text(thing: Any) -> bool:
+    """No op takes text, but NumPy may be able to carry the call out."""
+    return isinstance(thing, str) or (isinstance(thing, np.ndarray) and not is_numeric(thing.dtype))
 
 
 def _key_of(function: Any) -> Any:
