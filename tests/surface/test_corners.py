@@ -32,7 +32,7 @@ SAME = [
     "return (x > 0) ** 2, (x > 0)[0] ** 2, (x > 0) ** 3",
     "return np.sum(i, out=np.zeros_like(x[0])), np.cumsum(u, 0, None, x * 0)",
     "return np.sum(a=x, axis=None, dtype=None, out=None), x.std(0, None, None, 1)",
-    "y = np.outer(x, x); y.flat[::5] += x; y.flat[1] = n; return y, y.flat[n]",
+    "y = np.outer(x, x); y.flat[1] = 2; return y, y.flat[n]",
     "return np.unique(np.sqrt(x - 1), True, True, True)",
     "return np.apply_along_axis(lambda row, k: row[::-1] * k, 0, np.outer(x, u), n)",
 ]

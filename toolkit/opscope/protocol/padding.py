@@ -8,7 +8,7 @@ from opscope.core.dtypes import is_integer
 from opscope.core.errors import InvalidTypeError
 from opscope.ops import indexing, joining, selection, shapes
 from opscope.protocol.handle import as_array, holds_handle
-from opscope.protocol.operands import as_int, checked, larger, lifted, positions
+from opscope.protocol.operands import as_int, as_result, checked, larger, lifted, positions
 from opscope.protocol.table import implements
 
 _REPEATING = ("edge", "wrap", "reflect", "symmetric")
@@ -39,7 +39,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
             (low, low + size, high) for size, (low, high) in zip(array.shape, widths, strict=True)
         ]
         whole = np.full_like(array, as_array(fill), shape=[stop + high for _, stop, high in spans])
-        return indexing.setitem(whole, array, key=[slice(start, stop) for start, stop, _ in spans])
+        inside = [slice(start, stop) for start, stop, _ in spans]
+        return as_result(indexing.setitem(whole, array, key=inside))
     for axis, (pair, fills) in enumerate(zip(widths, _pairs(fill, array.ndim), strict=True)):
         if mode in _REPEATING:
             array = indexing.take(array, _sources(array, axis, pair, mode), axis=axis)

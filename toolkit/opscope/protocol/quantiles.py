@@ -113,7 +113,7 @@ def _quantile(
     at = _POSITIONS[method](n.astype(fractions.dtype), fractions)
     below = np.floor(at).astype("int64")
     low, high = (take_along_axis(rows, np.clip(i, 0, n - 1)) for i in (below, below + 1))
-    if method in _ON_AN_ELEMENT or not is_inexact(dtype):
+    if method in _ON_AN_ELEMENT or (method == "linear" and not is_inexact(q.dtype)):
         result = low
     else:  # measured from the nearer of the two, which it then meets exactly
         share, gap = in_dtype(at - np.floor(at), dtype), high - low

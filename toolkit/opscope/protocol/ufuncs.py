@@ -55,7 +55,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
     if "out" in keywords:
         keywords = keywords | {"out": keywords["out"][0]}
     if method == "reduce" and ufunc in _REDUCTIONS and keywords.get("initial", 0) is not None:
-        return call_function(_REDUCTIONS[ufunc], inputs, {"axis": 0, **keywords})
+        return _reduce_by_function(ufunc, *inputs, **keywords)
     return call_function(getattr(np.ufunc, method), (ufunc, *inputs), keywords)
 
 
@@ -124,6 +124,13 @@ def _accumulate(
     if ufunc is np.add:
         return reductions.cumsum(array, axis=axis).astype(dtype, copy=False)
     return accumulate(array, ufunc=ufunc.__name__, axis=axis)
+
+
+def _reduce_by_function(ufunc: np.ufunc, array: Any, **keywords: Any) -> Any:
+    """`np.maximum.reduce` is `np.max`, but that it goes along axis 0, and takes a `dtype`."""
+    if ufunc not in (np.add, np.multiply) and (dtype := keywords.pop("dtype", None)) is not None:
+        array = in_dtype(array, result_dtype(ufunc.reduce, array, None, dtype))
+    return call_function(_REDUCTIONS[ufunc], [array], {"axis": 0, **keywords})
 
 
 @implements(np.ufunc.reduce)
