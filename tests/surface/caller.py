@@ -157,8 +157,9 @@ def check_slope(ours, plain, given, place, generator):
     try:
         loss = loss_of(numeric(ours(*tensors)), weights)
         if getattr(loss, "requires_grad", False):
-            loss.backward()
-    except ox.OpscopeError as error:
+            with warnings.catch_warnings(action="error", category=ox.GradientWarning):
+                loss.backward()
+    except (ox.OpscopeError, ox.GradientWarning) as error:
         return error
     pairs = [(x.grad.numpy(), d) for x, d in zip(tensors, directions) if x.grad is not None]  # noqa: B905
     slope = sum(np.vdot(gradient, d).real for gradient, d in pairs)

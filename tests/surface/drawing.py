@@ -27,6 +27,7 @@ class Draw:
         self.random, self.generator = random.Random(seed), np.random.default_rng(seed)
         self.is_smooth, self.is_open = self.chance(0.25), self.chance(0.25)
         self.has_extremes = not self.is_smooth and self.chance(0.25)
+        self.share_of_constants = self.one_of(0, 0, 0.5)
         self.sizes = {letter: self.length() for letter in "nmk"}
         self.shape = tuple(self.length() for _ in range(self.one_of(0, 1, 1, 1, 2, 2, 2, 3, 3)))
         self.dtypes, self.unsigned = [], "int16" if _SIGNED_ONLY.match(template) else "uint8"
@@ -68,9 +69,11 @@ class Draw:
             reach = max(min(*self.shape, *self.sizes.values()), 1)
             dtype = self.one_of("int64", "int64", "int8", self.unsigned, "int32")
             lowest = 0 if dtype == "uint8" or self.chance(0.7) else -reach
-            return self.array(self.generator.integers(lowest, reach, shape).astype(dtype))
+            return self.array(self.generator.integers(lowest, reach, shape).astype(dtype), True)
         other = self.any_dtype() if name == "Y" and self.chance(0.5) else self.dtype
-        return self.array(self.numbers(shape, np.dtype(bool) if name == "B" else other))
+        return self.array(
+            self.numbers(shape, np.dtype(bool) if name == "B" else other), name != "X"
+        )
 
     def shape_for(self, dims):
         shape = ()
@@ -103,9 +106,20 @@ class Draw:
             result[chosen] = self.generator.choice(np.array(ends, dtype), chosen.sum())
         return result
 
-    def array(self, array):
-        """Return a name for the array. Often it is a view of another, which is the argument."""
+    def array(self, array, may_be_list=False):
+        """Return a name for the array. Often it is a view of another, which is the argument.
+
+        Some are written into the function. Those are no Tensors, and are known during capture.
+        """
         name, view = f"a{len(self.setup)}", ""
+        if array.size and self.chance(self.share_of_constants):
+            text = re.sub("(nan|inf)", r"np.\1", str(array.real.tolist()))
+            is_list = may_be_list and self.chance(0.5)
+            self.setup.append(
+                f"{name} = {text if is_list else f'np.array({text}, {array.dtype.name!r})'}"
+            )
+            self.bases += [] if is_list else [name]
+            return name
         if array.ndim and self.chance(0.4):
             array, view = self.one_of(
                 (array.T, ".T"),
