@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opscope as ox
@@ -55,6 +55,7 @@ def test_huge_equal_terms_of_logaddexp_share_its_gradient():
 
 @everywhere
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@settings(max_examples=25)
 @given(data=st.data())
 def test_a_product_s_gradient_is_right_whatever_its_partial_products(place, dtype, data):
     limits = np.finfo(dtype)

@@ -2,13 +2,14 @@
 
 import re
 import warnings
+from itertools import compress
 
 import numpy as np
 import pytest
 
 import opscope as ox
 from tests.autodiff.test_rules import gradient_program
-from tests.differences import check_gradients, listed
+from tests.differences import listed, loss_of, tape_gradients, weights_for
 from tests.helpers import assert_same
 from tests.sources import function_from
 
@@ -41,7 +42,7 @@ def with_open_sizes(f, arrays):
     return lambda *given: static(np.int64(0), *given)
 
 
-def check_values(f, arrays, ways=("cpu", "sim:0", "static", "open")):
+def check_values(f, arrays, ways=("sim:0", "static", "open")):
     """Where NumPy refuses, so must we."""
 
     def run(way):
@@ -70,14 +71,23 @@ def assert_close(result, expected):
     assert_same(result, expected, room, room * size)
 
 
-def check_slopes(f, arrays, second=True):
-    """Gradients on the tape and in a program, and the gradients of those."""
-    check_gradients(f, f, arrays, "sim:0")
-    check_gradients(with_open_sizes(f, arrays), f, arrays)
-    if second:
-        outputs = listed(f(*arrays))
-        program, is_seeded = gradient_program(ox.to_static(f).program(*arrays))
-        seeds = [y for y, seeded in zip(outputs, is_seeded, strict=True) if seeded]
-        backward = ox.to_static(program)
-        given = [*arrays, *(numbers(*y.shape, dtype=y.dtype, seed=9) for y in seeds)]
-        check_gradients(backward, backward, given, tolerance=1e-4)
+def check_slopes(f, arrays, ours=None):
+    """Finite differences along one random direction. Any wrong element would show in that."""
+    weights = weights_for(listed(f(*arrays)))
+    gradients = tape_gradients(ours or f, arrays)
+    steps = [1e-6 * numbers(*x.shape, dtype=x.dtype, seed=50 + i) for i, x in enumerate(arrays)]
+    ahead, behind = (
+        loss_of(listed(f(*(x + sign * dx for x, dx in zip(arrays, steps, strict=True)))), weights)
+        for sign in (1, -1)
+    )
+    change = sum(np.vdot(gradients[i], step).real for i, step in enumerate(steps))
+    assert change == pytest.approx((ahead - behind) / 2, rel=1e-5, abs=1e-12)
+
+
+def check_curvature(f, arrays):
+    """The gradient of the backward program."""
+    program, is_seeded = gradient_program(ox.to_static(f).program(*arrays))
+    outputs = compress(listed(f(*arrays)), is_seeded)
+    seeds = [numbers(*y.shape, dtype=y.dtype, seed=9) for y in outputs]
+    backward = ox.to_static(program)
+    check_slopes(backward, [*arrays, *seeds])

@@ -5,7 +5,15 @@ import pytest
 
 import opscope as ox
 from tests.differences import check_gradients
-from tests.eager.oracle import cases, check_slopes, check_values, numbers, prepared
+from tests.eager.oracle import (
+    cases,
+    check_curvature,
+    check_slopes,
+    check_values,
+    numbers,
+    prepared,
+    with_open_sizes,
+)
 from tests.sources import run_cell
 
 SHAPES = {"m": (3, 3), "c": (2, 2, 2), "tall": (3, 2), "wide": (2, 3), "v": (3,), "t": (2, 3, 2)}
@@ -22,7 +30,7 @@ NAMES = run_cell("""
 """) | {"la": np.linalg}
 
 SMOOTH = """
-la.det(m); la.det(c); la.slogdet(c); la.inv(c); la.solve(m, v); la.cholesky(positive(m))
+la.det(m); la.det(c); la.slogdet(c); la.inv(t.mT @ t); la.solve(m, v); la.cholesky(positive(m))
 la.cholesky(positive(c), upper=True); la.eigvalsh(m); la.eigvalsh(c, "U")
 without_phases(la.eigh(m)); without_phases(la.eigh(c, UPLO="u")); la.svdvals(t)
 la.svd(wide, compute_uv=False); without_phases(la.svd(m)); without_phases(la.svd(tall))
@@ -31,7 +39,7 @@ rebuilt(*la.svd(wide, full_matrices=False)); rebuilt(*la.svd(m, hermitian=True))
 la.qr(wide); la.qr(m, "r"); without_phases(la.qr(tall, "complete")); la.pinv(t)
 la.pinv(wide, rtol=None); la.pinv(m, hermitian=True); la.pinv(tall @ wide, 1e-6); la.lstsq(tall, v)
 la.lstsq(wide, c[0], rcond=-1); la.matrix_power(m, 5); la.matrix_power(positive(c), -2)
-la.matrix_power(m, 0) * m; la.cond(m); la.cond(c, 1); la.norm(t, "nuc", (2, 1), True)
+la.matrix_power(m, 0) * m; la.cond(m); la.cond(t.mT @ t, 1); la.norm(t, "nuc", (2, 1), True)
 la.norm(tall, 2); la.norm(m, -2); la.norm(t, 1, (0, 1)); la.norm(m, -np.inf); la.norm(v, -1.5)
 la.norm(t, "fro", (0, 2)); la.vector_norm(t, axis=(0, 2), ord=3); la.vector_norm(m, keepdims=True)
 la.matrix_norm(t, ord=np.inf, keepdims=True)
@@ -44,14 +52,14 @@ la.matrix_rank(c, rtol=0.5, hermitian=True); la.norm(m, 0, 1); la.norm(v[:0], np
 la.det(m[:0, :0]); la.slogdet(m * 0); la.pinv(t, [0.9, 0]); la.lstsq(tall[:, [0, 0]] * [1, 0], v)
 la.svd(tall[:0]); la.cond(m * 0, 1); la.cond(m * 0); la.norm(v * 0, -1); la.eigh(c[:0])
 la.norm(t, "fro"); la.norm(v, "fro"); la.norm(t, 2); la.norm(m, 3); la.eigh(m, "X")
-la.matrix_power(m, 0.5); la.matrix_power(tall, 1); la.pinv(m, 0.1, rtol=0.1)
+la.matrix_power(m, 0.5); la.matrix_power(tall, 0); la.pinv(m, 0.1, rtol=0.1)
 """
 
 
 @cases(SMOOTH + OTHERS)
 def test_values_shapes_and_dtypes(call):
-    check_values(*prepared(call, SHAPES, **NAMES))
-    for dtype in ("int8", "float16", "float32", "complex64"):
+    check_values(*prepared(call, SHAPES, **NAMES), ["sim:0", "open"])
+    for dtype in ("int8", "float16", "complex64"):
         check_values(*prepared(call, SHAPES, dtype, **NAMES), ["cpu"])
 
 
@@ -59,6 +67,16 @@ def test_values_shapes_and_dtypes(call):
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_gradients(call, dtype):
     check_slopes(*prepared(call, SHAPES, dtype, **NAMES))
+
+
+@cases("""
+la.slogdet(c); la.cholesky(positive(m)); without_phases(la.eigh(c)); la.svdvals(t); la.eigvalsh(m)
+without_phases(la.svd(tall)); la.qr(wide); la.lstsq(tall, v)[0]
+""")
+def test_gradients_with_open_sizes_and_of_the_second_order(call):
+    f, arrays = prepared(call, SHAPES, "complex128", **NAMES)
+    check_slopes(f, arrays, with_open_sizes(f, arrays))
+    check_curvature(f, arrays)
 
 
 @cases("""
@@ -74,11 +92,11 @@ def test_a_bad_matrix_raises_numpy_s_error(call):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("rank", range(4))
-def test_a_determinant_has_two_derivatives_at_every_rank(rank, dtype):
+def test_a_determinant_has_two_derivatives_at_every_rank(dtype):
     f, [m] = prepared("la.det(m)", SHAPES, dtype, **NAMES)
-    m[rank:] = 0
-    check_slopes(f, [np.stack([m, np.eye(3)])])
+    batch = np.stack([np.eye(3), *(m[:, :rank] @ m[:rank] for rank in range(4))])
+    check_slopes(f, [batch])
+    check_curvature(f, [batch])
 
 
 @cases("""

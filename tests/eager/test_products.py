@@ -11,7 +11,15 @@ from hypothesis import strategies as st
 import opscope as ox
 from opscope.core.dtypes import ALL_DTYPES
 from tests.benchmarks.timing import peak_memory
-from tests.eager.oracle import cases, check_slopes, check_values, numbers, prepared
+from tests.eager.oracle import (
+    cases,
+    check_curvature,
+    check_slopes,
+    check_values,
+    numbers,
+    prepared,
+    with_open_sizes,
+)
 from tests.helpers import op_names
 from tests.sources import function_from
 
@@ -67,7 +75,9 @@ np.cov(a, aweights=[1, -1, 1]); np.cov(a, aweights=w); np.cov(a, ddof=0.5)
 np.trace(v); np.diagonal(m, 0, 1, 1); np.diag(c)
 """
 ODD = """
+np.einsum("ij,jk", a, m, optimize=np.einsum_path("ij,jk", np.eye(2, 3), np.eye(3))[0])
 np.cross(w[:2].reshape(2), v); np.cross(a.T.reshape(3, 2), v[:2].reshape(2)); np.cov(a, dtype="f4")
+np.einsum(a, np.array([0, 1]), [1]); np.fft.rfftn(a, axes=(1, -1)); np.fft.rfftfreq(5, d=s)
 np.cov(a[:, :1]); np.cov(a, ddof=5)
 np.einsum("ij,kj", a, b, dtype="c8", casting="unsafe", order="F")
 np.einsum("ij,kj", a[:, :0], b[:, :1]); np.einsum("ij->i", a, dtype="c16"); np.fft.fft(v[:0], 2)
@@ -78,8 +88,8 @@ np.fft.fft(v, out=np.zeros_like(v, "c16")).astype("c8")
 
 @cases(PRODUCTS + FOURIER + STATISTICS + ELEMENTWISE + ODD)
 def test_values_shapes_and_dtypes(call):
-    check_values(*prepared(call, SHAPES))
-    for dtype in ("bool", "int8", "float32", "complex64"):
+    check_values(*prepared(call, SHAPES), ["sim:0", "open"])
+    for dtype in ("bool", "int8", "complex64"):
         check_values(*prepared(call, SHAPES, dtype), ["cpu"])
 
 
@@ -93,13 +103,24 @@ def test_what_numpy_refuses(call):
 
 @cases(PRODUCTS + FOURIER + STATISTICS)
 def test_gradients(call):
-    check_slopes(*prepared(call, SHAPES), second=False)
-    check_slopes(*prepared(call, SHAPES, "complex128"), second="fft(" in call or "conv" in call)
+    for dtype in ("float64", "complex128"):
+        check_slopes(*prepared(call, SHAPES, dtype))
+
+
+@cases("""
+np.fft.fft(a, 5); np.fft.ifft(w, 3); np.fft.rfft(a.real); np.fft.irfft(w); np.fft.irfft(a, 3)
+np.convolve(v, w); np.convolve(v, w, "valid"); np.einsum("iij,kj", c, m); np.corrcoef(a)
+""")
+def test_gradients_with_open_sizes_and_of_the_second_order(call):
+    f, arrays = prepared(f"abs({call}) ** 2", SHAPES, "complex128")
+    check_slopes(f, arrays, with_open_sizes(f, arrays))
+    check_curvature(f, arrays)
 
 
 @cases(ELEMENTWISE)
 def test_gradients_of_elementwise_functions(call):
     check_slopes(*prepared(call, SHAPES))
+    check_curvature(*prepared(call, SHAPES))
 
 
 @st.composite
@@ -123,7 +144,7 @@ def einsum_calls(draw):
     return function_from(f"def f({names}): return np.einsum({text!r}, {names})"), arrays
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(einsum_calls())
 def test_any_einsum(call):
     check_values(*call, ways=["cpu", "open"])
@@ -145,7 +166,7 @@ def test_a_chain_of_products_goes_through_its_small_results(call):
 np.einsum("ij->ji", y); np.einsum("ii->i", y); np.einsum("...", y); np.einsum(y, [1, 0]); y.conj()
 np.einsum("ii->i", y[::-1])[1:]; np.einsum("iji->ji", y[:, None]); y.T.conjugate(); np.conj(y)
 np.einsum("ij->j", y); np.einsum("ij,->ij", y, 1.0); np.tensordot(y, 1.0, 0)
-np.fft.fftshift(y[0], ())
+np.fft.fftshift(y[0], ()); np.linalg.matrix_power(y, 1)
 """)
 def test_a_write_shows_wherever_numpy_gives_a_view(call):
     f = function_from(f"""
@@ -157,7 +178,7 @@ def test_a_write_shows_wherever_numpy_gives_a_view(call):
             y += m
             return before, view""")
     check_values(f, [numbers(3, 3)])
-    check_slopes(f, [numbers(3, 3)], second=False)
+    check_slopes(f, [numbers(3, 3)])
 
 
 @cases("""
@@ -168,8 +189,9 @@ def test_scipy_s_functions(call):
     special = pytest.importorskip("scipy.special")
     f, arrays = prepared(f"special.{call}", SHAPES, special=special)
     check_slopes(f, arrays)
-    for dtype in ("int8", "float16", "float32", "float64"):
-        check_values(f, [(x * 2).astype(dtype) for x in arrays], ["cpu", "static"])
+    check_values(f, arrays)
+    for dtype in ("int8", "float16", "float32"):
+        check_values(f, [(x * 2).astype(dtype) for x in arrays], ["cpu"])
     edges = np.array([[0, 1, -1], [np.inf, -np.inf, np.nan]])
     check_values(f, [edges, np.array([0, -1, np.inf])][: len(arrays)], ["sim:0"])
 

@@ -12,9 +12,9 @@ from opscope.ops.indexing import setitem
 from opscope.ops.linalg import matmul
 from opscope.ops.matrices import conjugated
 from opscope.ops.padding import pad
-from opscope.protocol.checking import as_handles, expect, larger, miniature, smaller
 from opscope.protocol.einsum import Term, contract
 from opscope.protocol.handle import as_array
+from opscope.protocol.operands import checked, larger, lifted, miniature, smaller
 from opscope.protocol.table import implements
 
 
@@ -39,18 +39,18 @@ def _vdot(a: Any, b: Any) -> Any:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(a: Any, b: Any, /, *, axis: int = -1, keepdims: bool = False) -> Any:
-    a, b = (np.moveaxis(x, axis, -1) for x in as_handles(a, b))
+    a, b = (np.moveaxis(x, axis, -1) for x in lifted(a, b))
     result = matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0].copy()
     return np.expand_dims(result, axis) if keepdims else result[()]
 
 
 def _matvec(a: Any, v: Any, /) -> Any:
-    a, v = as_handles(a, v)
+    a, v = lifted(a, v)
     return matmul(a, v[..., None])[..., 0] if a.ndim > 1 and v.ndim else NotImplemented
 
 
 def _vecmat(v: Any, a: Any, /) -> Any:
-    v, a = as_handles(v, a)
+    v, a = lifted(v, a)
     return _matvec(a.mT, conjugated(v)) if a.ndim > 1 else NotImplemented
 
 
@@ -74,14 +74,14 @@ implements(np.linalg.matmul)(lambda a, b, /: matmul(as_array(a), as_array(b)))
 
 @implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = as_handles(a, b)
+    a, b = lifted(a, b)
     pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     ours, theirs = (
         normalize_axis_tuple(*each) for each in zip(pairs, (a.ndim, b.ndim), strict=True)
     )
     left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
     for i, j in zip(ours, theirs, strict=True):
-        a = expect(a, a.shape[i] == b.shape[j], "Two axes that are summed over differ in size.")
+        a = checked(a, a.shape[i] == b.shape[j], "two axes that are summed over differ in size")
         right[j] = left[i]
     output = [label for label in left + right if label not in ours]
     return np.copy(contract([Term(a, left), Term(b, right)], output))
@@ -89,7 +89,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
-    arrays = as_handles(*arrays)
+    arrays = lifted(*arrays)
     if len(arrays) == 2:
         return _dot(*arrays)
     dtype = np.linalg.multi_dot([*map(miniature, arrays)]).dtype  # or NumPy's error
@@ -97,7 +97,7 @@ def _multi_dot(arrays: Any) -> Any:
     for position, x in enumerate(arrays):
         if position < last:
             fits = x.shape[-1] == arrays[position + 1].shape[0]
-            x = expect(x, fits, f"Array {position} of multi_dot does not fit the next one.")
+            x = checked(x, fits, f"array {position} of multi_dot does not fit the next one")
         labels = [position, position + 1]  # a vector at either end lacks the outer one
         own = labels[: x.ndim] if position == last else labels[-x.ndim :]
         terms.append(Term(x.astype(dtype, copy=False), own))
@@ -107,7 +107,7 @@ def _multi_dot(arrays: Any) -> Any:
 @implements(np.kron)
 def _kron(a: Any, b: Any) -> Any:
     """Each axis of the result is one of `a` with one of `b` inside it."""
-    a, b = as_handles(a, b)
+    a, b = lifted(a, b)
     if 0 in (a.ndim, b.ndim):
         return a * b
     rank = max(a.ndim, b.ndim)
@@ -121,7 +121,7 @@ def _kron(a: Any, b: Any) -> Any:
 def _polyval(p: Any, x: Any) -> Any:
     if isinstance(x, np.poly1d):
         return NotImplemented
-    p, x = as_handles(p, x)
+    p, x = lifted(p, x)
     if p.ndim and p._type.shape[0] is None:  # no loop can be written out, so all powers are made
         x, p = x.astype(np.result_type(p.dtype, x.dtype), copy=False), np.moveaxis(p, 0, -1)
         degrees = arange(stop=p.shape[-1])[::-1].astype(x.dtype)
@@ -171,7 +171,7 @@ def _cross(
 ) -> Any:
     """A vector of two numbers has 0 as its third. Two such give only the third of the product."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    a, b = as_handles(a, b)
+    a, b = lifted(a, b)
     a, b = _vectors(a, axisa), _vectors(b, axisb)
     if a._type.shape[-1] == b._type.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
@@ -183,12 +183,12 @@ def _cross(
 
 def _vectors(x: Any, axis: int) -> Any:
     x = x if axis == -1 and x.ndim else np.moveaxis(x, axis, -1)
-    message = "A cross product is of vectors of 3 numbers, or of 2 if that size is fixed."
-    return x if x._type.shape[-1] == 2 else expect(x, x.shape[-1] == 3, message)
+    message = "a cross product is of vectors of 3 numbers, or of 2 if that size is fixed"
+    return x if x._type.shape[-1] == 2 else checked(x, x.shape[-1] == 3, message)
 
 
 @implements(np.linalg.cross)
 def _cross_in_space(a: Any, b: Any, /, *, axis: int = -1) -> Any:
-    a, b = as_handles(a, b)
+    a, b = lifted(a, b)
     is_flat = 2 in (a._type.shape[axis], b._type.shape[axis])
     return NotImplemented if is_flat else _cross(a, b, axis=axis)

@@ -7,13 +7,13 @@ import numpy as np
 from opscope.core.dtypes import is_complex
 from opscope.ops import shapes
 from opscope.ops.matrices import adjoint, diagonal_of
-from opscope.protocol.checking import as_handles, expect
+from opscope.protocol.operands import checked, lifted
 from opscope.protocol.table import implements
 
 
 def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
     given = [m] if y is None else [m, y]
-    m = expect(m, all(x.ndim < 3 for x in given), "A covariance is of vectors or matrices.")
+    m = checked(m, all(x.ndim < 3 for x in given), "a covariance is of vectors or matrices")
     dtype = np.result_type(np.float64, *(x.dtype for x in given)) if dtype is None else dtype
     rows = [np.atleast_2d(x if rowvar else x.T).astype(dtype, copy=False) for x in given]
     if y is not None and not rowvar and y.ndim == 2:
@@ -25,10 +25,10 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
 
 
 def _weights(weights: Any, x: Any) -> Any:
-    message = "There must be one weight for each observation."
-    weights = expect(weights, weights.ndim == 1, message).astype("float64", copy=False)
-    weights = expect(weights, weights.shape[0] == x.shape[1], message)
-    return expect(weights, ~np.any(weights < 0), "A weight cannot be negative.")
+    message = "there must be one weight for each observation"
+    weights = checked(weights, weights.ndim == 1, message).astype("float64", copy=False)
+    weights = checked(weights, weights.shape[0] == x.shape[1], message)
+    return checked(weights, ~np.any(weights < 0), "a weight cannot be negative")
 
 
 def _covariances(x: Any, ddof: Any, counts: Any = None, trust: Any = None) -> Any:
@@ -39,7 +39,7 @@ def _covariances(x: Any, ddof: Any, counts: Any = None, trust: Any = None) -> An
     else:
         weights = trust if counts is None else counts if trust is None else counts * trust
         total = np.sum(weights)
-        total = expect(total, total != 0, "The weights add up to zero.")
+        total = checked(total, total != 0, "the weights add up to zero")
         centered = (x - np.sum(x * weights, 1, keepdims=True) / total).astype(x.dtype, copy=False)
         products = centered @ adjoint(centered * weights)
         freedom = total - ddof * (1 if trust is None else np.sum(weights * trust) / total)
@@ -66,19 +66,19 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Any:
-    m, y, counts, trust = as_handles(m, y, fweights, aweights)
+    m, y, counts, trust = lifted(m, y, fweights, aweights)
     x = _variables(m, y, rowvar, dtype)
     ddof = int(not bias) if ddof is None else ddof
-    x = expect(x, ddof % 1 == 0, "ddof must be a whole number.")
+    x = checked(x, ddof % 1 == 0, "the ddof of a covariance must be a whole number")
     counts, trust = (None if each is None else _weights(each, x) for each in (counts, trust))
     if counts is not None:
-        counts = expect(counts, np.all(counts % 1 == 0), "fweights must be whole numbers.")
+        counts = checked(counts, np.all(counts % 1 == 0), "the fweights must be whole numbers")
     return np.copy(_squeezed(_covariances(x, ddof, counts, trust)))
 
 
 @implements(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    x, y = as_handles(x, y)
+    x, y = lifted(x, y)
     matrix = _covariances(_variables(x, y, rowvar, dtype), 1)
     deviations = np.sqrt(diagonal_of(matrix).real)
     matrix = matrix / deviations[:, None] / deviations

@@ -28,7 +28,8 @@ from opscope.ops import shapes
 from opscope.ops.creation import arange
 from opscope.ops.gathering import gather, scatter
 from opscope.ops.linalg import matmul
-from opscope.protocol.checking import as_handles, expect, miniature
+from opscope.protocol.handle import Handle
+from opscope.protocol.operands import checked, lifted, miniature
 from opscope.protocol.table import implements
 
 GUESSED_SIZE = 256
@@ -56,13 +57,15 @@ class Term(NamedTuple):
 
 @implements(np.einsum)
 def _einsum(*given: Any, out: Any = None, optimize: Any = False, **settings: Any) -> Any:
-    at = slice(1, None) if isinstance(given[0], str | bytes) else slice(0, len(given) - 1, 2)
-    *arrays, _ = as_handles(*given[at], out)
+    is_text = isinstance(given[0], str | bytes)
+    at = slice(1, None) if is_text else slice(0, len(given) - 1, 2)
+    *arrays, _ = lifted(*given[at], out)
     small = list(given)
     small[at] = map(miniature, arrays)
+    small = [np.asarray(x) if isinstance(x, Handle) else x for x in small]  # an array of labels
     into = {} if out is None else {"out": miniature(out)}
     dtype = np.einsum(*small, optimize=optimize, **into, **settings).dtype  # or NumPy's error
-    terms, output = _labelled(given, arrays)
+    terms, output = _labelled(small, arrays)
     if len(terms) == 1 and set(terms[0].labels) == set(output) and out is None:
         return _as_view(terms[0], output)
 
@@ -124,7 +127,7 @@ def _diagonal(term: Term) -> Term:
     for axis, label in enumerate(term.labels):
         if axis != term.labels.index(label):
             is_square = term.array.shape[axis] == term.size(label)
-            array = expect(array, is_square, "The axes of a diagonal in einsum differ in size.")
+            array = checked(array, is_square, "the axes of a diagonal in einsum differ in size")
     return Term(gather(array, _positions(term), key=[INDEX_ARRAY] * len(term.labels)), labels)
 
 

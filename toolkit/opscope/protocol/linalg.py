@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from opscope.core.dtypes import is_inexact
 from opscope.core.errors import InvalidArgumentError, LinAlgError
 from opscope.ops import factorizations, inverses, reductions
 from opscope.ops.linalg import solve
@@ -19,8 +18,8 @@ from opscope.ops.matrices import (
     largest,
 )
 from opscope.ops.selection import power_flat_at_zero, where
-from opscope.protocol.checking import as_handles, expect, larger, miniature
 from opscope.protocol.handle import Handle, as_array
+from opscope.protocol.operands import checked, inexact, larger, lifted, miniature
 from opscope.protocol.table import implements
 
 # NumPy's named tuples have no public name, so they are taken from its results.
@@ -32,8 +31,8 @@ _UNSET: Any = object()
 
 def _matrices(a: Any) -> Any:
     a = as_array(a)
-    return expect(
-        a, a.ndim > 1, f"A matrix is needed here, and this has rank {a.ndim}.", LinAlgError
+    return checked(
+        a, a.ndim > 1, f"a matrix is needed here, and this has rank {a.ndim}", LinAlgError
     )
 
 
@@ -41,8 +40,8 @@ def _squares(a: Any) -> Any:
     """Sizes that are not known yet are left to the kernel."""
     a = _matrices(a)
     sizes = [size for size in a.shape[-2:] if isinstance(size, int)]
-    message = f"A square matrix is needed here, and this is {' by '.join(map(str, sizes))}."
-    return expect(a, len(set(sizes)) < 2, message, LinAlgError)
+    message = f"a square matrix is needed here, and this is {' by '.join(map(str, sizes))}"
+    return checked(a, len(set(sizes)) < 2, message, LinAlgError)
 
 
 def _flag(name: str, is_set: Any) -> dict[str, bool]:
@@ -67,7 +66,9 @@ implements(np.linalg.slogdet)(lambda a: SlogdetResult(*inverses.slogdet(_squares
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
     a, n = _squares(a), operator.index(n)
-    a = expect(a, a.shape[-2] == a.shape[-1], "Only a square matrix has powers.")
+    if n == 1:  # NumPy gives the very array, so a write to the result shows in it
+        return a
+    a = checked(a, a.shape[-2] == a.shape[-1], "only a square matrix has powers")
     if n == 0:
         return identity_like(a).astype(a.dtype)
     result = a = inverses.inverse(a) if n < 0 else a
@@ -80,9 +81,9 @@ def _matrix_power(a: Any, n: Any) -> Any:
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Any:
     a = _matrices(a)
     if rtol is not _UNSET:
-        rcond = expect(rtol, rcond is None, "Give pinv either rcond or rtol, and not both.")
+        rcond = checked(rtol, rcond is None, "give pinv either rcond or rtol, and not both")
         rcond = _rounding(a, a.dtype) if rcond is None else rcond
-    a = hermitian_from_lower(_squares(_inexact(a))) if hermitian else a
+    a = hermitian_from_lower(_squares(inexact(a))) if hermitian else a
     return inverses.pinv(a, as_array(1e-15 if rcond is None else rcond))
 
 
@@ -93,10 +94,10 @@ def _rounding(a: Any, dtype: Any) -> Any:
 
 @implements(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    a, b = as_handles(a, b)
+    a, b = lifted(a, b)
     dtype = np.linalg.lstsq(miniature(a), miniature(b))[0].dtype
     rows, columns = a.shape
-    a = expect(a, rows == b.shape[0], "The two sides differ in their rows.", LinAlgError)
+    a = checked(a, rows == b.shape[0], "the two sides differ in their rows", LinAlgError)
     a, sides = a.astype(dtype, copy=False), b[:, None] if b.ndim == 1 else b
     cutoff = as_array(_rounding(a, "float64") if rcond is None else rcond)
     cutoff = np.where((cutoff > 0) & (cutoff < 1), cutoff, 2.0**-53)  # as LAPACK reads it
@@ -111,13 +112,13 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 @implements(np.polyfit)
 def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
-    x, y, w = (None if each is None else each + 0.0 for each in as_handles(x, y, w))
+    x, y, w = (None if each is None else each + 0.0 for each in lifted(x, y, w))
     if x.ndim != 1 or int(deg) < 0 or (w is not None and w.ndim != 1):
         return NotImplemented
     rcond = x.shape[0] * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     powers = x[:, None] ** np.arange(int(deg), -1, -1, dtype="float64")
     if w is not None:
-        w = expect(w, w.shape[0] == y.shape[0], "There must be one weight for each point.")
+        w = checked(w, w.shape[0] == y.shape[0], "there must be one weight for each point")
         powers, y = powers * w[:, None], (y.T * w).T
     # Columns of equal length make the problem far better conditioned.
     lengths = np.sqrt(np.sum(powers * powers, 0))
@@ -191,13 +192,9 @@ implements(np.linalg.svdvals)(lambda x, /: factorizations.svdvals(_matrices(x)))
 # Norms
 
 
-def _inexact(x: Any) -> Any:
-    return x if is_inexact(x.dtype) else x.astype("float64")
-
-
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:  # noqa: A002
-    x, settings = _inexact(as_array(x)), _flag("keepdims", keepdims)
+    x, settings = inexact(x), _flag("keepdims", keepdims)
     if ord is None and axis is None:
         return reductions.norm(x, **settings)
     if isinstance(ord, Handle):
@@ -243,7 +240,7 @@ def _extreme(sizes: Any, order: float, axis: Any, keepdims: bool = False) -> Any
 
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:  # noqa: A002
-    x = _inexact(as_array(x))
+    x = inexact(x)
     if isinstance(ord, str | Handle):
         return NotImplemented
     if ord in (None, 2):

@@ -87,12 +87,18 @@ def larger(a: Any, b: Any) -> Any:
     return a + (b - a) * (b > a)
 
 
-def checked(result: Any, condition: Any, message: str) -> Any:
+def smaller(a: Any, b: Any) -> Any:
+    return a + (b - a) * (b < a)
+
+
+def checked(
+    result: Any, condition: Any, message: str, error: type[Exception] = InvalidArgumentError
+) -> Any:
     """Return the result if the condition holds. Under capture, it may be the run that fails."""
     if isinstance(condition, Handle):
         return require(result, condition=condition, message=message)
     if not condition:
-        raise InvalidArgumentError(f"{message[0].upper()}{message[1:]}.")
+        raise error(f"{message[0].upper()}{message[1:]}.")
     return result
 
 
@@ -113,6 +119,11 @@ def merged(a: Any, axis: Any) -> Any:
     order = [each for each in range(a.ndim) if each not in axes] + sorted(axes)
     a = a if order == sorted(order) else shapes.transpose(a, axes=order)
     return a if len(axes) == 1 else shapes.flatten(a, start=-len(axes))
+
+
+def miniature(x: Any) -> Any:
+    """An array of this rank and dtype, with the single element 1."""
+    return np.ones((1,) * x.ndim, x.dtype)
 
 
 def stand_in(thing: Any) -> Any:

@@ -1,6 +1,7 @@
 """`np.fft`, `np.convolve` and `np.correlate`."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from opscope.ops import shapes, signals
 from opscope.ops.creation import arange
 from opscope.ops.definition import Op
 from opscope.ops.matrices import conjugated
-from opscope.protocol.checking import as_handles, larger, smaller
 from opscope.protocol.handle import as_array
+from opscope.protocol.operands import larger, lifted, smaller
 from opscope.protocol.table import implements
 
 Transform = Callable[..., Any]
 
 
-def _checked(norm: str | None) -> str:
+def _scaling(norm: str | None) -> str:
     if norm is not None and norm not in signals.OPPOSITE:
         raise InvalidArgumentError(f'norm is "backward", "ortho" or "forward", not {norm!r}.')
     return norm or "backward"
@@ -29,7 +30,7 @@ def _along_one_axis(op: Op) -> Transform:
     def transform(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
         a = as_array(a)
         settings = {} if n is None else {"n": n}
-        settings |= {} if _checked(norm) == "backward" else {"norm": norm}
+        settings |= {} if _scaling(norm) == "backward" else {"norm": norm}
         if normalize_axis_index(axis, a.ndim) == a.ndim - 1:
             return op(a, **settings)
         return shapes.swapaxes(op(shapes.swapaxes(a, first=axis), **settings), first=axis)
@@ -44,12 +45,12 @@ fft, ifft, rfft, irfft = map(
 
 @implements(np.fft.hfft)
 def _hfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
-    return irfft(np.conj(as_array(a)), n, axis, signals.OPPOSITE[_checked(norm)])
+    return irfft(np.conj(as_array(a)), n, axis, signals.OPPOSITE[_scaling(norm)])
 
 
 @implements(np.fft.ihfft)
 def _ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
-    return np.conj(rfft(a, n, axis, signals.OPPOSITE[_checked(norm)]))
+    return np.conj(rfft(a, n, axis, signals.OPPOSITE[_scaling(norm)]))
 
 
 def _along_axes(name: str, last: Transform, others: Transform) -> None:
@@ -66,7 +67,10 @@ def _along_axes(name: str, last: Transform, others: Transform) -> None:
         steps = []
         for position, axis in enumerate(axes):
             n = None if s is None else s[position]
-            n = a.shape[axis] if isinstance(n, int | np.integer) and n == -1 else n
+            # Of an axis that is named twice, `rfft` has left only half by the second time.
+            is_halved = s is None and last is rfft and (axis - axes[-1]) % a.ndim == 0
+            if (is_halved and position < len(axes) - 1) or (isinstance(n, Integral) and n == -1):
+                n = a.shape[axis]
             steps.append((last if position == len(axes) - 1 else others, n, axis))
         # The step from or to real numbers must be the one that meets them.
         for step, n, axis in steps if last is irfft else reversed(steps):
@@ -98,10 +102,14 @@ implements(np.fft.ifftshift)(lambda x, axes=None: _shifted(x, axes, -1))
 @implements(np.fft.fftfreq)
 def _fftfreq(n: Any, d: Any = 1.0) -> Any:
     """Only capture comes here, when a run decides `n` or `d`."""
-    return ((arange(stop=n) + n // 2) % n - n // 2) * (1.0 / (n * d))
+    return ((arange(stop=n) + n // 2) % n - n // 2) * _resolution(n, d)
 
 
-implements(np.fft.rfftfreq)(lambda n, d=1.0: arange(stop=n // 2 + 1) * (1.0 / (n * d)))
+implements(np.fft.rfftfreq)(lambda n, d=1.0: arange(stop=n // 2 + 1) * _resolution(n, d))
+
+
+def _resolution(n: Any, d: Any) -> Any:
+    return 1.0 / (as_array(n).item() * d)
 
 
 def _slid(a: Any, v: Any, mode: Any, leans_right: Any = False) -> Any:
@@ -117,13 +125,13 @@ def _slid(a: Any, v: Any, mode: Any, leans_right: Any = False) -> Any:
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    a, v = map(np.atleast_1d, as_handles(a, v))
+    a, v = map(np.atleast_1d, lifted(a, v))
     return _slid(a, v, mode)
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    a, v = as_handles(a, v)
+    a, v = lifted(a, v)
     if a.ndim != 1 or v.ndim != 1:
         return NotImplemented
     return _slid(a, conjugated(v[::-1]), mode, leans_right=v.shape[0] > a.shape[0])

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import is_complex, is_float, is_number
+from opscope.core.dtypes import is_complex, is_float
 from opscope.ops import special
 from opscope.ops.selection import erf, sigmoid, where
-from opscope.protocol.checking import as_handles
 from opscope.protocol.handle import as_array, as_operand
+from opscope.protocol.operands import lifted
 from opscope.protocol.table import SCIPY, implements, scipy_ufunc
 
 
@@ -61,15 +61,11 @@ def _scipy(name: str, formula: Callable[..., Any]) -> None:
 
     @implements(f"{SCIPY}.{name}")
     def implementation(*inputs: Any) -> Any:
-        given = [type(x) if _is_weak(x) else as_array(x).dtype for x in inputs]
+        given = [type(x) if type(x) in (int, float) else as_array(x).dtype for x in inputs]
         *_, dtype = scipy_ufunc(name).resolve_dtypes((*given, None))
         if not is_float(dtype):
             return NotImplemented
-        return formula(*(x.astype(dtype, copy=False) for x in as_handles(*inputs)))
-
-
-def _is_weak(x: Any) -> bool:
-    return is_number(x) and not isinstance(x, bool)
+        return formula(*(x.astype(dtype, copy=False) for x in lifted(*inputs)))
 
 
 def _logit(p: Any) -> Any:
