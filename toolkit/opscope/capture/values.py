@@ -161,6 +161,11 @@ class Captured(ArrayLike):
         array.flags.writeable = bool(copy)
         return array
 
+    @property
+    def _on_host(self) -> np.ndarray[Any, Any]:
+        """What a NumPy function that has no op is given, if the data is known."""
+        return np.asarray(self)
+
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.array(self)
 
