@@ -22,6 +22,14 @@ GROUPS = {
     "models": ["resnet18", "mobilenet_v2", "minilm"],
     "memory": ["memory"],
     "scaling": ["scaling"],
+    "growth": [
+        "while_loops",
+        "forward_loops",
+        "unrolled_loops",
+        "waiting_calls",
+        "eager_loops",
+        "functions",
+    ],
     "eager": ["places"],
     "everyday": ["cached_call", "training", "recording", "parallel", "importing"],
     "gpu": ["cuda"],
@@ -42,7 +50,9 @@ def chosen(name):
 def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("names", nargs="*", type=chosen, help=", ".join(GROUPS | MODULES))
-    parser.add_argument("--rounds", type=int, help="default: 100; 21 for models, and 3 for scaling")
+    parser.add_argument(
+        "--rounds", type=int, help="default: 100; 21 for models, 5 for growth, 3 for scaling"
+    )
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")

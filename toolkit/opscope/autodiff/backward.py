@@ -24,6 +24,7 @@ from opscope.ir.types import STACK
 from opscope.ops.builder import Builder
 from opscope.ops.gradients import in_dtype_of, input_gradients
 from opscope.passes.decomposition import decompose
+from opscope.passes.subscripts import index_directly
 from opscope.protocol.symbols import symbolic_call, symbols
 
 Gradients = dict[Value, Value]
@@ -47,6 +48,8 @@ def differentiate(source: Program, wanted: Collection[str]) -> Joint:
     """`wanted` names the feeds and parameters whose gradients are to be computed."""
     program = source.copy()
     decompose(program, lambda op: bool(wanted) and op.definition.gradients is None)
+    if wanted:
+        index_directly(program)
     top, outputs = program.block, program.fetches
     inputs = [op.results[0] for op in program.ops_of(*INPUTS) if op.results[0].name in wanted]
     active = active_values(program, inputs)

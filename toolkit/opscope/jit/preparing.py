@@ -7,6 +7,7 @@ from opscope.autodiff.backward import differentiate
 from opscope.autodiff.splitting import Halves, split
 from opscope.core.display import Displayed
 from opscope.core.errors import OpscopeError, PolicyError
+from opscope.core.gc_pause import cycle_collector_paused
 from opscope.executor.options import Options
 from opscope.executor.plan_cache import Lowerings
 from opscope.ir.analysis import public_names
@@ -37,6 +38,7 @@ class ProgramPair(Halves, Displayed):
         )
 
 
+@cycle_collector_paused()
 def prepare_halves(
     program: Program, wanted: Collection[str], options: Options
 ) -> tuple[ProgramPair, Lowerings, Lowerings]:
@@ -95,8 +97,7 @@ def _checked_names(halves: Halves, forward: Program, backward: Program, renames:
 
 def _checked_keeps(answer: object, backward: Program) -> set[str]:
     names = list(answer) if isinstance(answer, Iterable) else [answer]
-    if not all(isinstance(name, str) and name in backward.feeds for name in names):
-        raise PolicyError(
-            f"backward_keeps gave {answer!r}. It must give some of {list(backward.feeds)}."
-        )
+    feeds = backward.feeds  # each time that it is asked for, every op is looked at
+    if not all(isinstance(name, str) and name in feeds for name in names):
+        raise PolicyError(f"backward_keeps gave {answer!r}. It must give some of {list(feeds)}.")
     return set(map(str, names))

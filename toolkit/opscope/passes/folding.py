@@ -16,6 +16,7 @@ from opscope.ir.program import Block, Operation, Program, substitute
 from opscope.ops.inference import Inference, infer_types
 from opscope.passes.phases import Phase, declare_pass
 from opscope.passes.rewriting import rewrite
+from opscope.passes.subscripts import join_writes
 
 MAX_ELEMENTS = 1024
 
@@ -31,6 +32,8 @@ def fold(program: Program) -> Program:
                 for constant in constants:
                     rewriter.insert(constant, before=op)
                 rewriter.erase(op)
+            else:
+                join_writes(rewriter, op)
     if folder.changed:
         infer_types(program)  # a new constant may settle a shape
     return program

@@ -61,7 +61,7 @@ class _Hoister:
             why = op.definition.effects[0].value
         elif any(result.name in self.program.skip_gc_vars for result in op.results):
             why = "skip_gc_vars asks for it in the loop's scope"
-        elif not _cannot_fail(op):
+        elif not cannot_fail(op):
             why = "it might fail, and the loop might make no trip"
         template = "Hoisted {op} out of its loop: no trip changes what it reads."
         template = "Did not hoist {op}: {why}." if why else template
@@ -69,7 +69,7 @@ class _Hoister:
         return not why
 
 
-def _cannot_fail(op: Operation) -> bool:
+def cannot_fail(op: Operation) -> bool:
     """Inference gives a rank to the result only if the shapes that it knows can work."""
     can_fail, shapes = op.definition.can_fail, [value.type.shape for value in op.operands]
     takes_values_as_settings = op.operands != Operation(op.name, op.inputs).operands

@@ -27,7 +27,7 @@ def _merge(rewriter: Rewriter, block: Block, seen: ChainMap[Hashable, Operation]
         for inner in op.blocks:
             _merge(rewriter, inner, seen.new_child())
         is_comparable = op.results and not op.blocks and op.kind not in INPUTS
-        earlier = seen.setdefault(_fingerprint(op), op) if is_comparable else op
+        earlier = seen.setdefault(fingerprint(op), op) if is_comparable else op
         if earlier is not op and _may_merge(rewriter.program, op, earlier):
             for new, old in zip(op.results, earlier.results, strict=True):
                 rewriter.replace(new, old)
@@ -48,7 +48,7 @@ def _may_merge(program: Program, op: Operation, earlier: Operation) -> bool:
     return done
 
 
-def _fingerprint(op: Operation) -> Hashable:
+def fingerprint(op: Operation) -> Hashable:
     attributes = sorted((name, _frozen(setting)) for name, setting in op.attributes.items())
     places = tuple(result.type.place for result in op.results)
     return (op.name, _frozen(op.inputs), tuple(attributes), places)
