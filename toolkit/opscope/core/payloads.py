@@ -65,6 +65,10 @@ class Hollow:
     dtype: DType = FLOAT32
     was: str = DENSE
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
 
 class Payload:
     """A subclass says what it holds, in `parts`, and overrides the rest where it needs to."""

@@ -38,6 +38,11 @@ class CudaDevice(Device):
         with self._current:
             return empty_in(layout, shape, partial(self.cupy.empty, dtype=dtype))
 
+    def reclaim(self, array: Array) -> bool:
+        # Not every view has a `base` in CuPy, but each holds the pointer or its memory.
+        is_alone = sys.getrefcount(array.data) == sys.getrefcount(array.data.mem) == 2
+        return is_alone and bool(array.flags.c_contiguous)
+
     def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
         with self._current:
             return kernel(self.cupy, *inputs, **attributes)

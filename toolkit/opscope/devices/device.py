@@ -49,6 +49,13 @@ class Device:
         NumPy and CuPy notice the last reference going, and have no need of being told.
         """
 
+    def reclaim(self, array: Array) -> bool:
+        """Let a kernel write to an array that has only one holder, unless its memory is shared."""
+        is_owner = type(array) is np.ndarray and array.flags.owndata
+        if is_owner:
+            array.flags.writeable = True
+        return is_owner
+
     def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
         """Start a kernel. On a GPU it returns before the kernel has finished."""
         return kernel(np, *inputs, **attributes)

@@ -14,6 +14,7 @@ copy is an error on any laptop, as it would be on a GPU. It also keeps count of 
 0
 """
 
+import sys
 import weakref
 from collections.abc import Hashable
 from operator import attrgetter
@@ -83,6 +84,9 @@ class SimDevice(Device):
 
     def free(self, buffer: Hashable) -> None:
         self._buffers.discard(buffer)
+
+    def reclaim(self, array: Array) -> bool:
+        return sys.getrefcount(array._hidden) == 2 and super().reclaim(array._hidden)
 
     def launch(self, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
         opened = [map_dense(self._open, each) for each in inputs]

@@ -19,6 +19,7 @@ The path is the same on every place, with casts or without, and whether or not a
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap, zip_longest
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,7 @@ from opscope.ops.gradients import differentiable_slots, input_gradients
 from opscope.ops.like import zeros_like
 from opscope.ops.numbers import number_as, numbers_to_arrays
 from opscope.ops.promises import decomposed
+from opscope.protocol.inplace import for_the_tape, part_gradients, with_out
 
 if TYPE_CHECKING:
     from opscope.eager.tensors import Tensor
@@ -76,6 +78,8 @@ def call(
         if item._source is not None:
             needs_gradient = grad_enabled()
     if key is None or attributes:  # the call has more in it than plain Tensors
+        if op.writes_part:
+            attributes = with_out(op, inputs, attributes)
         key, operands, data, needs_gradient = _take_apart(cls, op, inputs, attributes)
 
     try:
@@ -86,7 +90,8 @@ def call(
         if decision.numbers:
             for position, want in decision.numbers:
                 data[position] = _number_in(want, data[position])
-                operands[position] = _new(cls)._hold(data[position], want)
+                if needs_gradient:
+                    operands[position] = cls(data[position], None, want)
         if needs_gradient and op.decomposition and op.gradients is None:
             # It has no gradient rules, so the ops that it is made of run instead, with theirs.
             return decomposed(op, *_with(op, inputs, attributes, map(cls._frozen, operands)))
@@ -189,13 +194,14 @@ def _take_apart(
             key = key, name, _key_of(operands, cls, False, attributes[name])
     data, needs_gradient = [], False
     for item in operands:
-        data.append(item._array if type(item) is cls else item)
-        needs_gradient = needs_gradient or (type(item) is cls and item._source is not None)
+        is_tensor = isinstance(item, cls)
+        data.append(item._array if is_tensor else item)
+        needs_gradient = needs_gradient or (is_tensor and item._source is not None)
     return key, operands, data, needs_gradient and grad_enabled()
 
 
 def _key_of(operands: list[Any], cls: type["Tensor"], is_input: bool, item: Any) -> Any:
-    if type(item) is cls:
+    if isinstance(item, cls):
         operands.append(item if item._form is not None else item._content)
     elif is_input and is_number(item):
         operands.append(item)
@@ -239,10 +245,22 @@ def _put_on_tape(
 ) -> None:
     """Give the results a node, whose backward applies the op's gradient rules to Tensors."""
     outputs = [each for each in _listed(result) if is_inexact(each._array.dtype)]
+    is_of_part = op.adds_gradient or op.writes_part
     # Frozen, since a later `x += 1` must not change what backward reads.
-    inputs, attributes = _with(op, inputs, attributes, [each._frozen() for each in operands])
+    if operands is inputs and len(inputs) == op.signature.input_count:
+        inputs = [each._frozen() for each in inputs]
+    else:
+        as_given = [] if is_of_part or op.view else find(inputs, _is_present)
+        kept = starmap(for_the_tape, zip_longest(as_given, operands))
+        inputs, attributes = _with(op, inputs, attributes, kept)
+        attributes.pop("out", None)
     for each in find([*attributes.values()], _is_tensor) if attributes and outputs else ():
         each._escape()  # no gradient flows through an attribute
+    # The node gets the results before they refer to it, or it would be part of a cycle.
+    saved, has_many = [each._frozen() for each in _listed(result)], isinstance(result, list)
+    if is_of_part:
+        # Its rules read only these shapes. To hold the data would make the next write copy it.
+        inputs[0], saved[0] = inputs[0]._hollowed(), saved[0]._hollowed()
     flowing = differentiable_slots(op)
     given = [
         each for slot, each in zip(op.signature.slots, inputs, strict=False) if slot.name in flowing
@@ -250,14 +268,14 @@ def _put_on_tape(
     wanted = find(given, lambda item: item is not None and item.requires_grad)
     if not outputs or not wanted:
         return
-    # The node gets the results before they refer to it, or it would be part of a cycle.
-    saved, has_many = [each._frozen() for each in _listed(result)], isinstance(result, list)
 
     def backward(grads: list[Any], retain: bool) -> list[Any]:
+        if is_of_part:
+            return part_gradients(op, grads, saved[0], inputs, attributes)
         grads = [zeros_like(y) if g is None else g for g, y in zip(grads, saved, strict=True)]
         grad, y = (grads, saved) if has_many else (grads[0], saved[0])
         pairs = input_gradients(op, grad, y, inputs, attributes, lambda x: x.requires_grad)
-        return [each if each.place == x.place else each.to(x.place) for x, each in pairs]
+        return [each._at(x.place) for x, each in pairs]
 
     node = Node(op.name, [each._source for each in wanted], backward, len(saved))
     for position, each in enumerate(_listed(result)):

@@ -54,6 +54,8 @@ Backward = Callable[[list[Any], bool], Sequence[Any]]
 class Node:
     """`backward(grads, retain)` turns the results' gradients, or Nones, into one for each edge.
 
+    In place of a gradient it may give a function, which adds that to the edge's sum so far.
+
     It holds what the op saved. A node never refers to its own results, so a graph that nobody can
     reach any more is freed at once, with no wait for the cycle collector.
     """
@@ -134,5 +136,9 @@ def _saved_by(node: Node) -> tuple[Sequence[Edge], Backward]:
 
 def _accumulate(pending: dict[Node, list[Any]], edge: Edge, grad: Any) -> None:
     grads = pending.setdefault(edge.node, [None] * edge.node.result_count)
-    earlier = grads[edge.position]
-    grads[edge.position] = grad if earlier is None else earlier + grad
+    total, grads[edge.position] = grads[edge.position], None
+    if callable(grad):
+        total = None if total is None else total._frozen()  # as in `part_gradients`
+        grads[edge.position] = grad(total)
+    else:
+        grads[edge.position] = grad if total is None else total + grad

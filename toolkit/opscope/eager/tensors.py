@@ -1,7 +1,8 @@
 """A Tensor acts like a NumPy array, lives on a place, and can have a gradient.
 
 Its data never changes. `w += 1` makes new data, and the handle then refers to that. So whatever
-the tape or a cache holds stays true.
+the tape or a cache holds stays true. Only a buffer that nothing holds is used again: see
+`protocol/inplace.py`.
 """
 
 import sys
@@ -13,7 +14,7 @@ import numpy as np
 from opscope.core.dtypes import is_inexact, is_integer, is_integral
 from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError
 from opscope.core.events import report
-from opscope.core.payloads import DenseTensor
+from opscope.core.payloads import DenseTensor, hollowed
 from opscope.core.place import Place
 from opscope.devices import copy_to, device_at, to_host, wait_for
 from opscope.dispatch.transform_cache import conform
@@ -21,6 +22,7 @@ from opscope.dispatch.transforms import Form, form_of
 from opscope.eager.calls import call, host_copy
 from opscope.eager.fallback import run_in_numpy
 from opscope.eager.tape import Edge, Leaf, Node, grad_enabled, run_backward
+from opscope.ir.program import substitute
 from opscope.ir.types import Type
 from opscope.protocol.arrays import ArrayLike
 from opscope.protocol.callers import (
@@ -30,6 +32,7 @@ from opscope.protocol.callers import (
 )
 from opscope.protocol.cells import Cell
 from opscope.protocol.escapes import end_notes, note_escape
+from opscope.protocol.inplace import overwriting
 
 
 class Tensor(ArrayLike):
@@ -264,6 +267,32 @@ class Tensor(ArrayLike):
 
     def _like(self, content: "Tensor") -> Self:
         return type(self)(content._payload, content._source, content._form)
+
+    def _frozen(self) -> Self:
+        result = self._like(self._plain)
+        result._is_scalar = self._is_scalar
+        return result
+
+    def _at(self, place: Place) -> Self:
+        return self if self.place == place else self.to(place)
+
+    def _hollowed(self) -> Self:
+        return type(self)(hollowed(self._array), self._source, self._form)
+
+    def _whole(self) -> Self:
+        whole = self._like(self._cell.read())
+        whole._cell = self._cell
+        self._own = self._seen = (
+            None  # what a view remembers holds the buffer, and is about to lapse
+        )
+        return whole
+
+    def _overwritten(self, op: Callable[..., Any], /, *others: Any, **attributes: Any) -> Any:
+        if self._step or self._is_scalar or (self._leaf is not None and grad_enabled()):
+            return op(self, *others, **attributes)  # it is a view, or the write will be refused
+        # They may be views of this very Tensor. Frozen, they hold its buffer, and are counted.
+        frozen = substitute(others, lambda item: isinstance(item, Tensor), Tensor._frozen)
+        return overwriting(self, op, *frozen, **attributes)
 
     def _lift(self, array: Any) -> Any:
         return array if isinstance(array, Tensor) else tensor(array, place=self.place)

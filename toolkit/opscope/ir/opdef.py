@@ -93,6 +93,10 @@ class OpDef:
     array of zeros around the part. `adds_gradient(total, grad, *other_inputs, **attributes)` adds
     the part to the gradient so far instead."""
 
+    writes_part: bool = False
+    """It gives its first input with a part changed, as `x[i] = v` does. Its rules read neither that
+    input's data nor the result's, so the tape need not keep them."""
+
     decomposition: Callable[..., Any] | None = None
     """The same result, written in other ops. An op without rules is differentiated through it."""
 

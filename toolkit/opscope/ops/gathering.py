@@ -69,7 +69,7 @@ def gather(xp: Namespace, x: Array, indices: list[Array], *, key: Key) -> Array:
     return x[filled_key(xp, x.shape, indices, key)].copy()
 
 
-@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",))
+@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",), writes_part=True)
 def scatter(
     xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
 ) -> Array:
@@ -79,7 +79,7 @@ def scatter(
     return out
 
 
-@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",))
+@define(dtype=_index_dtypes, shape=same_shape, overwrites=("x",), writes_part=True)
 def scatter_add(
     xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
 ) -> Array:

@@ -58,7 +58,7 @@ def _assigned(x: Dims, value: Dims, *, key: Key) -> Dims:
     return x
 
 
-@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",))
+@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",), writes_part=True)
 def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
     """A copy of `x` after `x[key] = value`. Only the in-place pass can spare the copy."""
     out = xp.array(x) if out is None else out
@@ -66,7 +66,7 @@ def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Ke
     return out
 
 
-@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",))
+@define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",), writes_part=True)
 def additem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
     """A copy of `x` after `x[key] += value`. It is how gradients of `x[key]` are summed."""
     out = xp.array(x) if out is None else out

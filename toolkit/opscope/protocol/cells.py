@@ -29,10 +29,10 @@ class CellState(NamedTuple):
 
 
 class Cell:
-    __slots__ = ("state",)
+    __slots__ = ("state", "was_written")
 
     def __init__(self, content: Any) -> None:
-        self.state = CellState(content)
+        self.state, self.was_written = CellState(content), False
 
     @property
     def root(self) -> "Cell":
@@ -56,6 +56,7 @@ class Cell:
     def write(self, content: Any) -> None:
         if self.root is not self:
             self.root.disturb("an array that was reshaped from it has been written to")
+        self.was_written = True
         self.change(CellState(content))
 
     def disturb(self, why: str) -> None:

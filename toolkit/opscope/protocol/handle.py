@@ -56,6 +56,14 @@ class Handle(HandleBase):
         """Put a new value for the whole allocation in the cell."""
         self._cell.write(new._content)
 
+    def _whole(self) -> Self:
+        """Return the whole allocation, for a write that is about to replace it."""
+        return self._like(self._cell.read())
+
+    def _overwritten(self, op: Callable[..., Any], /, *others: Any, **attributes: Any) -> Any:
+        """Return `op(self, ...)`, which will replace this value. A Tensor may reuse its buffer."""
+        return op(self, *others, **attributes)
+
     def _run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         """Deal with a NumPy function for which there is no op."""
         raise NotImplementedError
@@ -119,13 +127,13 @@ class Handle(HandleBase):
         """Replace what this handle shows by a value of the same shape and dtype."""
         if self._is_scalar:
             raise InvalidTypeError("A single number cannot be assigned into.")
-        path, bases = path_to(self._step), [self._like(self._cell.read())]
+        path, bases = path_to(self._step), [self._whole()]
         for step in path[:-1]:
             bases.append(step.read(bases[-1]))
-        for step, base in zip(reversed(path), reversed(bases), strict=False):
+        for step in reversed(path):
             if step.write is None:
                 raise InvalidArgumentError("This view is read-only, as in NumPy. Copy it first.")
-            new = step.write(base, new)
+            new = step.write(bases.pop(), new)
         self._store(new)
 
     def _assign(self, result: Any) -> Self:

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from opscope.core.dtypes import as_dtype, is_bool, is_inexact, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.program import substitute
 from opscope.ops import creation, shapes
 from opscope.ops.definition import leader
@@ -41,6 +42,7 @@ def in_dtype(thing: Any, dtype: Any) -> Any:
         return as_array(thing).astype(dtype, copy=False)
     if holds_handle(thing):
         return stack([in_dtype(each, dtype) for each in thing])
+    refuse_subclass(thing)
     return np.asarray(thing, as_dtype(dtype))
 
 

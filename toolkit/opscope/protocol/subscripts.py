@@ -23,7 +23,7 @@ def read(x: Handle, key: Any) -> Any:
         return getitem(x, key=parts)  # NumPy copies if the index is a 0-d array, and no scalar
     return x._as_view(
         lambda base: getitem(base, key=parts),
-        lambda base, new: setitem(base, new, key=parts),
+        lambda base, new: base._overwritten(setitem, new, key=parts),
         key,
         gives_scalars=not any(part is Ellipsis for part in parts),
     )
@@ -35,7 +35,8 @@ def write(x: Handle, key: Any, value: Any) -> None:
         return  # the second half of `x[key] += 1`: the first half wrote through the view
     parts, arrays = normalized(x, key)
     value = _assignable(value, x.dtype, bool(arrays))
-    x._write(scatter(x, value, arrays, key=parts) if arrays else setitem(x, value, key=parts))
+    op, others = (scatter, [value, arrays]) if arrays else (setitem, [value])
+    x._write(x._overwritten(op, *others, key=parts))
 
 
 def _assignable(value: Any, dtype: DType, by_arrays: bool) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from opscope.core.dtypes import is_numeric
 from opscope.core.errors import GradientError, InvalidArgumentError
+from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.opdef import OPS
 from opscope.ir.program import find
 from opscope.ir.types import could_match, shape_text
@@ -42,6 +43,8 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
 def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     """Carry out a NumPy function on arguments that hold at least one handle."""
+    for each in (*arguments, *keywords.values()):
+        refuse_subclass(each)
     given, named = arguments, dict(keywords)
     out = named.pop("out", None)
     if not _fits(function, given, named):

@@ -193,7 +193,7 @@ def _at(ufunc: Any, x: Any, key: Any, *values: Any) -> Any:
         target[tuple(parts)] = broadcast_like(result, region)
     elif ufunc in (np.add, np.subtract) and _sums_alike(x.dtype, operands[0].dtype):
         step = operands[0] if ufunc is np.add else -operands[0].astype(x.dtype)
-        x._write(scatter_add(x, step, arrays, key=parts))
+        x._write(x._overwritten(scatter_add, step, arrays, key=parts))
     else:
         x._write(scatter_with(x, arrays, *operands, ufunc=ufunc.__name__, key=parts))
     return None
