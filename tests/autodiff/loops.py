@@ -84,6 +84,13 @@ def gather_rows(x, n):
     return s
 
 
+def sum_what_fell_back(x, n):
+    sums, s = np.cumsum(x, axis=0), 0.0  # `sim` has no kernel for it, so it is made on the host
+    for i in range(n):
+        s = s + sums[i] * x[i]
+    return s
+
+
 def write_rows(x, n):
     o = np.zeros_like(x)
     for i in range(n):

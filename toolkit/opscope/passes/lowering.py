@@ -14,9 +14,9 @@ from opscope.core.layout import Layout, layout_of
 from opscope.core.place import CPU, Place
 from opscope.dispatch import keys, transforms
 from opscope.dispatch.context import KernelContext
-from opscope.dispatch.keys import KernelPolicy
+from opscope.dispatch.keys import KernelKey, KernelPolicy
 from opscope.dispatch.prepared import PreparedOp
-from opscope.dispatch.registry import KernelOp
+from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.dispatch.transforms import Form, Transform, TransformPolicy, ask_for_steps
 from opscope.ir.names import Namer
 from opscope.ir.opdef import SOURCES, Kind
@@ -28,6 +28,7 @@ from opscope.passes.phases import Phase, declare_pass
 
 _TO_CALLER = Reason("The caller gets NumPy arrays.")
 _IN_BLOCKS = Reason("The results of if and while live where the program runs.")
+_INDEXED = Reason("A loop reads a part of it on each trip.")
 
 
 @declare_pass(leads_to=Phase.LOWERED, takes=["place", "choose_kernel", "transforms_needed"])
@@ -56,6 +57,7 @@ class _Lowering:
         self.shadow_feeds: dict[Value, Operation] = {}
         self.constants: set[Value] = set()
         self.from_shapes: set[Value] = set()
+        self.left_on_host: set[Value] = set()  # the results of kernels that fell back
         self.ops: list[Operation] = []  # the lowered ops of the block that is open
 
     def block(self, block: Block, owner: Operation | None) -> None:
@@ -85,6 +87,8 @@ class _Lowering:
             self.move(op)
         elif op.blocks:  # a control, such as a condition, is read wherever it is
             self.bring(op, len(op.region.controls), self.place, _IN_BLOCKS)
+            if op.region.repeats:
+                self.bring_what_is_indexed(op)
             for block in op.blocks:
                 self.block(block, op)
             for result in op.results:
@@ -93,6 +97,14 @@ class _Lowering:
             self.bring(op, len(owner.region.next_controls), self.place, _IN_BLOCKS)
         else:
             self.bring(op, 0, CPU, _TO_CALLER)
+
+    def bring_what_is_indexed(self, loop: Operation) -> None:
+        """To read `x[i]` a device needs all of `x`. Move that before the loop, not in each trip."""
+        for op in loop.walk():
+            if op.definition.adds_gradient and (whole := op.inputs[0]) in self.left_on_host:
+                kernels = kernel_op(op.name).kernels
+                if KernelKey(self.place.backend, Layout.ANY, whole.type.dtype) in kernels:
+                    self.need(whole, Form(whole.type.dtype, place=self.place), _INDEXED)
 
     def source(self, op: Operation) -> None:
         [value], layout = op.results, Layout.ROW_MAJOR
@@ -120,6 +132,7 @@ class _Lowering:
         if prepared.place != place:
             reason = Reason("{op}: {why}", op=brief_text(op), why=op.kernel.reason)
             self.program.note(reason, *op.results)
+            self.left_on_host.update(op.results)
         wishes = enumerate(zip(values, prepared.wanted, strict=True))
         supplied = [self.need(value, want, prepared.demand(i)) for i, (value, want) in wishes]
         op.inputs, op.attributes = context.respelled(op.inputs, op.attributes, supplied)
