@@ -47,11 +47,15 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return where(falls, bins.shape[0] - found, found)
 
 
+def _rising(edges: Any) -> Any:
+    return checked(edges, ~np.any(edges[1:] < edges[:-1]), "the edges must not fall")
+
+
 def _edges(a: Any, bins: Any, limits: Any) -> Any:
     if as_array(bins).ndim:
         edges = lifted(bins, a)[0]
         checked(edges, edges.ndim == 1, "the edges must be a vector")
-        return checked(edges, ~np.any(edges[1:] < edges[:-1]), "the edges must not fall")
+        return edges._as_view(_rising, lambda base, new: new)  # NumPy hands the same array back
     if limits is None:
         limits = reductions.min_(a, if_empty=0), reductions.max_(a, if_empty=1)
     low, high = limits
@@ -117,7 +121,7 @@ def _histogram2d(
     weights: Any = None,
 ) -> Any:
     is_pair = len(bins) == 2 if isinstance(bins, list | tuple) else np.shape(bins)[:1] == (2,)
-    bins = bins if is_pair else [bins] * 2
+    bins = bins if is_pair else [lifted(bins, x, y)[0] if as_array(bins).ndim else bins] * 2
     counts, edges = np.histogramdd(np.stack(lifted(x, y), 1), bins, range, density, weights)
     return counts, *edges
 
