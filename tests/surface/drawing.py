@@ -9,7 +9,7 @@ from opscope.core.dtypes import BY_NAME
 from tests.surface.templates import BINARY
 
 _HOLE = re.compile(r"(?<![\w\"])([A-Z]{3,}|[XYBI])(?![\w\"])(?:<([\w,*~]*)>)?")
-_SIGNED_ONLY = re.compile(r"np\.(tri|insert|fft\.r?fftfreq)")
+_SIGNED_ONLY = re.compile(r"np\.(tri|insert|arange|fft\.r?fftfreq)")
 """With an unsigned size or position, NumPy's own arithmetic wraps around in these."""
 
 _METHODS = """linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf hazen weibull

@@ -151,7 +151,7 @@ MAKING = """
 np.[zeros_like ones_like](X, dtype=DTYPE?, order=ORDER?, shape={SIZE|(2, SIZE)}?)
 np.empty_like(X, DTYPE?).shape; np.empty((SIZE, 2), DTYPE?).shape; np.full_like(X, ANY, DTYPE?)
 np.[zeros ones]({SIZE|(SIZE, 2)}, dtype=DTYPE?, order=ORDER?); np.full(SHAPE, ANY, DTYPE?)
-np.arange({SIZE|X<>|X<>, 3|INT, SIZE|INT, 4, {2|0.5|-1}}, dtype={float|"float32"}?)
+np.arange({SIZE|X<>|X<>, 3|0, 3, abs(X<>) + 0.5|INT, SIZE|INT, 4, {2|0.5|-1}}, dtype={float|"float32"}?)
 np.linspace({X|NUMBER}, {ANY|1}, SIZE?, endpoint=BOOL?, retstep=BOOL?, dtype=DTYPE?, axis=-1?)
 np.logspace({X|0}, 2, SIZE?, endpoint=BOOL?, base=2?); np.identity(SIZE, DTYPE?)
 np.[eye tri](SIZE, M=SIZE?, k=INT?, dtype=DTYPE?); np.[tril_indices triu_indices](SIZE, INT?)

@@ -25,6 +25,7 @@ from opscope.protocol.operands import (
     positions,
     sizes_in,
     stand_in,
+    with_axis,
 )
 from opscope.protocol.table import implements
 
@@ -191,8 +192,7 @@ implements(np.diagflat)(lambda v, k=0: np.diag(np.ravel(v), k))
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    a = lifted(a, repeats)[0]
-    a, axis = (np.ravel(a), axis or 0) if axis is None or not a.ndim else (a, axis)
+    a, axis = with_axis(lifted(a, repeats)[0], axis)
     length = a.shape[axis]
     if not holds_handle([repeats, length]):
         return indexing.take(a, np.repeat(np.arange(length), repeats), axis=axis)
@@ -278,7 +278,7 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
 
 @implements(np.apply_over_axes)
 def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
-    for axis in (normalize_axis_index(each, a.ndim) for each in sizes_in(axes)):
+    for axis in (each + a.ndim * (each < 0) for each in sizes_in(axes)):
         result = func(a, axis)
         a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
     return a

@@ -9,7 +9,7 @@ from opscope.core.dtypes import is_bool, is_integer, is_integral
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.ops import elementwise, indexing, joining, selection, shapes
 from opscope.ops.gathering import nonzero
-from opscope.protocol.handle import Handle, as_array, as_operand
+from opscope.protocol.handle import as_array, as_operand
 from opscope.protocol.operands import (
     as_mask,
     as_result,
@@ -17,6 +17,7 @@ from opscope.protocol.operands import (
     in_dtype,
     lifted,
     sizes_in,
+    with_axis,
 )
 from opscope.protocol.table import implements
 
@@ -140,8 +141,7 @@ def wrapped_or_clipped(indices: Any, size: Any, mode: str) -> Any:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    a = as_array(a)
-    a, axis = (np.ravel(a), axis or 0) if axis is None or _is_single(a) else (a, axis)
+    a, axis = with_axis(a, axis)
     size = 0 if mode == "raise" else a.shape[axis]
     return indexing.take(a, wrapped_or_clipped(indices, size, mode), axis=axis)
 
@@ -174,7 +174,3 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
         is_inside = np.all((index >= 0) & (index < size))
         flat = flat * size + checked(index, is_inside, "an index is outside the shape")
     return flat
-
-
-def _is_single(a: Any) -> bool:
-    return (a._type.shape if isinstance(a, Handle) else a.shape) == ()

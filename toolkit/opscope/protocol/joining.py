@@ -160,6 +160,8 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, at, axis = _with_positions(arr, obj, axis)
     length = arr.shape[axis]
     stays = positions(length, arr) >= 0
+    if is_bool(at.dtype):
+        at = checked(at, at.size == length, "the mask must be as long as the axis")
     stays[at] = False
     kept = np.flatnonzero(stays)
     if at.ndim == 0 and not isinstance(length, Handle):  # whichever goes, the size is known

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from opscope.core.errors import InvalidArgumentError, LinAlgError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError, LinAlgError
 from opscope.ops import factorizations, inverses, reductions
 from opscope.ops.linalg import solve
 from opscope.ops.matrices import (
@@ -55,6 +55,7 @@ def _flag(name: str, is_set: Any) -> dict[str, bool]:
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, b = _squares(a), as_array(b)
+    checked(b, np.float16 not in (a.dtype, b.dtype), "np.linalg has no float16", InvalidTypeError)
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_integer
+from opscope.core.dtypes import as_dtype, is_float, is_integer
 from opscope.ops import creation, elementwise, like, selection, shapes
 from opscope.ops.definition import leader
 from opscope.protocol.handle import Handle, as_array, as_operand
@@ -77,7 +77,14 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = Non
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = (start, stop, 1 if step is None else step)
     dtype = np.result_type(np.int64, *map(as_array, bounds)) if dtype is None else dtype
-    return creation.arange(start=start, stop=stop, step=bounds[2], dtype=as_dtype(dtype))
+    result = creation.arange(start=start, stop=stop, step=bounds[2], dtype=as_dtype(dtype))
+    start, step = as_array(start), as_array(bounds[2])
+    may_vary = any(isinstance(x, Handle) and is_float(x.dtype) for x in (start, step))
+    if not (may_vary and is_float(result.dtype)):
+        return result
+    # An op's attributes get no gradient. So the same numbers are made again, out of its inputs.
+    first, second = in_dtype(start, result.dtype), in_dtype(start + step, result.dtype)
+    return first + positions(result.size, result).astype(result.dtype) * (second - first)
 
 
 @implements(np.linspace)

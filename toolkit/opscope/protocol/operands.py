@@ -109,6 +109,17 @@ def along(a: Any, axis: int, part: Any) -> Any:
     return a[(slice(None),) * normalize_axis_index(axis, a.ndim) + (part,)]
 
 
+def is_single(a: Any) -> bool:
+    """Is it certain that it has no axes? A Symbol's rank may be unknown."""
+    return bool((a._type.shape if isinstance(a, Handle) else a.shape) == ())
+
+
+def with_axis(a: Any, axis: Any) -> tuple[Any, Any]:
+    """`axis=None` means along all elements in a row. A single number counts as such a row too."""
+    a = as_array(a)
+    return (np.ravel(a), axis or 0) if axis is None or is_single(a) else (a, axis)
+
+
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
     return normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
 

@@ -11,37 +11,38 @@ from opscope.ops.like import reshape_like
 from opscope.ops.reductions import argsort
 from opscope.ops.shapes import flatten
 from opscope.protocol.handle import as_array
-from opscope.protocol.operands import as_result, checked, lifted, positions
+from opscope.protocol.operands import as_result, checked, is_single, lifted, positions, with_axis
 from opscope.protocol.table import implements
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[Any, Any]:
-    return (np.ravel(as_array(a)), 0) if axis is None else (as_array(a), axis)
+def _sortable(a: Any, axis: Any) -> tuple[Any, Any]:
+    checked(a, axis is None or not is_single(as_array(a)), "a single number has no axis to sort")
+    return with_axis(a, axis)
 
 
 @implements(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     """Only a stable sort promises an order for equal elements, so it serves for every kind."""
     np.argsort([], kind=kind, stable=stable)  # for NumPy's own check of the two
-    a, axis = _with_axis(np.atleast_1d(as_array(a)), axis)
+    a, axis = with_axis(a, axis)
     return argsort(a, axis=axis)
 
 
 @implements(np.sort)
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a, axis = _with_axis(a, axis)
+    a, axis = _sortable(a, axis)
     return take_along_axis(a, _argsort(a, axis, kind, stable=stable), axis=axis)
 
 
 @implements(np.partition)
 def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    a, axis = _with_axis(a, axis)
+    a, axis = _sortable(a, axis)
     return sorting.partition(a, kth=list(kth) if isinstance(kth, range) else kth, axis=axis)
 
 
 @implements(np.argpartition)
 def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    a, axis = _with_axis(np.atleast_1d(as_array(a)), axis)
+    a, axis = with_axis(a, axis)
     return sorting.argpartition(a, kth=list(kth) if isinstance(kth, range) else kth, axis=axis)
 
 

@@ -10,7 +10,7 @@ from opscope.core.errors import InvalidArgumentError
 from opscope.ops import elementwise, reductions, selection
 from opscope.ops.definition import Op
 from opscope.ops.like import broadcast_like
-from opscope.protocol.handle import Handle, as_array
+from opscope.protocol.handle import as_array
 from opscope.protocol.operands import (
     along,
     as_mask,
@@ -18,8 +18,10 @@ from opscope.protocol.operands import (
     checked,
     in_dtype,
     inexact,
+    is_single,
     larger,
     lifted,
+    with_axis,
 )
 from opscope.protocol.table import implements
 
@@ -40,8 +42,7 @@ def _masked(a: Any, where: Any, neutral: Any) -> Any:
 
 def _axis_of(a: Any, axis: Any) -> Any:
     """As in NumPy, a single number can be reduced along axis 0 or -1."""
-    is_single = (a._type.shape if isinstance(a, Handle) else a.shape) == ()
-    return None if is_single and type(axis) is int and axis in (0, -1) else axis
+    return None if type(axis) is int and axis in (0, -1) and is_single(a) else axis
 
 
 def total_dtype(a: Any, dtype: Any, out: Any) -> Any:
@@ -120,8 +121,11 @@ _position(reductions.argmin, np.argmin)
 def _running(ufunc: np.ufunc, function: Any, standard_name: str) -> None:
     @implements(function)
     def running(a: Any, axis: Any = None, dtype: Any = None, *, out: Any = None) -> Any:
-        a = np.ravel(as_array(a)) if axis is None else np.atleast_1d(as_array(a))
-        return ufunc.accumulate(a, axis or 0, total_dtype(a, dtype, out))
+        a, axis = with_axis(a, axis)
+        dtype = total_dtype(a, dtype, out)
+        if ufunc is np.add:
+            return _cast(reductions.cumsum(_cast(a, dtype), axis=axis), dtype)
+        return ufunc.accumulate(a, axis, dtype)
 
     @implements(getattr(np, standard_name, None))  # NumPy has it from 2.1 on
     def standard(

@@ -45,11 +45,11 @@ def _assignable(value: Any, dtype: DType, by_arrays: bool) -> Any:
         return value  # the op makes it an array of the dtype, and objects if it cannot
     if not isinstance(value, Handle | np.generic):
         return in_dtype(value, dtype)
+    if not is_integer(dtype) or np.can_cast(value.dtype, dtype):
+        return value
     # NumPy treats one of its own scalars as an array, unless it goes straight into a signed one.
     is_scalar = not isinstance(value, Handle) or value._is_scalar
     is_strict = is_scalar and not by_arrays and np.issubdtype(dtype, np.signedinteger)
-    if not is_integer(dtype) or np.can_cast(value.dtype, dtype):
-        return value
     if not (is_strict or is_python_number(value)) or is_complex(value.dtype):
         return value
     cast = in_dtype(value, dtype)

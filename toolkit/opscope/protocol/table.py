@@ -47,11 +47,13 @@ def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> An
         refuse_subclass(each)
     given, named = arguments, dict(keywords)
     out = named.pop("out", None)
-    if not _fits(function, given, named):
+    fits = _fits(function, given, named)
+    if not fits:
         given, named = _respelled(function, arguments, keywords)
         out = named.pop("out", None)
+        fits = _fits(function, given, named)
     result = NotImplemented
-    if _fits(function, given, named):
+    if fits:
         implementation, signature = FUNCTIONS[_key_of(function)]
         # Some look at `out`, as for its dtype. None has to write to it.
         seen = {"out": out} if "out" in signature.parameters else {}

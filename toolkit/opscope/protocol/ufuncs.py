@@ -9,7 +9,7 @@ import numpy as np
 
 from opscope.core.dtypes import is_inexact, is_integer
 from opscope.core.errors import InvalidArgumentError
-from opscope.ops import reductions, selection, shapes
+from opscope.ops import selection, shapes
 from opscope.ops.definition import leader
 from opscope.ops.gathering import scatter_add
 from opscope.ops.joining import concatenate
@@ -45,6 +45,8 @@ _REDUCTIONS: dict[np.ufunc, Any] = {
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
+    if method == "__call__" and not keywords and ufunc in UFUNC_OPS and ufunc not in COMPARISONS:
+        return UFUNC_OPS[ufunc](*map(as_operand, inputs))  # the usual call
     if method == "__call__":
         return _call(ufunc, *inputs, **keywords)
     if method == "outer":
@@ -122,7 +124,7 @@ def _accumulate(
     dtype = result_dtype(ufunc.accumulate, array, axis, total_dtype(array, dtype, out))
     array, axis = array.astype(dtype, copy=False), axis or 0
     if ufunc is np.add:
-        return reductions.cumsum(array, axis=axis).astype(dtype, copy=False)
+        return np.cumsum(array, axis, dtype)
     return accumulate(array, ufunc=ufunc.__name__, axis=axis)
 
 
