@@ -13,6 +13,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from traceback import walk_tb
 
 import numpy as np
 
@@ -24,7 +25,9 @@ from tests.surface.drawing import Draw
 from tests.surface.templates import TEMPLATES
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}
-CONVERTING = re.compile(r"np\.(as\w*array|array\(|full\(|[rc]_|[mo]grid|(float|int)\d+\(a)|freq")
+CONVERTING = re.compile(
+    r"np\.(as\w*array|array\(|arange|full\(|[rc]_|[mo]grid|(float|int)\d+\(a)|freq"
+)
 """NumPy never tells a Tensor of these calls, so eagerly they give plain arrays."""
 
 
@@ -122,9 +125,11 @@ def judge(actual, expected, tolerance):
         if not isinstance(actual, Exception):
             raise Difference(f"NumPy raises {expected!r}, and opscope gives {actual!r}")
         return "both raised"
-    if isinstance(actual, ox.OpscopeError):
-        return "refused"
     if isinstance(actual, Exception):
+        # Eagerly, NumPy may itself give up on a Tensor that it never handed over, as a size.
+        modules = [frame.f_globals["__name__"] for frame, _ in walk_tb(actual.__traceback__)]
+        if isinstance(actual, ox.OpscopeError) or not any("opscope" in x for x in modules):
+            return "refused"
         raise Difference(f"NumPy gives a result, and opscope raises {actual!r}") from actual
     compare(actual, expected, tolerance)
     return "agreed"

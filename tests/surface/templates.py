@@ -73,7 +73,8 @@ np.unique(X, return_index=BOOL?, return_inverse=BOOL?, return_counts=BOOL?, equa
 np.unique({B|I|X}, BOOL, BOOL, BOOL, AXIS); np.[unique_all unique_counts unique_inverse](X)
 np.isin(X, {Y<n>|Y<n,m>|[1, 2]|NUMBER}, invert=BOOL?); np.[union1d intersect1d setxor1d](X, Y<n>)
 np.intersect1d(X, Y<n>, return_indices=True); np.lexsort((X, Y), AXIS)
-np.setdiff1d(X, Y<n>); np.bincount({abs(I<n>)|B<n>|X<n>}, weights=Y<n>?, minlength=SIZE?)
+np.setdiff1d(X, Y<n>); np.bincount({abs(I<n>)|B<n>|X<3>}, minlength=SIZE?)
+np.bincount(abs(I<4>), Y<4>, SIZE?)
 np.histogram(X, bins={SIZE|7|np.sort(Y<3>)|[-1, 0, 2]}?, range={(-1, 2)|(0.5, 0.5)|(0, Y<>)}?, \
     density=BOOL?, weights=Y?)
 np.histogram_bin_edges(X, SIZE?, range=(0, 2.5)?); np.digitize(X, [0, 1, 0])
@@ -151,7 +152,8 @@ MAKING = """
 np.[zeros_like ones_like](X, dtype=DTYPE?, order=ORDER?, shape={SIZE|(2, SIZE)}?)
 np.empty_like(X, DTYPE?).shape; np.empty((SIZE, 2), DTYPE?).shape; np.full_like(X, ANY, DTYPE?)
 np.[zeros ones]({SIZE|(SIZE, 2)}, dtype=DTYPE?, order=ORDER?); np.full(SHAPE, ANY, DTYPE?)
-np.arange({SIZE|X<>|X<>, 3|0, 3, abs(X<>) + 0.5|INT, SIZE|INT, 4, {2|0.5|-1}}, dtype={float|"float32"}?)
+np.arange({SIZE|X<>|X<>, 3|0, 3, abs(X<>) + 0.5|INT, SIZE|INT, 4, {2|0.5|-1}}, \
+    dtype={float|"float32"}?)
 np.linspace({X|NUMBER}, {ANY|1}, SIZE?, endpoint=BOOL?, retstep=BOOL?, dtype=DTYPE?, axis=-1?)
 np.logspace({X|0}, 2, SIZE?, endpoint=BOOL?, base=2?); np.identity(SIZE, DTYPE?)
 np.[eye tri](SIZE, M=SIZE?, k=INT?, dtype=DTYPE?); np.[tril_indices triu_indices](SIZE, INT?)

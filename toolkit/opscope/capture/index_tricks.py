@@ -77,12 +77,12 @@ def _joined(axis: int, rank: int, first_axis: int, key: Any) -> Any:
 
 
 def _grid(is_sparse: bool, key: Any) -> Any:
-    slices = [_bounds(each) for each in (key if isinstance(key, tuple) else [key])]
+    if not isinstance(key, tuple):
+        return _steps(*_bounds(key))
+    slices = [_bounds(each) for each in key]
     numbers = [abs(x) if i == 2 else x for each in slices for i, x in enumerate(each)]
     dtype = np.result_type(0, *numbers)
     vectors = [_steps(*each).astype(dtype) for each in slices]
-    if not isinstance(key, tuple):
-        return vectors[0]
     grids = np.meshgrid(*vectors, sparse=is_sparse, indexing="ij")
     return grids if is_sparse else np.stack(grids)
 

@@ -33,7 +33,9 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     x = x.astype("int64", casting="same_kind", copy=False)
     x = checked(x, np.all(x >= 0) & (minlength >= 0), "np.bincount takes no negative numbers")
     count = np.maximum(reductions.max_(x, if_empty=-1) + 1, minlength)
-    return _totals(x, count, None if weights is None else weights.astype(float, casting="safe"))
+    if weights is None or x._type.size == 0:  # of no elements, NumPy gives integers either way
+        return _totals(x, count, None)
+    return _totals(x, count, weights.astype(float, casting="safe"))
 
 
 @implements(np.digitize)

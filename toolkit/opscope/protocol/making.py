@@ -139,10 +139,11 @@ def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> A
     start, stop = start.astype(dtype), stop.astype(dtype)
     start = checked(start, np.all((start != 0) & (stop != 0)), "the ends cannot be 0")
     sign = np.sign(start)
-    result = _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint) * sign
+    start, stop = start / sign, stop / sign
+    result = _logspace(np.log10(start), np.log10(stop), num, endpoint)
     result[result.shape[0] - bool(endpoint) :] = stop  # the ends are exact
     result[:1] = start
-    return result
+    return result * sign
 
 
 def _rows_and_columns(rows: Any, columns: Any, k: Any) -> tuple[Any, Any]:

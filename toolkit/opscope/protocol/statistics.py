@@ -201,7 +201,7 @@ def _var(
     dtype = "float64" if dtype is None and not is_inexact(a.dtype) else dtype
     mean = _mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
     centered = _masked(a - mean, where, False)
-    if is_complex(centered.dtype):
+    if is_complex(a.dtype):
         squares = np.square(elementwise.real(centered)) + np.square(elementwise.imag(centered))
     else:
         squares = np.square(centered)
