@@ -20,6 +20,7 @@ from opscope.protocol.operands import (
     as_result,
     axes_of,
     checked,
+    is_single,
     larger,
     lifted,
     positions,
@@ -110,6 +111,9 @@ def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
+    if is_single(m):
+        axes_of(m, axis)  # it has none to name
+
     def flip(*arrays: Any) -> Any:
         return shapes.flip(arrays[-1], axis=axis)
 

@@ -36,6 +36,10 @@ def _cast_all(parts: Any, dtype: Any, casting: Any, out: Any = None) -> list[Any
 def _concatenate(
     arrays: Any, axis: Any = 0, *, out: Any = None, dtype: Any = None, casting: str = "same_kind"
 ) -> Any:
+    if isinstance(arrays, Handle) and axis is not None:  # its rows, which may not be countable yet
+        axis = normalize_axis_index(axis, as_array(arrays).ndim - 1)
+        rows = _stack(arrays, axis, out=out, dtype=dtype, casting=casting)
+        return shapes.flatten(rows, start=axis, stop=axis + 1)
     if axis is not None:
         parts = [as_array(each) for each in arrays]
         return joining.concatenate(_cast_all(parts, dtype, casting, out), axis=axis)
@@ -50,6 +54,9 @@ def _concatenate(
 def _stack(
     arrays: Any, axis: int = 0, *, out: Any = None, dtype: Any = None, casting: str = "same_kind"
 ) -> Any:
+    if isinstance(arrays, Handle):
+        [rows] = _cast_all([arrays], dtype, casting, out)
+        return np.copy(np.moveaxis(checked(rows, rows.shape[0] > 0, "there is no array"), 0, axis))
     return joining.stack(_cast_all(list(map(as_array, arrays)), dtype, casting, out), axis=axis)
 
 

@@ -116,6 +116,7 @@ def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> A
     x, y, w = (None if each is None else each + 0.0 for each in lifted(x, y, w))
     if x.ndim != 1 or int(deg) < 0 or (w is not None and w.ndim != 1):
         return NotImplemented
+    x = checked(x, x.shape[0] > 0, "there are no points to fit", InvalidTypeError)
     rcond = x.shape[0] * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     powers = x[:, None] ** np.arange(int(deg), -1, -1, dtype="float64")
     if w is not None:

@@ -81,22 +81,15 @@ def _nanmean(
 
 @implements(np.nanvar)
 def _nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    **others: Any,
+    a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **others: Any
 ) -> Any:
     a = as_array(a)
     counted = _counted(a, where, dtype)
-    result = np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=counted, **others)
+    result = np.var(a, axis, dtype, where=counted, **others)
     if not is_inexact(a.dtype):
         return result
-    has_freedom = np.sum(counted, axis, keepdims=keepdims) > others.get("correction", ddof)
-    return selection.where(has_freedom, result, np.nan)
+    count = np.sum(counted, axis, keepdims=others.get("keepdims", False))
+    return selection.where(count > others.get("correction", others.get("ddof", 0)), result, np.nan)
 
 
 @implements(np.nanstd)

@@ -52,10 +52,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
     if method == "outer":
         a, b = map(as_array, inputs)
         return _call(ufunc, a[(..., *[None] * b.ndim)], b, **keywords)
-    if method == "at":
-        return _at(ufunc, *inputs)
     if "out" in keywords:
         keywords = keywords | {"out": keywords["out"][0]}
+    if getattr(np, ufunc.__name__, None) is not ufunc:  # an op can name only NumPy's own
+        return call_function(getattr(ufunc, method), inputs, keywords)
+    if method == "at":
+        return _at(ufunc, *inputs)
     if method == "reduce" and ufunc in _REDUCTIONS and keywords.get("initial", 0) is not None:
         return _reduce_by_function(ufunc, *inputs, **keywords)
     return call_function(getattr(np.ufunc, method), (ufunc, *inputs), keywords)
@@ -185,7 +187,7 @@ def _reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = 
 def _at(ufunc: Any, x: Any, key: Any, *values: Any) -> Any:
     if len(values) != ufunc.nin - 1:
         raise InvalidArgumentError(f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments.")
-    if not isinstance(x, Handle) or not hasattr(np, ufunc.__name__):
+    if not isinstance(x, Handle):
         return leader(x, key, values)._run_in_numpy(ufunc.at, (x, key, *values), {})
     target: Any = x
     operands, (parts, arrays) = list(map(as_array, values)), normalized(x, key)

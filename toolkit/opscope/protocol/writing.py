@@ -28,7 +28,8 @@ from opscope.protocol.table import implements
 def write_flat(a: Any, key: Any, values: Any) -> None:
     """`a.flat[key] = values`. If there are too few values, they are used again from the first."""
     flat = np.copy(np.ravel(a))
-    at = np.ravel(key if _is_integers(key) else positions(a.size, a)[key])
+    is_position = type(key) is int or _is_integers(key)
+    at = np.ravel(a._lift(as_array(key)) if is_position else positions(a.size, a)[key])
     values = a._lift(np.ravel(in_dtype(values, a.dtype)))
     at = at[: at.size * (values.size > 0)]  # and with none at all, nothing is written
     flat[at] = cycled(values, at.size)
