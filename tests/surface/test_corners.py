@@ -44,6 +44,8 @@ CAPTURED = [
     "y = x * 1; np.asarray(y)[0] = 9; np.asanyarray(y, float)[1] = 8; return y",
     "y = x * 1; np.asarray(y, 'f4')[0] = 9; np.array(y)[1] = 8; return y",
     "y = x * 1; np.ascontiguousarray(y)[0] = 9; np.asfortranarray(y)[1] = 8; return y",
+    "return np.fromiter((v * v for v in x), 'f4'), np.fromiter(range(9), int, 2) * n",
+    "r = [x * k for k in range(n)]; return np.concatenate(r, None), np.stack(r, dtype='f4')",
     "return np.asarray(n), np.ascontiguousarray(n), np.asarray([x[0], 2])",
 ]
 ERRORS = [
@@ -133,6 +135,11 @@ def test_a_partition_leaves_numpy_s_order(size, dtype, data):
 
 def test_the_gradient_of_a_partition():
     check_op("partition", [sample((2, 5))], kth=[1, 3])
+
+
+def test_a_list_that_grows_is_not_taken_for_one_block():
+    with pytest.raises(ox.OpscopeError, match="length of this list"):
+        ox.to_static(function("return np.block([x * k for k in range(n)])"))(*ARGUMENTS.values())
 
 
 def test_text_is_left_to_numpy():

@@ -1,5 +1,6 @@
 """Calls of NumPy's functions during capture. Every array that they make becomes a handle."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from opscope.core.dtypes import is_numeric
 from opscope.core.errors import CaptureError
 from opscope.protocol.arranging import at_least
 from opscope.protocol.handle import as_array, holds_handle
-from opscope.protocol.operands import in_dtype
+from opscope.protocol.operands import checked, in_dtype
 from opscope.protocol.table import FUNCTIONS, call_function
 
 
@@ -20,7 +21,10 @@ def call_numpy(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if arguments and isinstance(arguments[0], LocalList) and arguments[0].growing:
         if function in _JOINS and keywords.keys() <= {"axis"}:
             return _JOINS[function](*arguments, **keywords)
-        arguments = (_stack(arguments[0]), *arguments[1:])
+        if function not in (np.block, np.histogramdd):  # to these, a list is not like an array
+            arguments = (_stack(arguments[0]), *arguments[1:])
+    if function is np.fromiter and arguments:
+        return _fromiter(*arguments, **keywords)
     everything = [arguments, list(keywords.values())]
     if not holds_handle(everything):
         return handles_in(function(*arguments, **keywords))
@@ -98,6 +102,15 @@ def _is_surely_contiguous(array: Captured) -> bool:
     return array.ndim == 1 and array._step is None and is_own
 
 
+def _fromiter(things: Any, dtype: Any, count: Any = -1) -> Any:
+    """Only once they are drawn can it be seen whether the items are handles."""
+    items = list(itertools.islice(things, None if count < 0 else count))
+    if not holds_handle(items):
+        return handles_in(np.fromiter(items, dtype, count))
+    array = _array(items, dtype)
+    return checked(array, array.ndim == 1 and count <= len(items), "np.fromiter needs more numbers")
+
+
 def _asarray(a: Any, dtype: Any = None, order: Any = None, copy: Any = None, **others: Any) -> Any:
     return _array(a, dtype, copy=copy, order=order, **others)
 
@@ -127,7 +140,9 @@ def _stack(items: LocalList, axis: int = 0) -> Any:
     return items.joined("stack", axis)
 
 
-def _concatenate(items: LocalList, axis: int = 0) -> Any:
+def _concatenate(items: LocalList, axis: int | None = 0) -> Any:
+    if axis is None:
+        return np.ravel(_vstack(items) if _rank(items) != 1 else _concatenate(items))
     return items.joined("concatenate", axis)
 
 
