@@ -61,6 +61,25 @@ def test_a_second_call_decides_nothing_even_while_it_is_recorded(call, place, mo
     assert story() == first
 
 
+@everywhere
+def test_a_loop_over_indices_decides_no_more_than_its_first_trips(place):
+    def loop(x, trips):
+        o = np.zeros_like(x)
+        for i in range(trips):
+            o[i] = x[i] + x[i : i + 2, 1].sum() + x[[0], i % 2]
+        return o
+
+    x = np.arange(80.0).reshape(40, 2)
+    t = ox.tensor(x, place=place, requires_grad=True)
+    DECISIONS.clear()
+    loop(t, 3).sum().backward()
+    count = len(DECISIONS)
+    result = loop(t, 39)
+    assert_same(result.detach(), loop(x, 39))
+    result.sum().backward()
+    assert len(DECISIONS) == count
+
+
 def test_settings_that_python_calls_equal_are_told_apart():
     @define(shape=lambda x, value: x)
     def signed(xp, x, *, value: Scalar):
@@ -117,3 +136,14 @@ def test_threads_can_use_one_decision_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [[120.0 * n * n] * 10 for n in range(4)]
+
+
+def test_a_kernel_whose_context_is_busy_runs_in_another():
+    x = ox.tensor([1.0, 2.0])
+    DECISIONS.clear()
+    x[0]
+    [decision] = DECISIONS.values()
+    inside = decision.kernel.func  # the `run` of that context
+    assert inside(lambda: x[1]).item() == 2
+    with pytest.raises(ox.OpscopeError, match="getitem failed: index 2"):
+        inside(lambda: x[2])

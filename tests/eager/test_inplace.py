@@ -196,8 +196,8 @@ def test_the_bytes_that_kernels_make_grow_with_the_trips_and_no_faster(loop, pla
     made = []
 
     def counted(kernel):
-        def run(*data):
-            result = kernel(*data)
+        def run(*data, **settings):
+            result = kernel(*data, **settings)
             memory = [getattr(each, "_hidden", each) for each in (result, *data)]
             if not any(np.may_share_memory(memory[0], each) for each in memory[1:]):
                 made.append(result.nbytes)

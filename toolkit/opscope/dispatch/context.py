@@ -95,7 +95,7 @@ class KernelContext:
         return new_inputs, {name: refill(name, nest) for name, nest in attributes.items()}
 
     def bind(self, launch: Callable[..., Any], knows_defaults: bool = False) -> Callable[..., Any]:
-        """Return the kernel as a function of the operands' data alone."""
+        """Return the kernel as a function of the operands' data. A keyword changes a setting."""
         if self._operands_are_the_arguments():
             # Keywords make a call slow, so those that would repeat a default are left out.
             names = self._given if knows_defaults else self.attributes
@@ -103,10 +103,10 @@ class KernelContext:
             return partial(launch, **keywords) if keywords else launch
         hollow = [operand.role == "metadata" for operand in self.operands]
 
-        def call(*data: Any) -> Any:
+        def call(*data: Any, **changed: Any) -> Any:
             # A kernel that promised to read only a shape is given no more than that.
             items = [hollowed(x) if h else x for x, h in zip(data, hollow, strict=True)]
-            return launch(*self.slots(items), **self.settings(items))
+            return launch(*self.slots(items), **self.settings(items) | changed)
 
         return call
 

@@ -212,11 +212,11 @@ class PreparedOp(Displayed):
             self.announce(start)
         return result
 
-    def retry_or_explain(self, error: Exception, data: Sequence[Any]) -> Any:
+    def retry_or_explain(self, error: Exception, data: Sequence[Any], **settings: Any) -> Any:
         """Deal with an error from `quiet_function`. If that was only busy, the kernel runs now."""
         if is_busy(error):
             try:
-                return quietly(self.function, *data)
+                return quietly(partial(self.function, **settings), *data)
             except Exception as real_error:
                 error = real_error
         inputs = zip((operand.name for operand in self.context.operands), data, strict=True)

@@ -68,7 +68,7 @@ def call(
     # 1. The key, as nested pairs. On the way, it gathers the data.
     key: Hashable = op.name
     operands: Any = inputs
-    data, needs_gradient = [], False
+    data, needs_gradient, late = [], False, None
     for item in inputs:
         if type(item) is not cls or item._form is None:
             key = None
@@ -80,7 +80,9 @@ def call(
     if key is None or attributes:  # the call has more in it than plain Tensors
         if op.writes_part:
             attributes = with_out(op, inputs, attributes)
-        key, operands, data, needs_gradient = _take_apart(cls, op, inputs, attributes)
+        late = _late(op, attributes)
+        keyed = {**attributes, "key": "late"} if late else attributes
+        key, operands, data, needs_gradient = _take_apart(cls, op, inputs, keyed)
 
     try:
         # 2. The prepared op.
@@ -100,9 +102,9 @@ def call(
                 data[position] = transform_lasting(operands[position]._payload, transform).array
         start = listener() and perf_counter()  # only a trace has a use for the time
         try:
-            result = decision.kernel(*data)
+            result = decision.kernel(*data, **late) if late else decision.kernel(*data)
         except Exception as error:
-            result = decision.prepared.retry_or_explain(error, data)
+            result = decision.prepared.retry_or_explain(error, data, **late or {})
     except OpscopeError as error:
         if not str(error).endswith(line := f"\n  from {calling_line()}"):
             error.args = (f"{error}{line}",)
@@ -176,6 +178,14 @@ def _decide(
     )
     DECISIONS[key] = decision
     return decision
+
+
+def _late(op: Op, attributes: Mapping[str, Any]) -> dict[str, Any] | None:
+    """An index goes straight to the kernel, or a loop over `x[i]` would decide anew for each i."""
+    index = attributes.get("key") if op.adds_gradient or op.writes_part else None
+    if index is None or find(index, _is_tensor):
+        return None
+    return {"key": op.signature.attributes["key"].convert(index)}
 
 
 def _take_apart(

@@ -243,7 +243,9 @@ class Tensor(ArrayLike):
 
     @property
     def _plain(self) -> "Tensor":
-        return self._content if self._form is None else self
+        if self._form is not None:
+            return self
+        return self._content if self._step else self._own_cell.read()  # type: ignore[no-any-return]
 
     @property
     def _payload(self) -> DenseTensor:
@@ -288,11 +290,12 @@ class Tensor(ArrayLike):
         return whole
 
     def _overwritten(self, op: Callable[..., Any], /, *others: Any, **attributes: Any) -> Any:
-        if self._step or self._is_scalar or (self._leaf is not None and grad_enabled()):
-            return op(self, *others, **attributes)  # it is a view, or the write will be refused
+        plain = self._plain
+        if self._step or self._is_scalar or (plain._source and plain._leaf and grad_enabled()):
+            return op(plain, *others, **attributes)  # it is a view, or the write will be refused
         # They may be views of this very Tensor. Frozen, they hold its buffer, and are counted.
         frozen = substitute(others, lambda item: isinstance(item, Tensor), Tensor._frozen)
-        return overwriting(self, op, *frozen, **attributes)
+        return overwriting(plain, op, *frozen, **attributes)
 
     def _lift(self, array: Any) -> Any:
         return array if isinstance(array, Tensor) else tensor(array, place=self.place)

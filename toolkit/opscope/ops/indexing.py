@@ -60,7 +60,7 @@ def _assigned(x: Dims, value: Dims, *, key: Key) -> Dims:
 
 @define(dtype=_setitem_dtypes, shape=_assigned, overwrites=("x",), writes_part=True)
 def setitem(xp: Namespace, x: Array, value: Array, out: Array = None, *, key: Key) -> Array:
-    """A copy of `x` after `x[key] = value`. Only the in-place pass can spare the copy."""
+    """A copy of `x` after `x[key] = value`. With `out`, the copy is spared."""
     out = xp.array(x) if out is None else out
     out[_as_region(key)] = value
     return out

@@ -127,6 +127,8 @@ class Handle(HandleBase):
         """Replace what this handle shows by a value of the same shape and dtype."""
         if self._is_scalar:
             raise InvalidTypeError("A single number cannot be assigned into.")
+        if self._step is None:
+            return self._store(new)
         path, bases = path_to(self._step), [self._whole()]
         for step in path[:-1]:
             bases.append(step.read(bases[-1]))
@@ -134,7 +136,7 @@ class Handle(HandleBase):
             if step.write is None:
                 raise InvalidArgumentError("This view is read-only, as in NumPy. Copy it first.")
             new = step.write(bases.pop(), new)
-        self._store(new)
+        return self._store(new)
 
     def _assign(self, result: Any) -> Self:
         """Do what `out=` does: the result takes this array's dtype, and must fit its shape."""

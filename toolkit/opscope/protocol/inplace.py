@@ -40,10 +40,9 @@ _spare: ContextVar[Any] = ContextVar("opscope_spare", default=None)
 
 
 def overwriting(x: Any, function: Callable[..., Any], /, *others: Any, **attributes: Any) -> Any:
-    """Return `function(x, ...)`, for a caller that has no more use for the present data of `x`."""
-    plain = x._plain
-    plain._lasting = None  # its casts and moves would be stale
-    is_alone = sys.getrefcount(plain._array) == 2  # the Tensor's, and this very argument
+    """Return `function(x, ...)`, for a caller that has no more use for the plain Tensor `x`."""
+    x._lasting = None  # its casts and moves would be stale
+    is_alone = sys.getrefcount(x._array) == 2  # the Tensor's, and this very argument
     token = _spare.set(x if is_alone else None)
     try:
         return function(x, *others, **attributes)
@@ -55,11 +54,11 @@ def with_out(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Ma
     """Give the op its first input as `out`, if that is spare and lies where the kernel runs."""
     if (x := inputs[0]) is not _spare.get():
         return attributes
-    place = x.place
-    moves = place == CPU and find(inputs, lambda each: getattr(each, "place", CPU) != CPU)
-    if moves or KernelKey(place.backend, Layout.ANY, x.dtype) not in op.kernels:
+    dtype, _, place, _ = x._form
+    moves = place == CPU and find(inputs[1:], lambda each: getattr(each, "place", CPU) != CPU)
+    if moves or KernelKey(place.backend, Layout.ANY, dtype) not in op.kernels:
         return attributes
-    return {**attributes, "out": x} if device_at(place).reclaim(x._plain._array) else attributes
+    return {**attributes, "out": x} if device_at(place).reclaim(x._array) else attributes
 
 
 def for_the_tape(given: Any, operand: Any) -> Any:
