@@ -8,7 +8,7 @@ import gc
 import statistics
 import time
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 
@@ -17,9 +17,15 @@ from tests.autodiff import loops
 from tests.benchmarks.timing import duration, peak_memory
 from tests.differences import listed
 
-TARGET, ROUNDS, WIDTH = 15, 5, 64
+TARGET, ROUNDS, WIDTH = 15, 5, 128
 PLACES = ["cpu", "sim:0"]
 SETTINGS = list(product(PLACES, ["serial", "compiled"]))
+BASIC = [loops.append_to_a_list, loops.sum_rows, loops.write_rows, loops.recur]
+LOOPS = [
+    *product(BASIC, SETTINGS),
+    *zip([loop for loop in loops.LOOPS if loop not in BASIC], cycle(SETTINGS)),
+]
+"""The basic loops run in every setting, and the others take the settings in turn."""
 
 
 def numbers(*shape):
@@ -69,16 +75,16 @@ def running(function, trips, size):
 
 
 def while_loops(rounds=ROUNDS):
-    for loop, (place, mode) in product(loops.LOOPS, SETTINGS):
+    for loop, (place, mode) in LOOPS:
         job = partial(training, ox.to_static(loop, mode=mode), np.array, place)
-        measure(f"{loop.__name__}, backward: {place}, {mode}", job, 300, rounds)
+        measure(f"{loop.__name__}, backward: {place}, {mode}", job, 200, rounds)
 
 
 def forward_loops(rounds=ROUNDS):
-    for loop, (place, mode) in product(loops.LOOPS, SETTINGS):
+    for loop, (place, mode) in LOOPS:
         job = partial(running, ox.to_static(loop, place=place, mode=mode), np.array)
         in_numpy = partial(running, loop, int)
-        measure(f"{loop.__name__}, forward: {place}, {mode}", job, 300, rounds, in_numpy)
+        measure(f"{loop.__name__}, forward: {place}, {mode}", job, 200, rounds, in_numpy)
 
 
 def unrolled_loops(rounds=ROUNDS):
@@ -118,12 +124,12 @@ def eager_loops(rounds=ROUNDS):
     for place in PLACES:
         for loop in (loops.sum_rows, loops.write_rows):
             job = partial(training, loop, int, place)
-            measure(f"{loop.__name__}, backward: {place}, eager", job, 300, rounds)
+            measure(f"{loop.__name__}, backward: {place}, eager", job, 200, rounds)
         job, in_numpy = (
             partial(filling, partial(ox.tensor, place=place)),
             partial(filling, np.array),
         )
-        measure(f"cache[i] = row: {place}, eager", job, 300, rounds, in_numpy)
+        measure(f"cache[i] = row: {place}, eager", job, 200, rounds, in_numpy)
 
 
 def searching(wrap, make, size):

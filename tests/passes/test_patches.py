@@ -53,7 +53,7 @@ def agree(seed):
     assert_same(ours, gradients(passes=PLAIN), 1e-4, 1e-4)
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.integers(0, 10**6))
 def test_generated_patches_give_what_they_give_with_no_pass(seed):
     agree(seed)

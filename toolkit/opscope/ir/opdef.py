@@ -89,9 +89,9 @@ class OpDef:
     """A rule for each input, or None for one that gets no gradient. See `ops/gradients.py`."""
 
     adds_gradient: Callable[..., Any] | None = None
-    """For an op that reads a part of its first input, as `x[i]` does. Its rule would make a whole
-    array of zeros around the part. `adds_gradient(total, grad, *other_inputs, **attributes)` adds
-    the part to the gradient so far instead."""
+    """For an op that reads a part of its first input, as `x[i]` does, and whose other inputs get no
+    gradient. Its rule would make a whole array of zeros around the part. This adds the part to the
+    gradient so far instead: `adds_gradient(total, grad, *other_inputs, **attributes)`."""
 
     writes_part: bool = False
     """It gives its first input with a part changed, as `x[i] = v` does. Its rules read neither that

@@ -1,6 +1,7 @@
 """The in-place pass: let a kernel write its result over an input that nobody can see any more.
 
-It is the only thing that ever writes to an existing buffer. `ownership.py` says when that is safe.
+It is the only thing that makes a program write to an existing buffer. `ownership.py` says when that
+is safe, and `patches.py` first makes it so for the ops that need it most.
 """
 
 from opscope.core.events import Reason
@@ -11,7 +12,7 @@ from opscope.ir.program import Block, Note, Operation, Program, Value, find
 from opscope.ir.types import covers
 from opscope.passes.aliases import lasting_values
 from opscope.passes.ownership import Facts, Ownership, of_loop
-from opscope.passes.patches import clear_the_way, copy_of, patched_values
+from opscope.passes.patches import can_copy, clear_the_way, copy_into, patched_values
 from opscope.passes.phases import Phase, declare_pass
 from opscope.passes.rewriting import rewrite
 
@@ -78,10 +79,8 @@ class _Overwriter:
     def loop(self, op: Operation) -> None:
         """If the body owns the buffers of its loop values, no trip needs a new one."""
         [body], facts = op.blocks, self.facts
-        fitting, pairs = _fitting(body), zip(body.arguments, op.region.entering(op), strict=True)
-        wanted = {
-            x for x, first in pairs if (x in fitting or x in facts.patched) and copy_of(first)
-        }
+        fitting = _fitting(body)
+        wanted = {x for x in body.arguments if (x in fitting or x in facts.patched) and can_copy(x)}
         ownership = of_loop(facts, op, wanted)
         self.block(ownership)
         # What a body overwrites, if it did not allocate it, is a loop value or comes from a block.
@@ -99,13 +98,12 @@ class _Overwriter:
                 continue
             if ownership.can_hand_over(first, position):
                 self.taken.add(first)
-            elif copy := copy_of(first):
-                op.inputs[index] = Value(self.names.fresh(f"{first.name}.copy"), first.type)
-                copy.results, copy.origin, copy.source = [op.inputs[index]], op.origin, op.source
-                copy.reason = Reason("Its loop writes over this copy on every trip.")
+            else:
+                op.inputs[index] = copy = Value(self.names.fresh(f"{first.name}.copy"), first.type)
+                why = Reason("Its loop writes over this copy on every trip.")
+                self.copies[copy_into(copy, first, op, why)] = op
                 template = "Copied {first} before its loop, so that each trip can overwrite {x}."
-                self.note(op, Reason(template, first=first, x=argument), first, *copy.results)
-                self.copies[copy] = op
+                self.note(op, Reason(template, first=first, x=argument), first, copy)
 
     def note(self, op: Operation, reason: Reason, *values: Value, done: bool = True) -> None:
         """Notes wait here, to be told in the order of the program's text."""

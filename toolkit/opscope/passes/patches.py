@@ -25,6 +25,7 @@ from collections import defaultdict
 from opscope.core.events import Reason
 from opscope.core.layout import Layout
 from opscope.core.place import CPU
+from opscope.dispatch.keys import KernelChoice
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.ir.opdef import Kind
@@ -33,22 +34,27 @@ from opscope.passes.aliases import allocates, with_sources
 from opscope.passes.rewriting import Rewriter, rewrite
 
 
-def is_patch(op: Operation) -> bool:
-    definition = op.definition
-    may_overwrite = isinstance(definition, KernelOp) and bool(definition.overwrites)
-    return may_overwrite and definition.is_built_in and op.kind is Kind.OTHER
-
-
 def patched_values(program: Program) -> set[Value]:
     """Return the values whose buffers a patch would like to write into, under whatever name."""
-    return with_sources(program.block, [op.inputs[0] for op in program.walk() if is_patch(op)])
+    patches = (op for op in program.walk() if op.definition.writes_part)
+    return with_sources(program.block, [op.inputs[0] for op in patches])
 
 
-def copy_of(value: Value) -> Operation | None:
-    """Return a lowered `copy` that has no result yet, if the value's place has a kernel for it."""
-    op, copy, place = Operation("copy", [value]), kernel_op("copy"), value.type.place or CPU
-    op.kernel = PreparedOp.choose(copy, copy.context(op), [value.type], Layout.ANY, place).choice
-    return op if op.kernel.place == value.type.place else None
+def can_copy(value: Value) -> bool:
+    """Does the value's own place have a kernel for that?"""
+    return _copy_kernel(value).place == value.type.place
+
+
+def copy_into(result: Value, value: Value, cause: Operation, why: Reason) -> Operation:
+    """Return a `copy` that is already lowered, and that comes from the same line as its cause."""
+    kernel = _copy_kernel(value)
+    return Operation("copy", [value], {}, [result], [], cause.origin, why, kernel, cause.source)
+
+
+def _copy_kernel(value: Value) -> KernelChoice:
+    copy, place = kernel_op("copy"), value.type.place or CPU
+    context = copy.context(Operation("copy", [value]))
+    return PreparedOp.choose(copy, context, [value.type], Layout.ANY, place).choice
 
 
 def clear_the_way(program: Program, lasting: set[Value]) -> None:
@@ -68,7 +74,7 @@ def _read_before_writing(rewriter: Rewriter, patched: set[Value]) -> None:
         if whole is None or whole not in patched or not isinstance(op.definition, KernelOp):
             continue
         patch = patches.get((whole, rewriter.block_of(op)))
-        if is_patch(op):
+        if op.definition.writes_part:
             patches[whole, rewriter.block_of(op)] = op
         elif patch and set(op.operands) <= set(patch.operands) and not op.definition.effects:
             rewriter.insert(op, before=patch)
@@ -86,32 +92,23 @@ def _copy_parts(rewriter: Rewriter, patched: set[Value], lasting: set[Value]) ->
     for op in ops:
         if op.kind is Kind.VIEW:
             wholes[op.results[0]] = wholes.get(op.inputs[0], op.inputs[0])
-        elif is_patch(op) or op.blocks:
+        elif op.definition.writes_part or op.blocks:
             for value in op.inputs if op.blocks else op.inputs[:1]:
                 writes[value].append(positions[op])
     parts = []
     for op in filter(_takes_a_part, ops):
-        whole, size = wholes[op.results[0]], op.results[0].type.size
-        if whole in patched and 2 * (size or 0) <= (whole.type.size or math.inf):
+        [part] = op.results
+        whole = wholes[part]
+        is_small = 2 * (part.type.size or 0) <= (whole.type.size or math.inf)
+        if whole in patched and is_small and can_copy(part):
             last = _last_read(rewriter, op, positions, lasting)
             if last == math.inf or any(positions[op] < at <= last for at in writes[whole]):
-                parts.append((op, ops[positions[op] + 1], whole))
-    for op, following, whole in parts:
-        [part] = op.results
-        view = Value(rewriter.builder.names.fresh(f"{part.name}.view"), part.type)
-        if copy := copy_of(view):
-            op.results, copy.results, copy.origin, copy.source = (
-                [view],
-                [part],
-                op.origin,
-                op.source,
-            )
-            copy.reason = Reason(
-                "As a view it would keep {whole} from being written to.", whole=whole
-            )
-            rewriter.insert(copy, before=following)
-            template = "Copied the part {part}, so that all of {whole} need not be."
-            rewriter.program.note(Reason(template, part=part, whole=whole), part, whole)
+                parts.append((op, part, whole))
+    for op, part, whole in parts:
+        op.results = [Value(rewriter.builder.names.fresh(f"{part.name}.view"), part.type)]
+        why = Reason("Copied the part {part}, so that {whole} need not be.", part=part, whole=whole)
+        rewriter.insert(copy_into(part, op.results[0], op, why), before=ops[positions[op] + 1])
+        rewriter.program.note(why, part, whole)
 
 
 def _takes_a_part(op: Operation) -> bool:
@@ -145,25 +142,17 @@ def _copy_in_branches(rewriter: Rewriter, patched: set[Value], lasting: set[Valu
 
     In a row of such `if`s, each would. So the branch that hands on the first array copies it, once.
     """
-    for op in rewriter.walk():
-        for branch in op.blocks if op.blocks and not op.region.repeats else ():
-            end = branch.end
-            for index, (value, result) in enumerate(zip(end.inputs, op.results, strict=True)):
-                maker = rewriter.producer(value)
-                if result not in patched or maker is None or maker.blocks or is_patch(maker):
-                    continue
-                is_own = rewriter.block_of(maker) is branch and allocates(maker, lasting)
-                if not is_own and (copy := copy_of(value)):
-                    name = rewriter.builder.names.fresh(f"{value.name}.copy")
-                    end.inputs[index] = Value(name, value.type)
-                    copy.results, copy.origin, copy.source = (
-                        [end.inputs[index]],
-                        op.origin,
-                        op.source,
-                    )
-                    copy.reason = Reason("A part of it is written to later.")
-                    rewriter.insert(copy, before=end)
-                    template = "Copied {value} in its branch, so that {result} can be written to."
-                    rewriter.program.note(
-                        Reason(template, value=value, result=result), value, result
-                    )
+    branches = [(op, x) for op in rewriter.walk() for x in op.blocks if not op.region.repeats]
+    for op, branch in branches:
+        end = branch.end
+        for index, (value, result) in enumerate(zip(end.inputs, op.results, strict=True)):
+            maker = rewriter.producer(value)
+            if result not in patched or not maker or maker.blocks or maker.definition.writes_part:
+                continue
+            is_own = rewriter.block_of(maker) is branch and allocates(maker, lasting)
+            if not is_own and can_copy(value):
+                copy = Value(rewriter.builder.names.fresh(f"{value.name}.copy"), value.type)
+                template = "Copied {value} in its branch, so that {result} can be written to."
+                why, end.inputs[index] = Reason(template, value=value, result=result), copy
+                rewriter.insert(copy_into(copy, value, op, why), before=end)
+                rewriter.program.note(why, value, result)
