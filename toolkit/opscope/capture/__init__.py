@@ -7,5 +7,7 @@ then run once on handles that have types and no data, and each op that it applie
 - Control flow: `branches` and `loops`, which use `locations`, `joining` and `packing`.
 - Lists and iteration: `lists`, `items`, `counting`.
 - Calls: `calls`, which hands over to `python_calls`, `numpy_calls`, `random_calls` and `inlining`.
-- What lies outside the function: `guards` and `keys` for reads, `effects` and `cells` for writes.
+- Reading the outside: `keys` and `inputs`, on `nests`; `guards`; `unseen`, for code left as it is.
+- Changing things: `assigning`, `effects`; `cells` and `slots`; `writes`, for the outside.
+- Other statements: `raising`, `texts`, `patterns`.
 """

@@ -12,11 +12,12 @@ from opscope.capture.lists import LocalList
 from opscope.capture.locations import PythonVariable, Snapshots
 from opscope.capture.numbers import as_python_number
 from opscope.capture.packing import Path
+from opscope.capture.raising import fails
 from opscope.capture.state import current
 from opscope.capture.values import Captured
 from opscope.core.dtypes import is_bool
 from opscope.core.errors import CaptureError
-from opscope.ir.program import Block
+from opscope.ir.program import Block, Value
 from opscope.ir.types import shape_text
 
 Thunk = Callable[[], Any]
@@ -63,7 +64,11 @@ def branch(
     capture, test = current(), condition._content
     opened = capture.tick()
     then_block, first = _trace(then, variables, opened)
+    if first is None:
+        return _guarded(test, then_block, None, otherwise)
     else_block, second = _trace(otherwise, variables, opened)
+    if second is None:
+        return _guarded(test, None, else_block, then)
     # A cell that only one branch wrote is, on the other path, as it was before.
     written = sorted({*first, *second} - {*variables}, key=lambda cell: cell.born)
     before = dict.fromkeys(variables, _UNSET) | locations.snapshots_of(written)
@@ -76,6 +81,17 @@ def branch(
     results = capture.here().if_(test, then_block, else_block)
     links = locations.links_in(templates, [first, second], opened)
     locations.install(templates, results, links, flags)
+
+
+def _guarded(test: Value, then: Block | None, otherwise: Block | None, other_path: Thunk) -> None:
+    """One branch raises. So a run that gets past the `if` is on the other path, for certain."""
+    builder = current().here()
+    blocks = [then or Block(), otherwise or Block()]
+    for block in blocks:
+        with builder.inside(block):
+            builder.yield_([])
+    builder.if_(test, *blocks)
+    other_path()
 
 
 def _flags(
@@ -92,14 +108,16 @@ def _flags(
 
 def _trace(
     body: Thunk, variables: Sequence[PythonVariable], opened: int
-) -> tuple[Block, Snapshots]:
+) -> tuple[Block, Snapshots | None]:
+    """Return the block, and what it leaves in each location. That is None if it raises."""
     capture = current()
     with (
         locations.restoring(variables),
         capture.frame(opened) as frame,
         capture.builder.block() as block,
     ):
-        body()
+        if fails(body):
+            return block, None
         return block, locations.snapshots_of([*variables, *frame.saved])
 
 
@@ -130,6 +148,10 @@ def compare(left: Any, *chain: Any) -> Any:
 
 
 def _is(a: Any, b: Any) -> Any:
+    inputs = current().guards.inputs
+    one, another = inputs.behind(a), inputs.behind(b)
+    if one and another and one.is_mutable and another.is_mutable:
+        return inputs.are_one(one, another)
     handle, other = (a, b) if isinstance(a, Captured) else (b, a)
     if not isinstance(handle, Captured) or handle is other:
         return a is b
@@ -172,13 +194,3 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": _in,
     "not in": lambda a, b: not_(_in(a, b)),
 }
-
-
-def asserted(test: Any) -> bool:
-    condition = truth(test)
-    if not isinstance(condition, bool):
-        raise CaptureError(
-            "This assert depends on a tensor, and a program cannot raise. Check the result "
-            "outside the captured function."
-        )
-    return condition

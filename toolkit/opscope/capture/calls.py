@@ -7,19 +7,25 @@ import operator
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from inspect import getattr_static
+from types import FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
-from opscope.capture import effects, python_calls
+from opscope.capture import effects, python_calls, texts
 from opscope.capture.applying import holds_unknown
-from opscope.capture.keys import everything_in, is_users_object
+from opscope.capture.guards import Purpose
+from opscope.capture.joining import IS_NONE
 from opscope.capture.lists import LocalList
+from opscope.capture.nests import is_record, is_users_object
+from opscope.capture.numbers import as_python_number
 from opscope.capture.numpy_calls import call_numpy, handles_in
 from opscope.capture.random_calls import call_random
+from opscope.capture.slots import read_outside
 from opscope.capture.state import current
 from opscope.capture.syntax.compiling import is_rewritten, rebuilt
+from opscope.capture.unseen import GENERATED, is_own_code, module_of, warn_if_frozen
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.core.source import is_library
@@ -30,13 +36,14 @@ _PURE = {
     "builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools",
     "copy", "collections", "dataclasses", "typing", "opscope",
 }  # fmt: skip
-_IMPURE = (print, input, open, next, delattr, breakpoint, operator.setitem, operator.iadd)
+_IMPURE = (input, open, next, breakpoint, operator.setitem, operator.iadd)
 _CHANGING = {
     "append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove",
     "discard", "clear", "sort", "reverse", "rotate", "add", "update", "setdefault", "__setitem__",
 }  # fmt: skip
-_PLAIN = (Captured, LocalList, str, bytes, int, float, complex, tuple, range, slice, np.generic,
-          np.dtype, super, *effects.CONTAINERS)  # fmt: skip
+_PLAIN = (str, bytes, int, float, complex, tuple, range, slice, np.generic, np.dtype,
+          *effects.CONTAINERS)  # fmt: skip
+_LACKING = object()
 
 
 class Inlined:
@@ -46,17 +53,47 @@ class Inlined:
         raise NotImplementedError
 
 
-def attribute(owner: Any, name: str) -> Any:
+def attribute(owner: Any, name: str, purpose: Purpose = "read") -> Any:
+    if isinstance(owner, Captured | LocalList) or type(owner) in _PLAIN:
+        return getattr(owner, name)
+    capture, owner = current(), shadowed(owner)
+    kind, whose = type(owner), capture.guards.name_of(owner)
+    inherited = getattr(kind, name, None)
+    if isinstance(inherited, property) and _is_users(inherited.fget):
+        return call(inherited.fget)(owner)
+    is_lacking = getattr_static(owner, name, _LACKING) is _LACKING
+    if is_lacking and (fallback := own_method(owner, "__getattr__")):
+        return fallback(name)
+    get = partial(getattr, owner, name)
+    if not (capture.was_made(owner) or isinstance(owner, _PLAIN)):
+        found = read_outside(owner, name, f"{whose}.{name}", get, purpose)
+        if name == "__dict__":
+            capture.seal(found, f"the __dict__ of {whose}, which capture cannot follow")
+        return found
+    # What the function made itself can differ between calls only through its class.
+    if is_users_object(owner) and hasattr(kind, name):
+        shared = read_outside(kind, name, f"{kind.__name__}.{name}", partial(getattr, kind, name))
+        if get() is inherited:
+            return shared
+    if isinstance(found := get(), np.ndarray):
+        return capture.guards.read((id(owner), name), f"{whose}.{name}", get)
+    return capture.note_made(found, at=-1) if name == "__dict__" else found
+
+
+def shadowed(thing: Any) -> Any:
+    """A dataclass is used through its shadow, also where it came as a bound method's `self`."""
     capture = current()
-    if isinstance(owner, _PLAIN):
-        return getattr(owner, name)
-    descriptor = getattr(type(owner), name, None)
-    if isinstance(descriptor, property) and _is_users(descriptor.fget):
-        return call(descriptor.fget)(owner)
-    if capture.was_made(owner) and not isinstance(getattr(owner, name), np.ndarray):
-        return getattr(owner, name)
-    label = capture.guards.names.get(id(owner), type(owner).__name__)
-    return capture.guards.read((id(owner), name), f"{label}.{name}", lambda: getattr(owner, name))
+    if not is_record(thing) or capture.was_made(thing):
+        return thing
+    return capture.guards.read(id(thing), capture.guards.name_of(thing), lambda: thing)
+
+
+def own_method(thing: Any, name: str) -> Callable[..., Any] | None:
+    """Return a special method such as `__getitem__`, rewritten, if the user wrote it."""
+    method = getattr(type(thing), name, None)
+    if not isinstance(method, FunctionType) or method.__code__.co_filename == GENERATED:
+        return None
+    return partial(call(method), thing) if is_own_code(method.__globals__) else None
 
 
 def call(callee: Any, method: str | None = None) -> Callable[..., Any]:
@@ -98,7 +135,11 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
     if not is_rewritten(function):
         # `runtime` imports this module, so it is fetched late.
         result = rebuilt(function, importlib.import_module("opscope.capture.runtime"))
-        current().guards.names.setdefault(id(function), function.__name__)
+        guards = current().guards
+        guards.names.setdefault(id(function), function.__name__)
+        # `%autoreload` leaves a function the same object, and gives it new code.
+        code = partial(getattr, function, "__code__")
+        guards.read((id(function), "__code__"), f"the code of {function.__name__}", code)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 setattr(result, name, attribute(function, name))
@@ -109,7 +150,7 @@ def _own_init(cls: type) -> Any:
     """Return the `__init__` that someone wrote, if making an instance comes to just that."""
     init = getattr(cls, "__init__", None)
     is_plain = cls.__new__ is object.__new__ and type(cls).__call__ is type.__call__  # type: ignore[comparison-overlap]
-    is_generated = getattr(getattr(init, "__code__", None), "co_filename", "") == "<string>"
+    is_generated = getattr(getattr(init, "__code__", None), "co_filename", "") == GENERATED
     return init if is_plain and not is_generated else None
 
 
@@ -126,7 +167,12 @@ def _call_library(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return callee(*arguments, **keywords)
     for argument in arguments:
         effects.check_iterator(argument)
-    module = _module_of(callee)
+    module, name = module_of(callee), getattr(callee, "__name__", "")
+    warn_if_frozen(module, name)
+    if callee is len and (length := own_method(arguments[0], "__len__")):
+        return length()
+    if isinstance(callee, MethodWrapperType) and name == "__setattr__":  # as through super()
+        return NEED_CAPTURE[object.__setattr__](owner, *arguments)
     if module.startswith("numpy.random") or module == "random" or isinstance(owner, random.Random):
         return call_random(callee, *arguments, **keywords)
     if callee in (min, max, sorted) and keywords.get("key"):
@@ -136,49 +182,45 @@ def _call_library(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _noted(replacement(*arguments, **keywords))
     if module.startswith("numpy") or isinstance(getattr(callee, "__self__", callee), np.ufunc):
         return call_numpy(callee, *arguments, **keywords)
-    return _call_unseen(callee, arguments, keywords)
+    return texts.text(_call_unseen(callee, arguments, keywords))
 
 
 def _call_unseen(callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Call it as it is, once it is sure that what it reads is watched and its effects are safe."""
     owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", repr(callee))
-    for each in everything_in(arguments, set(), into_objects=False):
-        if is_users_object(each) and not current().was_made(each):
-            current().guards.watch_all_of(each)
+    if not _only_holds(callee, owner):
+        current().unseen.follow([*arguments, *keywords.values()])
     if isinstance(owner, effects.CONTAINERS) and name in _CHANGING:
-        arguments = tuple(effects.before_change(owner, *arguments))
-        stored = effects.before_change(owner, *keywords.values())
-        keywords = dict(zip(keywords, stored, strict=True))
-    elif not _is_pure(callee, owner):
-        effects.refuse_under_condition(f"Calling {name}")
+        with effects.changing(owner) as storable:
+            return callee(*storable(arguments), **storable(keywords))
+    if not _is_pure(callee, owner):
+        effects.side_effect(f"Calling {name}")
     result = callee(*arguments, **keywords)
     if isinstance(callee, type) or callee is sorted or name in ("copy", "deepcopy", "replace"):
         return effects.new(result)
     return _noted(handles_in(result) if callee is next else result)
 
 
+def _only_holds(callee: Any, owner: Any) -> bool:
+    """These pass objects on, and look at none of their attributes."""
+    return isinstance(owner, effects.CONTAINERS) or callee in (tuple, dict, iter, id, callable)
+
+
 def _is_pure(callee: Any, owner: Any) -> bool:
     if isinstance(callee, type) or isinstance(owner, tuple):
         return True
-    return _module_of(callee).partition(".")[0] in _PURE and callee not in _IMPURE
+    return module_of(callee).partition(".")[0] in _PURE and callee not in _IMPURE
 
 
 def _noted(result: Any) -> Any:
     return current().note_made(result) if isinstance(result, Iterator) else result
 
 
-def _module_of(callee: Any) -> str:
-    owner = getattr(callee, "__self__", None)
-    if owner is not None and not isinstance(owner, ModuleType):
-        return str((owner if isinstance(owner, type) else type(owner)).__module__)
-    return str(getattr(callee, "__module__", None) or type(callee).__module__)
-
-
 def _replacement(callee: Any, arguments: tuple[Any, ...]) -> Callable[..., Any] | None:
     try:
         if holds_unknown(arguments) and callee in python_calls.ON_UNKNOWNS:
             return python_calls.ON_UNKNOWNS[callee]
-        return python_calls.ALWAYS.get(callee) or _NEED_CAPTURE.get(callee)
+        return python_calls.ALWAYS.get(callee) or NEED_CAPTURE.get(callee)
     except TypeError:  # it cannot be hashed, so it is in no table
         return None
 
@@ -192,10 +234,15 @@ def _getattr(owner: Any, name: str, *default: Any) -> Any:
 def _hasattr(owner: Any, name: str) -> Any:
     if isinstance(owner, Captured):
         return hasattr(python_calls.ALWAYS[type](owner), name)
-    label = current().guards.names.get(id(owner), type(owner).__name__)
-    return current().guards.read(
-        (id(owner), "has", name), f"whether {label} has {name}", lambda: hasattr(owner, name)
-    )
+    capture, owner = current(), shadowed(owner)
+    if slot := capture.slots.get((id(owner), name)):
+        unsure = slot.state.unsure if isinstance(slot.state, Captured) else None
+        if unsure is not None and unsure.why != IS_NONE:
+            return as_python_number(Captured(unsure.is_set))
+    if capture.was_made(owner) or (slot and slot.is_assigned):
+        return hasattr(owner, name)
+    question = f"whether {capture.guards.name_of(owner)} has {name}"
+    return capture.guards.read((id(owner), "has", name), question, partial(hasattr, owner, name))
 
 
 def _refuse_frames(*arguments: Any) -> Any:
@@ -205,17 +252,20 @@ def _refuse_frames(*arguments: Any) -> Any:
 def _tensor(data: Any, dtype: Any = None, place: str = "cpu", requires_grad: bool = False) -> Any:
     if requires_grad:
         raise CaptureError("Make a Tensor that needs a gradient outside the function.")
-    return call_numpy(np.array, data, dtype).detach()
+    return call_numpy(np.array, data, dtype)
 
 
 def _copy(thing: Any) -> Any:
-    return thing.copy() if isinstance(thing, LocalList) else effects.new(copy.copy(thing))
+    if isinstance(thing, LocalList):
+        return thing.copy()
+    current().unseen.follow(thing)
+    return effects.new(copy.copy(thing))
 
 
-_NEED_CAPTURE: dict[Any, Callable[..., Any]] = {
+NEED_CAPTURE: dict[Any, Callable[..., Any]] = {
     getattr: _getattr,
     hasattr: _hasattr,
-    setattr: lambda owner, name, value: setattr(effects.target(owner), name, value),
+    print: texts.print_,
     copy.copy: _copy,
     list: lambda things=(): things.copy() if isinstance(things, LocalList) else LocalList(things),
     tensor: _tensor,

@@ -10,25 +10,50 @@ from typing import Any
 
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import RESULT
-from opscope.core.errors import CaptureError
+from opscope.eager.tape import grad_enabled
+from opscope.ir.program import Value
 from opscope.protocol.cells import Cell, CellState
 
 
 class CapturedCell(Cell):
     """After a write to one of its `aliases`, reading it is an error and not a guess."""
 
-    __slots__ = ("born", "aliases", "name", "owner", "__weakref__")
+    __slots__ = (
+        "born", "aliases", "name", "twins", "is_written", "is_tracked", "had_gradient",
+        "__weakref__",
+    )  # fmt: skip
 
     def __init__(self, content: Any) -> None:
         super().__init__(content)
         self.born = current().tick()
         self.aliases: weakref.WeakSet[CapturedCell] = weakref.WeakSet()
         self.name = ""
-        self.owner = ""
-        """Whose array this is, if it is not the function's own."""
+        self.twins: list[CapturedCell] = []
+        """One outside array can have two feeds, as `self.w` and `self.parameters[0]` would."""
+
+        self.is_written = self.is_tracked = False
+        """Has it ever been written to, and ever outside `no_grad`?"""
+
+        self.had_gradient = isinstance(content, Value) and grad_enabled()
+        """Could its first content have a gradient?"""
+
+    @property
+    def is_from_outside(self) -> bool:
+        return self.born < 0
+
+    def become_twin_of(self, other: "CapturedCell") -> None:
+        other.twins = self.twins = other.twins or [other]
+        self.twins.append(self)
+        if other.is_written:
+            self.state, self.is_written = other.state, True
+            for frame in current().frames:
+                if other in frame.saved:
+                    frame.saved[self] = frame.saved[other]
 
     def write(self, content: Any) -> None:
-        self.disturb_aliases()
+        for cell in self.twins or [self]:
+            cell.is_tracked |= grad_enabled()
+            cell.disturb_aliases()
         super().write(content)
 
     def disturb_aliases(self) -> None:
@@ -42,15 +67,11 @@ class CapturedCell(Cell):
             super().disturb(why)
 
     def change(self, state: CellState) -> None:
-        if self.owner:
-            raise CaptureError(
-                f"This writes, or may write, to {self.owner}. A program cannot change what it is "
-                "given. Work on a .copy(), or write x = x + 1 rather than x += 1, and return it."
-            )
         frames = current().frames
-        if frames and self.born < frames[-1].opened:
-            frames[-1].saved.setdefault(self, self.state)
-        self.state = state
+        for cell in self.twins or [self]:
+            if frames and cell.born < frames[-1].opened:
+                frames[-1].saved.setdefault(cell, cell.state)
+            cell.state, cell.is_written = state, True
 
     def reach(self) -> set["CapturedCell"]:
         """Return every cell that may be this one's memory."""

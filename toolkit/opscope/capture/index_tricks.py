@@ -2,7 +2,7 @@
 
 These are functions that are called with square brackets, so that an argument can be a slice:
 `np.r_[0:3, x]`. NumPy offers no way to take them over, so the rewritten source passes each one
-through `subscripted`.
+through `assigning.indexed`.
 """
 
 from collections.abc import Callable
@@ -21,17 +21,11 @@ from opscope.protocol.handle import as_array
 from opscope.protocol.operands import in_dtype, is_python_number
 
 
-class _Brackets:
-    def __init__(self, original: Any, build: Callable[[Any], Any]) -> None:
-        self.original, self.build = original, build
-
-    def __getitem__(self, key: Any) -> Any:
-        return handles_in(self.build(key) if holds_unknown(key) else self.original[_plain(key)])
-
-
-def subscripted(thing: Any) -> Any:
-    """Anything else that has one of the four names is left as it is."""
-    return _Brackets(thing, _BUILDERS[id(thing)]) if id(thing) in _BUILDERS else thing
+def index_trick(thing: Any) -> Callable[[Any], Any] | None:
+    """Return what `thing[key]` should call, if it is one of the four."""
+    if (build := _BUILDERS.get(id(thing))) is None:
+        return None
+    return lambda key: handles_in(build(key) if holds_unknown(key) else thing[_plain(key)])
 
 
 def _plain(key: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from opscope.capture.cells import CapturedCell
 from opscope.capture.items import Item, covering, item_of
 from opscope.capture.lists import LocalList
+from opscope.capture.nests import is_record, items_of
 from opscope.capture.numbers import python_type_of
 from opscope.capture.values import Captured
 from opscope.ir.types import Type
@@ -36,7 +37,7 @@ class Leaf(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A tuple, a dict, or a list of known length."""
+    """A tuple, a dict, a dataclass, or a list of known length."""
 
     kind: Any
     keys: tuple[Any, ...]
@@ -63,20 +64,19 @@ IS_NONE = "is None on this path, and a program cannot compute with None or retur
 NEVER_SET = "is not set on this path"
 
 
-def snapshot_of(thing: Any) -> Snapshot:
+def snapshot_of(thing: Any, around: tuple[int, ...] = ()) -> Snapshot:
+    """`around` has the nests that hold the thing, in case it holds one of them in turn."""
     if isinstance(thing, Unset):
         return Snapshot(MIXED, thing)
     if isinstance(thing, Captured | LocalList) and thing._cell.doubt:
         return Snapshot(thing, Unset(f"cannot be read, because {thing._cell.doubt}: copy it first"))
     if isinstance(thing, LocalList) and (growing := thing.growing):
         return Snapshot(thing, GrowingList(growing.item, growing.array), (thing._cell,))
-    if isinstance(thing, list | tuple | dict):
-        kind = list if isinstance(thing, LocalList) else type(thing)
-        keys = tuple(thing) if isinstance(thing, dict) else tuple(range(len(thing)))
+    if (isinstance(thing, list | tuple | dict) or is_record(thing)) and id(thing) not in around:
+        kind, items = list if isinstance(thing, LocalList) else type(thing), items_of(thing)
+        inner = tuple(snapshot_of(each, (*around, id(thing))) for each in items.values())
         cells = (thing._cell,) if isinstance(thing, LocalList) else ()
-        return Snapshot(
-            thing, Group(kind, keys, tuple(snapshot_of(thing[key]) for key in keys)), cells
-        )
+        return Snapshot(thing, Group(kind, tuple(items), inner), cells)
     found = item_of(thing)
     if found is None or not isinstance(thing, Captured):
         return Snapshot(thing, found and Leaf(*found))
@@ -170,7 +170,7 @@ def _items_in(form: Any) -> list[Item | None]:
 def _element(snapshot: Snapshot) -> Item | None:
     """Describe a list's item as it will be in a tensor array. A tuple of numbers is one array."""
     form = snapshot.form
-    if not isinstance(form, Group) or issubclass(form.kind, dict):
+    if not isinstance(form, Group) or not issubclass(form.kind, list | tuple):
         return form.item if isinstance(form, Leaf) and not form.doubt else None
     parts = [_element(each) for each in form.items]
     if not parts or None in parts:

@@ -1,83 +1,151 @@
-"""Reduce a Python value to what a program may assume of it, so that two calls can be compared."""
+"""Reduce a Python value to what a program may assume of it, so that two calls can be compared.
 
-import hashlib
-from collections import deque
-from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, FunctionType, ModuleType
-from typing import Any
+An array counts by its dtype and shape, a number by its value, and a nest by its items. Any other
+object counts by its identity.
+
+>>> parts = []
+>>> key_of({"w": np.ones(3), "rate": 0.5}, "model", parts)[1:]
+(("'w'", (<class 'numpy.ndarray'>, dtype('float64'), (3,))), ("'rate'", (<class 'float'>, '0.5')))
+>>> [name for name, _ in parts]
+['model', 'model.w']
+
+The *parts* are what a key leaves open, and what each call must therefore supply.
+"""
+
+import array
+from collections.abc import Hashable, Mapping
+from types import BuiltinMethodType, MappingProxyType, MethodWrapperType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opscope.capture.nests import MAX_NESTING, base_of, is_nest, items_of
 from opscope.core.dtypes import is_numeric
-from opscope.core.source import is_library
+from opscope.core.errors import InvalidArgumentError
 from opscope.eager.tensors import Tensor
 
-MAX_NESTING = 20
-NESTS = (list, tuple, deque, dict)
+GENERATORS = (np.random.Generator, np.random.RandomState)
 _BY_VALUE = (
     type(None), int, float, complex, str, bytes, bytearray, range, slice, np.generic, np.dtype,
+    array.array,
 )  # fmt: skip
 
-Arrays = list[tuple[str, Any]]
+Parts = list[tuple[str, Any]]
 
 
-class _Identity:
+class Opening(NamedTuple):
+    """What a capture leaves open, though it could have assumed it. Both go by the parts' names."""
+
+    axes: Mapping[str, Mapping[int, str]] = MappingProxyType({})
+    """The axes that `dynamic=` opens, each with the name of its size, or with ""."""
+
+    numbers: frozenset[str] = frozenset()
+    """Numbers that the function itself changes, such as a step counter. They become feeds."""
+
+    def axes_of(self, name: str, rank: int) -> dict[int, str]:
+        """What is said of a nest holds for each array in it that has such an axis."""
+        found: dict[int, str] = {}
+        for given, axes in self.axes.items():
+            if name == given or name.startswith(f"{given}."):
+                found |= {axis % rank: size for axis, size in axes.items() if -rank <= axis < rank}
+            if name == given and (lacking := [x for x in axes if not -rank <= x < rank]):
+                raise InvalidArgumentError(
+                    f"dynamic opens axis {lacking[0]} of {name}, but its rank is {rank}."
+                )
+        return found
+
+
+class Identity:
     """Compares by identity, and keeps its object alive so that the identity is not reused."""
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.thing is self.thing
+        return isinstance(other, Identity) and other.thing is self.thing
 
     def __hash__(self) -> int:
         return id(self.thing)
 
 
-def is_feed(thing: Any, scalars: bool) -> bool:
-    kinds = (np.ndarray, np.generic) if scalars else np.ndarray
-    return isinstance(thing, Tensor) or (isinstance(thing, kinds) and is_numeric(thing.dtype))
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, Tensor) or (isinstance(thing, np.ndarray) and is_numeric(thing.dtype))
 
 
-def key_of(thing: Any, name: str, arrays: Arrays, scalars: bool = False, depth: int = 0) -> Any:
-    """Return all that a program may assume of a thing, and add the arrays in it to `arrays`.
+def may_be_opened(thing: Any) -> bool:
+    """Python's integers have no limit, so a large one would soon outgrow a program's int64."""
+    if type(thing) is int:
+        return abs(thing) < 2**31
+    is_numpys = isinstance(thing, np.generic) and is_numeric(thing.dtype)
+    return is_numpys or type(thing) in (bool, float, complex)
 
-    With `scalars`, NumPy's scalars count as arrays.
-    """
-    if is_feed(thing, scalars):
-        arrays.append((name, thing))
-        key = (type(thing), thing.dtype, thing.shape)
+
+def key_of(
+    thing: Any,
+    name: str,
+    parts: Parts,
+    opening: Opening = Opening(),  # noqa: B008
+    scalars: bool = False,
+    around: tuple[int, ...] = (),
+) -> Any:
+    """With `scalars`, NumPy's scalars are parts too. `around` has the nests that hold the thing."""
+    if is_array(thing):
+        parts.append((name, thing))
+        shape = thing.shape
+        if opening.axes and (axes := opening.axes_of(name, len(shape))):
+            shape = tuple(None if axis in axes else size for axis, size in enumerate(shape))
+        key = (type(thing), thing.dtype, shape)
         if isinstance(thing, Tensor):
             return (*key, thing.place, thing.requires_grad, thing._is_scalar)
         return key
     if isinstance(thing, _BY_VALUE):
+        is_open = name in opening.numbers or (scalars and isinstance(thing, np.generic))
+        if is_open and may_be_opened(thing):
+            parts.append((name, thing))
+            return type(thing)
         return (type(thing), thing if isinstance(thing, int | str) else repr(thing))
-    if isinstance(thing, NESTS) and depth < MAX_NESTING:
+    if is_nest(thing) and len(around) < MAX_NESTING and id(thing) not in around:
+        parts.append((name, thing))
+        around = (*around, id(thing))
         items = [
-            (repr(k), key_of(v, f"{name}.{k}", arrays, scalars, depth + 1))
-            for k, v in items_of(thing)
+            (repr(key), key_of(item, f"{name}.{key}", parts, opening, scalars, around))
+            for key, item in items_of(thing).items()
         ]
-        return (type(thing), *items)
+        return (type(thing), *items, *_besides_items(thing))
+    if isinstance(thing, GENERATORS) and thing is not np.random.random.__self__:  # type: ignore[attr-defined]
+        parts.append((name, thing))
+        return (type(thing), type(bits_of(thing)))
+    return _key_of_object(thing)
+
+
+def _besides_items(nest: Any) -> list[Hashable]:
+    """Return a deque's limit, a defaultdict's factory, and the attributes of a subclass."""
+    kind, base = type(nest), base_of(type(nest))
+    if kind in (list, tuple, dict) or base is object:
+        return []
+    settings = [getattr(nest, x) for x in ("maxlen", "default_factory") if hasattr(base, x)]
+    attributes = vars(nest) if kind.__dictoffset__ and vars(nest) is not nest else {}
+    others = [*settings, *attributes.values()]
+    return [repr(x) if isinstance(x, _BY_VALUE) else Identity(x) for x in others]
+
+
+def _key_of_object(thing: Any) -> Hashable:
     if isinstance(thing, set | frozenset):
         return (type(thing), frozenset(map(repr, thing)))
-    if isinstance(thing, np.ndarray):
-        return (thing.dtype, repr(thing.tolist()))
-    if isinstance(thing, BuiltinMethodType) or hasattr(type(thing), "__func__"):
+    if isinstance(thing, np.ndarray | memoryview):
+        return (getattr(thing, "dtype", None), repr(thing.tolist()))
+    if isinstance(thing, MappingProxyType):
+        return (Identity(thing), *((repr(key), Identity(item)) for key, item in thing.items()))
+    if isinstance(thing, BuiltinMethodType | MethodWrapperType) or hasattr(type(thing), "__func__"):
         # A bound method is a new object each time that it is looked up.
         function = getattr(thing, "__func__", None)
-        return (_Identity(thing.__self__), _Identity(function), thing.__name__)
-    return _Identity(thing)
+        return (Identity(getattr(thing, "__self__", None)), Identity(function), thing.__name__)
+    return Identity(thing)
 
 
-def items_of(container: Any) -> Any:
-    return container.items() if isinstance(container, dict) else enumerate(container)
-
-
-def container_like(kind: type, keys: Iterable[Any], items: Iterable[Any]) -> Any:
-    """Return the items in a plain dict, in a tuple of this very kind, or else in a list."""
-    if issubclass(kind, dict):
-        return dict(zip(keys, items, strict=True))
-    return getattr(kind, "_make", kind)(items) if issubclass(kind, tuple) else list(items)
+def bits_of(generator: Any) -> Any:
+    """Return the object that has a generator's state."""
+    return generator._bit_generator
 
 
 def describe(thing: Any, depth: int = 0) -> str:
@@ -96,32 +164,3 @@ def describe(thing: Any, depth: int = 0) -> str:
 def difference(was: str, now: Any) -> str:
     """Say how a thing has changed, given its earlier description."""
     return "has changed" if was == describe(now) else f"was {was} and is now {describe(now)}"
-
-
-def is_users_object(thing: Any) -> bool:
-    is_code = isinstance(thing, type | FunctionType | ModuleType)
-    return not is_code and hasattr(thing, "__dict__") and not is_library(type(thing).__module__)
-
-
-def everything_in(thing: Any, seen: set[int], into_objects: bool) -> Iterator[Any]:
-    """Yield a thing and all that it holds, at any depth. A container comes only once."""
-    holder = vars(thing) if into_objects and is_users_object(thing) else thing
-    if id(thing) not in seen:
-        yield thing
-        if isinstance(holder, NESTS):
-            seen.add(id(thing))
-            for _, item in items_of(holder):
-                yield from everything_in(item, seen, into_objects)
-
-
-def fingerprint(thing: Any) -> list[Any]:
-    """Return something that changes if anything inside the object does, arrays' elements too."""
-
-    def part(item: Any) -> Any:
-        if isinstance(item, np.ndarray):
-            return item.dtype.str, item.shape, hashlib.sha256(item.tobytes()).digest()
-        if isinstance(item, NESTS):
-            return [repr(key) for key, _ in items_of(item)]
-        return id(item) if isinstance(item, Tensor) else key_of(item, "", [])
-
-    return [part(item) for item in everything_in(thing, set(), into_objects=True)]

@@ -8,7 +8,7 @@ from opscope.capture.cells import CapturedCell
 from opscope.capture.items import Item, as_value, common_item, element_of, item_of
 from opscope.capture.numbers import as_python_number
 from opscope.capture.state import current
-from opscope.capture.values import Captured
+from opscope.capture.values import Captured, OpenShape
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Value, substitute
 from opscope.ops.definition import op_named
@@ -30,6 +30,7 @@ class _Hidden:
         _refuse_growing()
 
     __array__ = __bool__ = __eq__ = __add__ = __radd__ = __iter__ = __float__ = _refuse
+    __repr__ = _refuse
 
 
 def _refuse_growing() -> NoReturn:
@@ -162,6 +163,11 @@ class LocalList(list[Any]):
         if isinstance(thing, Captured) and not thing._is_scalar:
             for cell in thing._cell.reach():  # in NumPy the list would see a later write to it
                 self._cell.link(cell)
+
+
+def plain_model(nest: Any) -> Any:
+    """Return a nest of the class that this one would have in NumPy."""
+    return [] if isinstance(nest, LocalList) else () if isinstance(nest, OpenShape) else nest
 
 
 class ListCell(CapturedCell):

@@ -1,4 +1,4 @@
-"""The locations that a block may change: Python's variables, and the cells that it writes.
+"""The locations that a block may change: Python's variables, and the cells and slots it writes.
 
 An `if` or a loop takes a snapshot of each, joins them, packs what differs into values, and installs
 the op's results back in the locations.
@@ -15,6 +15,7 @@ from opscope.capture.applying import name_value
 from opscope.capture.cells import CapturedCell
 from opscope.capture.joining import MIXED, Group, Snapshot, Unset, join, snapshot_of
 from opscope.capture.lists import ListCell, LocalList
+from opscope.capture.nests import is_record
 from opscope.capture.packing import Path
 from opscope.capture.state import current, spoken
 from opscope.capture.syntax.nodes import RESULT
@@ -73,7 +74,7 @@ def snapshots_of(locations: Iterable[Any]) -> Snapshots:
 
 
 def _snapshot_at(location: PythonVariable | CapturedCell) -> Snapshot:
-    if isinstance(location, PythonVariable):
+    if not isinstance(location, CapturedCell):
         return snapshot_of(location.get())
     content = location.state.content
     if location.doubt:
@@ -123,7 +124,7 @@ def _links_on_path(templates: Snapshots, snapshots: Snapshots, opened: int) -> L
     cells = {}
     for path, form, snapshot in _differing(templates, snapshots):
         cells[path] = packing.cells_in(form, snapshot)
-        if isinstance(snapshot.original, dict):
+        if isinstance(snapshot.original, dict) or is_record(snapshot.original):
             packing.sealed(snapshot.original)
     reach = {path: {x for cell in own for x in cell.reach()} for path, own in cells.items() if own}
     links: Links = {(path, x) for path, near in reach.items() for x in near if x.born < opened}
@@ -147,7 +148,7 @@ def install(
     contents = {at: packing.rebuild(template, made, (at,)) for at, template in templates.items()}
     cells = {path: each._cell for path, each in made.items()}
     for location, content in contents.items():
-        if isinstance(location, PythonVariable):
+        if not isinstance(location, CapturedCell):
             location.set(content)
         elif isinstance(content, Unset):
             location.disturb(content.why)

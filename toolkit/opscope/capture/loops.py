@@ -13,6 +13,7 @@ from opscope.capture.effects import check_iterator
 from opscope.capture.joining import MIXED, Snapshot, Unset
 from opscope.capture.lists import LocalList
 from opscope.capture.locations import Links, PythonVariable, Snapshots
+from opscope.capture.raising import fails
 from opscope.capture.state import current
 from opscope.capture.syntax.nodes import PREFIX
 from opscope.core.errors import CaptureError, TripLimitError
@@ -148,8 +149,9 @@ def _trace(
         capture.builder.block(types) as block,
     ):
         locations.install(templates, block.arguments, links)
-        body()
-        condition = test()
+        outcome = [False]  # which stays if the body raises on every path
+        fails(lambda: outcome.append((body(), test())[1]))
+        condition = outcome[-1]
         ends = locations.snapshots_of(dict.fromkeys([*templates, *frame.saved]))
         return _Trip(block, condition, ends)
 

@@ -98,7 +98,7 @@ def _array(
 def _is_surely_contiguous(array: Captured) -> bool:
     """A vector that the function made is. Of any other array, only NumPy would know."""
     cell = array._cell
-    is_own = cell.root is cell and not (cell.owner or cell.aliases)
+    is_own = cell.root is cell and not (cell.is_from_outside or cell.aliases)
     return array.ndim == 1 and array._step is None and is_own
 
 

@@ -10,6 +10,7 @@ from opscope.capture.cells import CapturedCell
 from opscope.capture.items import as_value, element_of
 from opscope.capture.joining import MIXED, Group, GrowingList, Leaf, Snapshot, Unset
 from opscope.capture.lists import Growing, LocalList
+from opscope.capture.nests import base_of, refill
 from opscope.capture.state import current
 from opscope.capture.values import Captured, Unsure
 from opscope.core.dtypes import BOOL
@@ -101,12 +102,14 @@ def rebuild(template: Snapshot, made: dict[Path, Any], path: Path = ()) -> Any:
         made[path] = LocalList(items)
         made[path]._cell.name = path[0].name
         return made[path]
-    if issubclass(form.kind, dict):
-        return sealed(dict(zip(form.keys, items, strict=True)))
-    return getattr(form.kind, "_make", form.kind)(items)
+    if issubclass(form.kind, list | tuple):
+        return getattr(form.kind, "_make", form.kind)(items)
+    nest = base_of(form.kind).__new__(form.kind)
+    refill(nest, dict(zip(form.keys, items, strict=True)))
+    return sealed(current().note_made(nest))
 
 
 def sealed(chosen: Any) -> Any:
-    """A dict that was joined may be an older one, so neither can be changed any more."""
-    current().seal(chosen, "a dict that a tensor condition chose")
+    """A dict or a dataclass that was joined may be an older one, so neither can change any more."""
+    current().seal(chosen, f"a {type(chosen).__name__} that a tensor condition chose")
     return chosen

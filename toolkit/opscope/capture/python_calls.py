@@ -11,7 +11,7 @@ import numpy as np
 from opscope.capture import counting
 from opscope.capture.branches import choose, not_, truth
 from opscope.capture.counting import Counted, needs_counting
-from opscope.capture.lists import LocalList
+from opscope.capture.lists import LocalList, plain_model
 from opscope.capture.numbers import as_python_number, is_weak, python_type_of
 from opscope.capture.values import Captured
 from opscope.core.dtypes import is_bool, is_float
@@ -30,7 +30,7 @@ def _len(thing: Any) -> Any:
 def _type(thing: Any) -> Any:
     """The type that the value would have if the function ran in NumPy."""
     if not isinstance(thing, Captured):
-        return list if isinstance(thing, LocalList) else type(thing)
+        return type(plain_model(thing))
     if thing._is_scalar is None or thing.unsure is not None:
         raise CaptureError("The Python type of this value depends on a tensor condition.")
     if thing.weak:
@@ -168,10 +168,6 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     return truth((a == b) | (np.isfinite(a - b) & (abs(a - b) <= tolerance)))
 
 
-def _refuse_text(thing: Any) -> str:
-    raise CaptureError("This value has no text until the program runs. Return it instead.")
-
-
 def _hypot(*sides: Any) -> Any:
     return functools.reduce(np.hypot, sides[1:], abs(sides[0]))
 
@@ -211,7 +207,6 @@ ON_UNKNOWNS: dict[Any, Callable[..., Any]] = {
     float: lambda x: as_python_number(x, float),
     complex: lambda real, imag=0: as_python_number(real, complex) + 1j * as_python_number(imag),
     round: _round,
-    str: _refuse_text,
     math.isclose: _isclose,
     math.hypot: _math(_hypot),
     math.radians: lambda x: as_python_number(x, float) * (math.pi / 180),

@@ -1,23 +1,18 @@
 """Everything that rewritten source calls. There it goes by the name `_ox`."""
 
-from opscope.capture.branches import and_, asserted, choose, compare, if_, not_, or_, truth
+from opscope.capture.assigning import indexed, target, update
+from opscope.capture.branches import and_, choose, compare, if_, not_, or_, truth
 from opscope.capture.calls import attribute, call
-from opscope.capture.effects import (
-    before_rebinding,
-    caught,
-    for_outside,
-    named,
-    new,
-    returning,
-    target,
-    update,
-)
-from opscope.capture.guards import outer
-from opscope.capture.index_tricks import subscripted
+from opscope.capture.effects import caught, named, new, returning
 from opscope.capture.loops import built, for_, while_
+from opscope.capture.patterns import Patterns, class_pattern, singleton_pattern
+from opscope.capture.raising import raised, trying
+from opscope.capture.slots import before_rebinding, outer, own, rebound
+from opscope.capture.texts import percent, text
 
 __all__ = [
-    "and_", "asserted", "attribute", "before_rebinding", "built", "call", "caught", "choose",
-    "compare", "for_", "for_outside", "if_", "named", "new", "not_", "or_", "outer", "returning",
-    "subscripted", "target", "truth", "update", "while_",
+    "Patterns", "and_", "attribute", "before_rebinding", "built", "call", "caught", "choose",
+    "class_pattern", "compare", "for_", "if_", "indexed", "named", "new", "not_", "or_", "outer",
+    "own", "percent", "raised", "rebound", "returning", "singleton_pattern", "target", "text",
+    "truth", "trying", "update", "while_",
 ]  # fmt: skip

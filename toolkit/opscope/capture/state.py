@@ -34,8 +34,8 @@ def current() -> "Capture":
 class Frame:
     """A block under a tensor condition. It is traced whether or not it would run.
 
-    So its writes must be taken back afterwards. `saved` has the earlier state of each cell that it
-    wrote and that is older than it.
+    So its writes must be taken back afterwards. `saved` has the earlier state of each cell and slot
+    that it wrote and that is older than it.
     """
 
     opened: int
@@ -43,14 +43,33 @@ class Frame:
 
 
 class Capture:
-    def __init__(self, max_trips: int, guards: Any) -> None:
+    def __init__(
+        self, function: Any, max_trips: int, guards: Any, unseen: Any, is_repeat: bool
+    ) -> None:
         self.builder = Builder()
         self.max_trips = max_trips
         self.frames: list[Frame] = []
         self.tick = itertools.count().__next__
         """The clock by which frames are opened and cells and objects are born."""
 
-        self.guards = guards
+        self.guards, self.unseen = guards, unseen
+        self.package = str(getattr(function, "__module__", "")).partition(".")[0]
+        self.is_repeat = is_repeat
+        """This call was traced before, so whatever it prints has been printed."""
+
+        self.has_side_effects = self.has_visible_ops = False
+        self.slots: dict[tuple[int, Any], Any] = {}
+        self.generators: dict[int, Any] = {}
+        """The state of each random generator that the function made."""
+
+        self.placeholders: list[tuple[Any, str]] = []
+        """Each value that was put into text, and its format."""
+
+        # For `raising.py`: the latest `raise` and its line, the open `try`s, and the `fail` ops.
+        self.raised: tuple[Exception | None, SourceLine | None] = None, None
+        self.handlers: list[Any] = []
+        self.errors: dict[Any, Any] = {}
+
         self.fixed_line: SourceLine | None = None
         """The line to credit while no line of the user's is running."""
 
@@ -69,6 +88,15 @@ class Capture:
             raise self.explained(error)  # noqa: B904
         finally:
             _current.reset(token)
+            for slot in self.slots.values():
+                if slot.is_outside:
+                    slot.state = slot.real
+
+    @contextmanager
+    def crediting(self, line: SourceLine | None) -> Iterator[None]:
+        before, self.fixed_line = self.fixed_line, line
+        yield
+        self.fixed_line = before
 
     @contextmanager
     def frame(self, opened: int) -> Iterator[Frame]:
@@ -94,10 +122,10 @@ class Capture:
             )
         return builder
 
-    # The function may change its own objects, where no tensor condition came in between.
+    # A change to an object need not be taken back if no tensor condition came in between.
 
-    def note_made(self, thing: Any) -> Any:
-        self._made[id(thing)] = (thing, self.tick())
+    def note_made(self, thing: Any, at: int | None = None) -> Any:
+        self._made.setdefault(id(thing), (thing, self.tick() if at is None else at))
         return thing
 
     def was_made(self, thing: Any) -> bool:
@@ -141,11 +169,10 @@ class Capture:
             return error
         if isinstance(error, TypeError) and _raised_in_opscope(error):
             return CaptureError(f"This call cannot be captured: {error}")
-        if self.frames:
+        if self.frames and error is not self.raised[0]:
             return CaptureError(
-                f"{error!r} was raised under a tensor condition. Capture follows every path, and "
-                "a program cannot raise. Return a flag and check it outside the function, or "
-                "make the condition a Python one."
+                f"{error!r} was raised under a tensor condition. Capture follows every path, even "
+                "one that no run takes. Mend it, or make the condition a Python one."
             )
         return None
 

@@ -1,16 +1,20 @@
 """Capture one call: make a handle for each array, run the rewritten function, tidy the program."""
 
+import contextlib
 import linecache
 from collections.abc import Callable, Iterator
 from inspect import BoundArguments
 from typing import Any, NamedTuple
 
+from opscope.capture import raising
 from opscope.capture.calls import call
-from opscope.capture.guards import Guards, feed_handle, with_handles
-from opscope.capture.keys import Arrays, key_of
-from opscope.capture.results import Assemble, gather_results
+from opscope.capture.guards import Guards
+from opscope.capture.keys import Opening, Parts, key_of
+from opscope.capture.results import Call, Gatherer, Recipe
 from opscope.capture.state import Capture, current
 from opscope.capture.syntax.nodes import PREFIX
+from opscope.capture.unseen import Unseen
+from opscope.capture.writes import Writes, gather_writes, make
 from opscope.core.errors import CaptureError, ProgramError
 from opscope.core.events import collect
 from opscope.core.source import SourceLine
@@ -18,45 +22,89 @@ from opscope.eager.tape import grad_mode
 from opscope.ir.names import Namer
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Program, Value
+from opscope.ops.size_names import name_sizes
 from opscope.passes.dead_code import dce
 
 
 class Traced(NamedTuple):
     program: Program
-    feeds: list[str]
-    """The feed of each array among the arguments, in order."""
+    feeds: dict[str, int]
+    """The number of the input that each feed is."""
+
+    arguments: frozenset[str]
+    """The feeds that are among the arguments. The others count as the program's parameters."""
 
     guards: Guards
-    assemble: Assemble
+    result: Recipe
+    result_count: int
+    """How many outputs the result takes. The others are what the function writes."""
+
+    writes: Writes
+    errors: raising.Errors
 
 
 def capture_call(
-    function: Any, bound: BoundArguments, name: str, max_trips: int
-) -> tuple[Traced, dict[str, Any]]:
-    """Return the capture, and the hidden inputs as they were."""
-    capture, feeds, fetches = Capture(max_trips, Guards()), list[str](), list[Value]()
+    function: Any, bound: BoundArguments, name: str, max_trips: int, opening: Opening
+) -> tuple[Traced, Parts]:
+    """Return the capture, and the parts of this call.
+
+    With `self.t += 1`, a program that has `self.t` built in would serve only one call. So the
+    function is then traced once more, with that number as a feed. If it needs the number in Python,
+    as to pick a layer, that fails, and the first capture stands.
+    """
+    first = Capture(function, max_trips, Guards(opening), Unseen(), is_repeat=False)
+    traced, parts = _trace(first, function, bound)
+    if traced.writes.numbers and not first.has_side_effects:
+        wider = opening._replace(numbers=opening.numbers | traced.writes.numbers)
+        with contextlib.suppress(Exception):
+            second = Capture(function, max_trips, Guards(wider), Unseen(), is_repeat=True)
+            traced, parts = _trace(second, function, bound)
+    make(traced.writes.tallies, Call(parts, []))
+    traced.program.name = name
+    return traced, parts
+
+
+def _trace(capture: Capture, function: Any, bound: BoundArguments) -> tuple[Traced, Parts]:
+    guards, inputs = capture.guards, capture.guards.inputs
     # A program is captured once for calls with and without gradients, so no_grad is set aside.
     with capture.active(), collect(), grad_mode(True):
         given = BoundArguments(bound.signature, bound.arguments.copy())
         capture.fixed_line = _line_of(function, min)
         for parameter, thing in bound.arguments.items():
-            given.arguments[parameter] = _argument(parameter, thing, feeds)
+            given.arguments[parameter] = _argument(parameter, thing)
         capture.fixed_line = None
-        result = call(function)(*given.args, **given.kwargs)
+        with capture.unseen.watching():
+            result = raising.run_to_the_end(lambda: call(function)(*given.args, **given.kwargs))
         capture.fixed_line = _line_of(function, max)
-        assemble = gather_results(result, fetches)
-        capture.builder.source, capture.builder.origin = None, ""
-        try:
-            program = capture.builder.finish(fetches)
-        except ProgramError as error:
-            if "is not defined earlier" not in str(error):
-                raise
-            raise CaptureError(
-                "A value got out of a tensor condition or loop inside another object. Keep what "
-                f"changes there in plain variables.\n{error}"
-            ) from error
-    program.name = name
-    return Traced(_tidied(program), feeds, capture.guards, assemble), capture.guards.finish()
+        gatherer = Gatherer()
+        recipe, count = gatherer.recipe(result), len(gatherer.fetches)
+        writes = gather_writes(gatherer)
+        gatherer.finish()
+        capture.unseen.check([inputs.all[number] for number in writes.twins])
+        program = _finished(gatherer.fetches)
+    capture.unseen.guard(guards)
+    feeds = {each.feed: each.number for each in inputs.feeds()}
+    arguments = frozenset(each.feed for each in inputs.feeds() if each.is_argument)
+    parts = [(each.name, each.thing) for each in inputs.all]
+    guards.finish()
+    traced = Traced(
+        _tidied(program), feeds, arguments, guards, recipe, count, writes, capture.errors
+    )
+    return traced, parts
+
+
+def _finished(fetches: list[Value]) -> Program:
+    builder = current().builder
+    builder.source, builder.origin = None, ""
+    try:
+        return builder.finish(fetches)
+    except ProgramError as error:
+        if "is not defined earlier" not in str(error):
+            raise
+        raise CaptureError(
+            "A value got out of a tensor condition or loop inside another object. Keep what "
+            f"changes there in plain variables.\n{error}"
+        ) from error
 
 
 def _line_of(function: Any, pick: Callable[[list[int]], int]) -> SourceLine | None:
@@ -68,14 +116,10 @@ def _line_of(function: Any, pick: Callable[[list[int]], int]) -> SourceLine | No
     return SourceLine(code.co_name, number, linecache.getlines(code.co_filename))
 
 
-def _argument(name: str, thing: Any, feeds: list[str]) -> Any:
-    arrays: Arrays = []
-    key_of(thing, name, arrays, scalars=True)
-    current().guards.label(thing, name)
-    owner = f"the argument {name}"
-    made = [feed_handle(label, array, owner) for label, array in arrays]
-    feeds += [feed for feed, _ in made]
-    return with_handles(thing, (handle for _, handle in made), owner, scalars=True)
+def _argument(name: str, thing: Any) -> Any:
+    guards, parts = current().guards, Parts()
+    key_of(thing, name, parts, guards.opening, scalars=True)
+    return guards.inputs.show(thing, name, parts, is_argument=True)
 
 
 def _tidied(program: Program) -> Program:
@@ -93,6 +137,7 @@ def _tidied(program: Program) -> Program:
             users = tuple(name for name in value.variables if not name.startswith(PREFIX))
             hint = (*users, *value.variables, "")[0].removeprefix(PREFIX)
             value.name, value.variables = names.fresh(hint), users
+    name_sizes(program)
     return program
 
 

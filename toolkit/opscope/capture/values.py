@@ -1,6 +1,8 @@
 """A captured value: a handle with a type, and with data only if that is known during capture."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -8,8 +10,8 @@ import numpy as np
 from opscope.capture.applying import apply_op, holds_unknown, name_value, value_of
 from opscope.capture.cells import CapturedCell
 from opscope.capture.numbers import as_python_number, is_weak, python_operation
-from opscope.capture.state import current
-from opscope.core.dtypes import as_dtype, is_number
+from opscope.capture.state import capturing, current
+from opscope.core.dtypes import as_dtype, is_inexact, is_number
 from opscope.core.errors import CaptureError
 from opscope.eager.fallback import run_in_numpy
 from opscope.eager.tape import grad_enabled
@@ -29,6 +31,29 @@ class Unsure(NamedTuple):
 
 class MissingAttribute(CaptureError, AttributeError):
     """`hasattr` must keep working."""
+
+
+class OpenShape(tuple[Any, ...]):
+    """A shape with captured sizes. A plain tuple's `==` would need their values at once."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, tuple) or len(other) != len(self):
+            return False
+        agree = [a == b for a, b in zip(self, other, strict=True) if a is not b]
+        return False if any(each is False for each in agree) else reduce(and_, agree, True)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return OpenShape(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return OpenShape(tuple(self) + other)
 
 
 class Captured(ArrayLike):
@@ -79,7 +104,9 @@ class Captured(ArrayLike):
         if None not in sizes:
             return sizes
         actual = op_named("shape")(self)
-        return tuple(as_python_number(actual[i]) if n is None else n for i, n in enumerate(sizes))
+        return OpenShape(
+            as_python_number(actual[i]) if n is None else n for i, n in enumerate(sizes)
+        )
 
     @property
     def ndim(self) -> int:
@@ -106,7 +133,10 @@ class Captured(ArrayLike):
         return self._like(self._content) if self.weak else self
 
     def _store(self, new: Self) -> None:
-        self._cell.write(new._content)
+        cell, content = self._cell, new._content
+        if not grad_enabled() and is_inexact(self.dtype) and (cell.had_gradient or cell.is_tracked):
+            content = current().here().keep_gradient(*map(value_of, (content, cell.state.content)))
+        self._cell.write(content)
         name_value(self._cell.state.content, self._cell.name)
 
     def _run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
@@ -200,10 +230,14 @@ class Captured(ArrayLike):
         return hash(self.data("A key of a dict or a set needs a value", "Index an array.")[()])
 
     def __format__(self, spec: str) -> str:
-        if not spec:
-            return str(self)
-        advice = "Return it, and format it outside the function."
-        return format(self.data("Formatting needs a value", advice)[()], spec)
+        return format(self.numpy()[()], spec) if self.is_known else self._placeholder(f":{spec}")
+
+    def _placeholder(self, form: str) -> str:
+        """Return what stands for this value in text. See `texts.py`."""
+        if (capture := capturing()) is None:
+            return f"<captured {self._type}>"
+        capture.placeholders.append((self._frozen(), form.removesuffix(":")))
+        return f"<captured {self._type} #{len(capture.placeholders) - 1}>"
 
     def __len__(self) -> int:
         if self.ndim and not isinstance(self.shape[0], int):
@@ -220,7 +254,12 @@ class Captured(ArrayLike):
         return [each.tolist() for each in self] if self.ndim else self.item()
 
     def __repr__(self) -> str:
-        return str(self.numpy()) if self.is_known else f"<captured {self._type}>"
+        if not self.is_known:
+            return self._placeholder("!r")
+        return repr(self.numpy()[()] if self._is_scalar else self.numpy())
+
+    def __str__(self) -> str:
+        return str(self.numpy()) if self.is_known else self._placeholder("!s")
 
     def __getattr__(self, name: str) -> NoReturn:
         raise MissingAttribute(f"A captured array has no .{name}. Use one of NumPy's functions.")

@@ -20,7 +20,7 @@ class Edge(NamedTuple):
     before: int
     after: int
     kind: str
-    """`read` after a write; `overwrite` of a buffer after its readers; or `random`."""
+    """`read` after a write; `overwrite` of a buffer after its readers; `random`; `visible`."""
 
     value: Value | None = None
 
@@ -91,7 +91,7 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
     """Yield the edges into each instruction, from one scan in program order."""
     writers: dict[Value, int] = {}
     readers: dict[Value, list[int]] = defaultdict(list)
-    last_random = None
+    last_random = last_visible = None
     for position, instruction in enumerate(instructions):
         inputs = [binding.value for binding in (*instruction.reads, *instruction.peeks)]
         edges = [Edge(writers[x], position, "read", x) for x in inputs if x in writers]
@@ -99,7 +99,13 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
             for alias in aliases.sharing(target, among=writers):
                 edges += [Edge(reader, position, "overwrite", alias) for reader in readers[alias]]
                 writers[alias] = position
-        if any(Effect.RANDOM in op.definition.effects for op in instruction.op.walk()):
+        effects = {effect for op in instruction.op.walk() for effect in op.definition.effects}
+        # Nothing passes a print or a raise: what follows `assert i < n` may rely on it.
+        edges += [] if last_visible is None else [Edge(last_visible, position, "visible")]
+        if Effect.VISIBLE in effects:
+            edges += [Edge(x, position, "visible") for x in range(last_visible or 0, position)]
+            last_visible = position
+        if Effect.RANDOM in effects:
             edges += [] if last_random is None else [Edge(last_random, position, "random")]
             last_random = position
         for binding in instruction.reads:

@@ -12,7 +12,7 @@ from opscope.devices import is_array, to_host
 from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
-from opscope.ir.types import Type, could_match
+from opscope.ir.types import Type, could_match, sizes_of
 
 
 def check_feeds(types: Mapping[str, Type], feeds: Any) -> dict[str, Any]:
@@ -22,9 +22,22 @@ def check_feeds(types: Mapping[str, Type], feeds: Any) -> dict[str, Any]:
         _refuse(FeedTypeError, f"The feeds are a dict from names to arrays, not {given}.", types)
     check_feed_names(types, feeds)
     try:
-        return {name: _checked(feeds[name], wanted, name) for name, wanted in types.items()}
+        checked = {name: _checked(feeds[name], wanted, name) for name, wanted in types.items()}
+        _check_named_sizes(types, checked)
     except FeedError as error:
         _refuse(type(error), f"The feed {error}", types)
+    return checked
+
+
+def _check_named_sizes(types: Mapping[str, Type], feeds: Mapping[str, Any]) -> None:
+    seen: dict[str, tuple[int, str]] = {}
+    for feed, wanted in types.items():
+        for name, size in zip(sizes_of(wanted.shape), bare(feeds[feed]).shape, strict=False):
+            if isinstance(name, str) and seen.setdefault(name, (size, feed))[0] != size:
+                first, other = seen[name]
+                raise FeedError(
+                    f"{feed!r} has {name} = {size}, but {other!r} has {name} = {first}."
+                )
 
 
 def check_parameters(program: Program) -> dict[str, DenseTensor]:

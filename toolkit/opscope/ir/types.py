@@ -5,6 +5,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from opscope.core.dtypes import BOOL, DType
@@ -15,6 +16,27 @@ MAX_RANK = 32
 
 Dims: TypeAlias = tuple[int | None, ...]
 """A size for each axis. None is a size that only a run can tell."""
+
+
+class NamedShape(tuple[int | None, ...]):
+    """A shape whose open sizes have names. To all that computes with it, they are still None.
+
+    >>> shape = NamedShape.of(["n", 3])
+    >>> shape == (None, 3), shape_text(shape)
+    (True, '[n, 3]')
+    """
+
+    sizes: tuple[int | str | None, ...]
+
+    @classmethod
+    def of(cls, sizes: Sequence[int | str | None]) -> Dims:
+        shape = cls(None if isinstance(size, str) else size for size in sizes)
+        shape.sizes = tuple(sizes)
+        return shape if shape != shape.sizes else tuple(shape)
+
+
+def sizes_of(shape: Dims | None) -> tuple[int | str | None, ...]:
+    return getattr(shape, "sizes", shape or ())
 
 
 class _Fields(NamedTuple):
@@ -91,7 +113,7 @@ STACK = Type(BOOL, kind=Stack.kind)
 def shape_text(shape: Dims | None) -> str:
     if shape is None:
         return "[*]"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return f"[{', '.join('?' if size is None else str(size) for size in sizes_of(shape))}]"
 
 
 def could_match(a: Dims | None, b: Dims | None) -> bool:

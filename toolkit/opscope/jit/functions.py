@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import operator
 import sys
 import threading
 from collections import OrderedDict
@@ -13,17 +14,21 @@ from typing import Any
 import numpy as np
 
 from opscope.capture.calls import Inlined, call
-from opscope.capture.keys import Arrays, describe, difference, key_of
+from opscope.capture.inputs import as_feed
+from opscope.capture.keys import Opening, Parts, describe, difference, is_array, key_of
+from opscope.capture.raising import own_error
+from opscope.capture.results import Call
 from opscope.capture.state import capturing
 from opscope.capture.syntax.compiling import rewritten
 from opscope.capture.tracing import Traced, capture_call
-from opscope.core.errors import InvalidTypeError
+from opscope.core.errors import InvalidTypeError, KernelError
 from opscope.core.events import Event, Reason, emit, report
 from opscope.eager.tape import no_grad
 from opscope.executor.executor import Executor
 from opscope.executor.options import Options
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
+from opscope.jit.dynamic import checked_axes, suggestion
 from opscope.jit.loaded import latest_pool
 from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
@@ -40,36 +45,53 @@ class _Entry:
     arguments: dict[str, tuple[Hashable, str]]
     """The key and a description of each argument, to say how a later call differs."""
 
+    shapes: dict[str, tuple[int, ...]]
+
+    def feeds(self, parts: Parts) -> dict[str, Any]:
+        return {name: as_feed(parts[number][1]) for name, number in self.traced.feeds.items()}
+
 
 class StaticFunction(Inlined):
     """What `to_static` makes of a function. Call it as you would the function."""
 
     function: Any
 
-    def __init__(self, function: Any, options: Options, follows_tensors: bool) -> None:
+    def __init__(
+        self, function: Any, options: Options, follows_tensors: bool, dynamic: Any = None
+    ) -> None:
         function = function.function if type(function) is StaticFunction else function
         functools.update_wrapper(self, function, updated=())
-        self.function, self._settings = function, (options, follows_tensors)
+        self.function, self._settings = function, (options, follows_tensors, dynamic)
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._signature = signature_of(function)
+        self._signature, self._definition = signature_of(function), _definition_of(function)
+        self._opening = Opening(checked_axes(dynamic, self._signature))
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.RLock()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if capturing() is not None:
             return self.inline(*arguments, **keywords)
-        entry, feeds = self._prepare(arguments, keywords)
-        return entry.traced.assemble(iter(entry.runner(feeds)))
+        entry, parts = self._prepare(arguments, keywords)
+        traced = entry.traced
+        traced.writes.check(parts)
+        try:
+            call = Call(parts, entry.runner(entry.feeds(parts), traced.result_count))
+        except KernelError as error:
+            if (own := own_error(error, traced.errors, parts)) is None:
+                raise
+            raise own from None
+        traced.writes.apply(call)
+        return traced.result(call)
 
     def inline(self, /, *arguments: Any, **keywords: Any) -> Any:
         return call(self.function)(*arguments, **keywords)
 
     def program(self, /, *arguments: Any, **keywords: Any) -> Program:
         """Return the program for these arguments. Arrays from outside are its parameters."""
-        entry, feeds = self._prepare(arguments, keywords)
-        program = entry.traced.program.copy()
+        entry, parts = self._prepare(arguments, keywords)
+        program, feeds = entry.traced.program.copy(), entry.feeds(parts)
         for op in program.block.ops:
-            if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.feeds:
+            if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.arguments:
                 with no_grad():
                     op.name, program.parameters[name] = "parameter", np.array(feeds[name])
                 trainable = getattr(feeds[name], "requires_grad", False)
@@ -82,8 +104,8 @@ class StaticFunction(Inlined):
 
     def halves(self, /, *arguments: Any, **keywords: Any) -> ProgramPair:
         """Return the forward and backward programs that a call on these Tensors would run."""
-        entry, feeds = self._prepare(arguments, keywords)
-        pair: ProgramPair = entry.runner.variant(feeds).pair
+        entry, parts = self._prepare(arguments, keywords)
+        pair: ProgramPair = entry.runner.variant(entry.feeds(parts)).pair
         return pair
 
     @property
@@ -123,47 +145,69 @@ class StaticFunction(Inlined):
     def __repr__(self) -> str:
         return f"<static function {self.name}{self._signature}>"
 
-    def _prepare(self, arguments: Any, keywords: Any) -> tuple[_Entry, dict[str, Any]]:
+    def _prepare(self, arguments: Any, keywords: Any) -> tuple[_Entry, Parts]:
+        """Return the capture that serves this call, and the call's parts."""
+        bound = self._bound(arguments, keywords)
+        with self._lock:
+            keys, parts = self._keys(bound)
+            key = tuple(keys.values())
+            entry = self._entries.get(key)
+            if entry is None:
+                why = self._why_new(keys, bound, parts)
+            else:
+                why = entry.traced.guards.why_stale(parts) or entry.traced.writes.why_stale(parts)
+            if why or entry is None:
+                entry, parts = self._capture(bound, why)
+                key = tuple(each for each, _ in entry.arguments.values())
+            self._entries[key] = entry
+            self._entries.move_to_end(key)
+            if len(self._entries) > MAX_CAPTURES:
+                self._entries.popitem(last=False)
+        return entry, parts
+
+    def _bound(self, arguments: Any, keywords: Any) -> inspect.BoundArguments:
+        if not all(map(operator.is_, now := _definition_of(self.function), self._definition)):
+            self._signature, self._definition = signature_of(self.function), now
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise InvalidTypeError(f"{self.name}{self._signature}: {error}.") from None
         bound.apply_defaults()
-        arrays: Arrays = []
-        keys = {name: key_of(x, name, arrays, scalars=True) for name, x in bound.arguments.items()}
-        key, feeds = tuple(keys.values()), dict[str, Any]()
-        with self._lock:
-            entry = self._entries.get(key)
-            why = entry.traced.guards.why_stale(feeds) if entry else self._why_new(keys, bound)
-            if why or entry is None:
-                entry, feeds = self._capture(bound, keys, why)
-            self._entries[key] = entry
-            self._entries.move_to_end(key)
-            if len(self._entries) > MAX_CAPTURES:
-                self._entries.popitem(last=False)
-        return entry, feeds | dict(zip(entry.traced.feeds, (x for _, x in arrays), strict=True))
+        return bound
 
-    def _capture(
-        self, bound: Any, keys: dict[str, Hashable], why: str
-    ) -> tuple[_Entry, dict[str, Any]]:
+    def _keys(self, bound: inspect.BoundArguments) -> tuple[dict[str, Hashable], Parts]:
+        parts, given = Parts(), bound.arguments.items()
+        return {name: key_of(x, name, parts, self._opening, True) for name, x in given}, parts
+
+    def _capture(self, bound: inspect.BoundArguments, why: str) -> tuple[_Entry, Parts]:
         again = " again" if self._entries else ""
         reason = Reason("Captured {name}{again}: {why}.", name=self.name, again=again, why=why)
         emit(Event("capture", reason))
         report()
-        options, follows_tensors = self._settings
-        traced, hidden = capture_call(self.function, bound, self.name, options.max_trips)
+        options, follows_tensors, _ = self._settings
+        axes = Opening(self._opening.axes)
+        traced, parts = capture_call(self.function, bound, self.name, options.max_trips, axes)
+        self._opening = traced.guards.opening  # it may have opened numbers among the arguments
+        keys, own = self._keys(bound)
         described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
-        return _Entry(traced, Runner(traced.program, options, follows_tensors), described), hidden
+        runner = Runner(traced.program, options, follows_tensors)
+        return _Entry(traced, runner, described, _shapes(own)), parts
 
-    def _why_new(self, keys: dict[str, Hashable], bound: Any) -> str:
+    def _why_new(self, keys: dict[str, Hashable], bound: Any, parts: Parts) -> str:
         if not self._entries:
             return "this is its first call"
-        latest = next(reversed(self._entries.values())).arguments
-        return "; ".join(
+        latest = next(reversed(self._entries.values()))
+        changes = "; ".join(
             f"the argument {name} {difference(was, bound.arguments[name])}"
-            for name, (key, was) in latest.items()
-            if keys[name] != key
+            for name, (key, was) in latest.arguments.items()
+            if keys.get(name) != key
         )
+        earlier = [each.shapes for each in self._entries.values()]
+        return changes + suggestion([*earlier, _shapes(parts)], self._opening)
+
+
+def _shapes(parts: Parts) -> dict[str, tuple[int, ...]]:
+    return {name: part.shape for name, part in parts if is_array(part)}
 
 
 class _BoundFunction(Inlined):
@@ -189,6 +233,11 @@ class _BoundFunction(Inlined):
         found = getattr(self.__func__, name)
         takes_arguments = name in ("program", "executor", "halves")
         return functools.partial(found, self.__self__) if takes_arguments else found
+
+
+def _definition_of(function: Any) -> tuple[Any, ...]:
+    """Return what a signature is read from. `%autoreload` replaces it in place."""
+    return tuple(getattr(function, x, None) for x in ("__code__", "__defaults__", "__kwdefaults__"))
 
 
 def _named_like(function: Any) -> Any:

@@ -15,6 +15,7 @@ from opscope.executor.feeds import check_feeds
 from opscope.executor.options import Options
 from opscope.ir.program import Program
 from opscope.jit.run_program import RunProgram
+from opscope.scope.sharing import FAKE_NAME
 
 MAX_VARIANTS = 32
 
@@ -30,8 +31,12 @@ class Runner:
         self._variants: OrderedDict[Any, Any] = OrderedDict()
         self._lock = threading.RLock()
 
-    def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
-        """With no Tensor among the feeds this is a plain executor, and gives NumPy arrays."""
+    def __call__(self, feeds: Mapping[str, Any], results: int | None = None) -> list[Any]:
+        """With no Tensor among the feeds this is a plain executor, and gives NumPy arrays.
+
+        The outputs after the first `results` are state, which a later call will be fed. Those that
+        have no gradient stay off the tape, or that call's backward would come back to this one.
+        """
         if not any(isinstance(each, Tensor) for each in feeds.values()):
             outputs: list[Any] = self.executor().run(feeds)
             return outputs
@@ -40,7 +45,11 @@ class Runner:
             x: feeds[x] if isinstance(feeds[x], Tensor) else tensor(checked[x]) for x in checked
         }
         self.latest = variant = self.variant(tensors)
-        return variant([tensors[name] for name in variant.pair.inputs])
+        outputs = variant([tensors[name] for name in variant.pair.inputs])
+        for position in range(len(outputs) if results is None else results, len(outputs)):
+            if variant.pair.output_grads[position] == FAKE_NAME:
+                outputs[position] = outputs[position].detach()
+        return outputs
 
     def executor(self) -> Executor:
         build = partial(Executor._with_options, self.program, self.options)

@@ -10,19 +10,24 @@ from opscope.jit.loaded import StaticProgram
 
 
 @takes_options
-def to_static(target: Any = None, /, *, place: str | None = None, **options: Any) -> Any:
+def to_static(
+    target: Any = None, /, *, place: str | None = None, dynamic: Any = None, **options: Any
+) -> Any:
     """Make a function, or a loaded Program, into a function that runs as a program.
 
     It is a decorator, with or without keywords. They are those of `Executor`. Without `place` it
-    runs where its Tensors are.
+    runs where its Tensors are. `dynamic={"x": [0]}` leaves axis 0 of the argument `x` open, so that
+    one capture serves every size.
     """
     checked = Options.of(place="cpu" if place is None else place, **options)
 
     def convert(target: Any) -> Any:
         if isinstance(target, Program):
+            if dynamic:
+                raise InvalidTypeError("dynamic is for functions. A program's feeds are typed.")
             return StaticProgram(target, checked, follows_tensors=place is None)
         if not callable(target):
             raise InvalidTypeError(f"to_static takes a function or a Program, not {target!r:.40}.")
-        return StaticFunction(target, checked, follows_tensors=place is None)
+        return StaticFunction(target, checked, follows_tensors=place is None, dynamic=dynamic)
 
     return convert if target is None else convert(target)

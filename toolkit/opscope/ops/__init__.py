@@ -21,6 +21,7 @@ from opscope.ops import (  # noqa: F401 (importing a family registers its ops)
     pooling,
     pooling_indices,
     python_numbers,
+    random_draws,
     reductions,
     retired,
     selection,
@@ -31,6 +32,7 @@ from opscope.ops import (  # noqa: F401 (importing a family registers its ops)
     stacks,
     tensor_arrays,
     ufunc_methods,
+    visible,
 )
 from opscope.ops.definition import define
 

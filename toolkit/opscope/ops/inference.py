@@ -14,6 +14,7 @@ from opscope.ir.program import Block, Operation, Program, Value, find
 from opscope.ir.regions import Region
 from opscope.ir.types import MAX_RANK, Dims, Type, either
 from opscope.ir.verifier import located
+from opscope.ops.size_names import name_sizes
 
 MAX_TENSOR_BYTES = 2**40
 
@@ -21,6 +22,7 @@ MAX_TENSOR_BYTES = 2**40
 def infer_types(program: Program) -> None:
     """Give every value the type that follows from the feeds, parameters and constants."""
     Inference().block(program.block, certain=True)
+    name_sizes(program)
 
 
 class Inference:

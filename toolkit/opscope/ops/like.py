@@ -59,6 +59,12 @@ def ensure_shape(xp: Namespace, x: Array, *, shape: IntArray) -> Array:
     return x
 
 
+@define(kind=Kind.VIEW, dtype=like_first, shape=same_shape, computes=False)
+def keep_gradient(xp: Namespace, x: Array, old: Array) -> Array:
+    """Give `x`, and pass its gradient to `old`. That is what a write under `no_grad` does."""
+    return x
+
+
 def unchanged(g: Any, *others: Any, **attributes: Any) -> Any:
     """The rule of an op that hands its input on."""
     return g
@@ -79,6 +85,7 @@ reshape_like.gradient(reshaped_back, None)
 broadcast_like.gradient(summed_back, None)
 sum_like.gradient(lambda g, y, x, like: broadcast_like(g, x), None)
 ensure_shape.gradient(unchanged)
+keep_gradient.gradient(None, unchanged)
 
 
 # A gradient has the kind of its value. These two are `zeros_like` and `add` for any other payload.

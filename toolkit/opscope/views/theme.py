@@ -65,6 +65,7 @@ EDGES = {
     "order": {"color": "transparent", "arrowhead": "none", "weight": "0"},
     "overwrite": {"color": RED, "penwidth": "2"},
     "random": {"color": VIOLET, "style": "dotted", "penwidth": "2"},
+    "visible": {"color": VIOLET, "style": "dotted", "penwidth": "2"},
     "dropped": {"color": GREY + "90", "style": "dashed", "arrowhead": "empty"},
 }
 

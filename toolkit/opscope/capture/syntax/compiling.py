@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import inspect
 import weakref
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -26,6 +27,12 @@ class Rewritten(NamedTuple):
 # Code objects compare equal across files, so these go by identity, and drop an entry with its code.
 _rewritten: dict[int, Rewritten] = {}
 _products: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+_in_classes: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+
+
+def runs_as_written(code: CodeType) -> bool:
+    """A class that is defined inside a rewritten function is left as it is."""
+    return id(code) not in _products or id(code) in _in_classes
 
 
 def is_rewritten(function: FunctionType) -> bool:
@@ -38,7 +45,10 @@ def rewritten(function: FunctionType) -> Rewritten:
     if key not in _rewritten:
         _rewritten[key] = _rewrite(function)
         weakref.finalize(function.__code__, _rewritten.pop, key, None)
-        _products.update((id(code), code) for code in code_objects(_rewritten[key].code))
+        for code in code_objects(_rewritten[key].code):
+            _products[id(code)] = code
+            if not code.co_flags & inspect.CO_NEWLOCALS:  # it is the body of a class
+                _in_classes.update((id(inner), inner) for inner in code_objects(code))
     return _rewritten[key]
 
 

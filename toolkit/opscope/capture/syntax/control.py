@@ -20,6 +20,7 @@ from opscope.capture.syntax.nodes import (
     own_nodes,
     statements,
 )
+from opscope.capture.syntax.patterns import PatternRewriter
 
 IN_PLACE = {
     ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/=", ast.FloorDiv: "//=",
@@ -56,9 +57,12 @@ class Rewriter(ExpressionRewriter):
         # `y: object` makes y a local variable without setting it, so a block can call it nonlocal.
         plain = bound_names(each for each in body if _binds_in_place(each))
         unbound = [x for x in assigned if x not in (*parameters, *plain)]
+        inner = [x for each in ast.walk(node) if isinstance(each, ast.Nonlocal) for x in each.names]
+        shared = [name for name in dict.fromkeys(inner) if name in self.scopes[-1]]
         node.body = [
             *statements("\n".join(f"{name}: object" for name in unbound), node),
             *self.declarations(node, []),
+            *statements("\n".join(f"_ox.own(lambda: {name})" for name in shared), node),
             *self.block(body),
         ] or statements("pass", node)
         for stack in (self.functions, self.scopes, self.first_arguments):
@@ -82,12 +86,12 @@ class Rewriter(ExpressionRewriter):
         return [new for node in body for new in self.statement(node)]
 
     def statement(self, node: Any) -> list[Any]:
-        """Around an assignment: check a write to an outer variable, and name the new values."""
+        """Around an assignment: note a write to an outer variable, and name the new values."""
         bound = _assigned_by(node)
         own = self.own(bound)
         others = [name for name in bound if name not in own]
         before = [f"_ox.before_rebinding(lambda: {name})" for name in others]
-        after = [f"{x} = _ox.for_outside({x}, {x!r})" for x in others if self.is_outer(x)]
+        after = [f"_ox.rebound(lambda: {name})" for name in others]
         if named := [f"{name}={name}" for name in own if not name.startswith(PREFIX)]:
             after.append(f"_ox.named({', '.join(named)})")
         result = self.visit(node)
@@ -139,8 +143,9 @@ class Rewriter(ExpressionRewriter):
         if not isinstance(node.target, ast.Name):
             return self.generic_visit(node)
         name, operator = node.target.id, IN_PLACE[type(node.op)]
-        text = f"{name} = _ox.update({name}, {operator!r}, VALUE)"
-        return statements(text, node, VALUE=self.visit(node.value))
+        old = self.only_for("update", expression(name, node))
+        text = f"{name} = _ox.update(OLD, {operator!r}, VALUE)"
+        return statements(text, node, OLD=old, VALUE=self.visit(node.value))
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         """Python forbids annotating a nonlocal."""
@@ -156,9 +161,35 @@ class Rewriter(ExpressionRewriter):
         return self.visit_Global(node)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
-        node.test = expression("_ox.asserted(TEST)", node, TEST=self.condition(node.test))
-        node.msg = node.msg and self.visit(node.msg)
+        text = f"if not TEST: raise AssertionError({'MESSAGE' if node.msg else ''})"
+        return self.block(statements(text * __debug__, node, TEST=node.test, MESSAGE=node.msg))
+
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        self.generic_visit(node)
+        node.exc = node.exc and expression("_ox.raised(ERROR)", node, ERROR=node.exc)
         return node
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        self.generic_visit(node)
+        if node.handlers and not self.functions[-1].is_generator:
+            kinds = [each.type or expression("BaseException", node) for each in node.handlers]
+            caught = ast.copy_location(ast.Tuple(kinds, ast.Load()), node)
+            text = "with _ox.trying(lambda: KINDS): BODY"
+            node.body = statements(text, node, KINDS=caught, BODY=node.body)
+        return node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+        """`from config import rate` reads an attribute of the module."""
+        module = f"__import__({node.module or ''!r}, globals(), None, ['_'], {node.level})"
+        reads = [f"{x.asname or x.name} = _ox.attribute({module}, {x.name!r})" for x in node.names]
+        return [node, *statements("\n".join(reads), node)]
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        patterns = PatternRewriter(f"{PREFIX}patterns{next(self.numbers)}", self.visit)
+        self.generic_visit(node)
+        for case in node.cases:
+            case.pattern = patterns.visit(case.pattern)
+        return [*patterns.definition(node), node]
 
     def visit_match_case(self, node: ast.match_case) -> Any:
         node.guard, node.body = node.guard and self.visit(node.guard), self.block(node.body)

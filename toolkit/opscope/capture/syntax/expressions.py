@@ -13,9 +13,6 @@ _PINNED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 # A handle cannot make these give a tensor, as it can with `<`.
 _NOT_OVERLOADABLE = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
 
-# `np.r_[a, b]` is a call that looks like a subscript.
-_INDEX_TRICKS = ("r_", "c_", "mgrid", "ogrid")
-
 COMPARISONS = {
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
@@ -40,7 +37,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         if not isinstance(node.ctx, ast.Load):
-            return self.store(node)
+            return self.store(node, self.visit(node.value))
         if self.in_library(node):
             return node
         return expression(
@@ -50,25 +47,43 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         node.slice = self.visit(node.slice)
         if not isinstance(node.ctx, ast.Load):
-            return self.store(node)
-        name = getattr(node.value, "attr", None) or getattr(node.value, "id", None)
-        node.value = self.visit(node.value)
-        if name in _INDEX_TRICKS:
-            node.value = expression("_ox.subscripted(OWNER)", node, OWNER=node.value)
+            return self.store(node, self.only_for("update", node.value))
+        node.value = expression("_ox.indexed(OWNER)", node, OWNER=self.visit(node.value))
         return node
 
-    def store(self, node: ast.Attribute | ast.Subscript) -> Any:
-        node.value = expression("_ox.target(OWNER)", node, OWNER=self.unwatched(node.value))
+    def store(self, node: ast.Attribute | ast.Subscript, owner: Any) -> Any:
+        node.value = expression("_ox.target(OWNER)", node, OWNER=owner)
         return node
 
-    def unwatched(self, node: Any) -> Any:
-        """What is only written to is not read, so its contents need no guard."""
-        if isinstance(node, ast.Name):
-            return node
-        if isinstance(node, ast.Attribute):
-            node.value = self.unwatched(node.value)
-            return node
+    def only_for(self, purpose: str, node: Any) -> Any:
+        """Rewrite the read of something that is about to be changed, and not looked at."""
+        if isinstance(node, ast.Name) and self.is_outer(node.id) and not self.is_fixed(node.id):
+            return expression(f"_ox.outer(lambda: {node.id}, {purpose!r})", node)
+        if isinstance(node, ast.Attribute) and purpose == "append" and not self.in_library(node):
+            text = f"_ox.attribute(OWNER, {node.attr!r}, {purpose!r})"
+            return expression(text, node, OWNER=self.visit(node.value))
         return self.visit(node)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        return expression("_ox.text(X)", node, X=self.fields_of(node))
+
+    def fields_of(self, node: ast.JoinedStr) -> Any:
+        for field in [each for each in node.values if isinstance(each, ast.FormattedValue)]:
+            field.value = self.visit(field.value)
+            if isinstance(field.format_spec, ast.JoinedStr):
+                self.fields_of(field.format_spec)
+        return node
+
+    def visit_TemplateStr(self, node: Any) -> Any:
+        for field in [each for each in node.values if not isinstance(each, ast.Constant)]:
+            field.value = self.visit(field.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str):
+            return expression("_ox.percent(FORM, X)", node, FORM=node.left, X=node.right)
+        return node
 
     def visit_Call(self, node: ast.Call) -> Any:
         callee = node.func
@@ -86,7 +101,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             return node
         if isinstance(callee, ast.Attribute) and not self.in_library(callee):
             grows = callee.attr in ("append", "extend")
-            owner = self.unwatched(callee.value) if grows else self.visit(callee.value)
+            owner = self.only_for("append", callee.value) if grows else self.visit(callee.value)
             node.func = expression(f"_ox.call(OWNER, {callee.attr!r})", node, OWNER=owner)
         else:
             node.func = expression("_ox.call(CALLEE)", node, CALLEE=self.visit(callee))

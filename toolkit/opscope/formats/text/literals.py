@@ -11,7 +11,8 @@ from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.payloads import PAYLOADS
 from opscope.core.place import Place
 from opscope.formats.text.lexer import Token, Tokens
-from opscope.ir.types import MAX_RANK, Dims, Type, shape_text
+from opscope.ir.types import MAX_RANK, Dims, NamedShape, Type, shape_text
+from opscope.ops.size_names import is_size_name
 
 WORDS = {"True": True, "False": False, "None": None, "true": True, "false": False, **BY_NAME}
 _is_size = re.compile(r"\?|[0-9]{1,18}").fullmatch
@@ -50,17 +51,20 @@ def _read_shape(tokens: Tokens) -> Dims | None:
     if tokens.accept("*"):
         tokens.expect("]")
         return None
-    sizes: list[int | None] = []
+    sizes: list[int | str | None] = []
     while not tokens.accept("]"):
         token = tokens.take()
-        if not _is_size(token.text):
-            tokens.fail(f"Expected a size, or ? for any size, but found {token}.", token)
-        sizes.append(None if token.text == "?" else int(token.text))
+        if is_size_name(token.text):
+            sizes.append(token.text)
+        elif _is_size(token.text):
+            sizes.append(None if token.text == "?" else int(token.text))
+        else:
+            tokens.fail(f"Expected a size, a name, or ? for any size, but found {token}.", token)
         if len(sizes) > MAX_RANK:
             tokens.fail(f"A tensor has at most {MAX_RANK} axes.", token)
         if tokens.next.text != "]":
             tokens.expect(",", " or ']'")
-    return tuple(sizes)
+    return NamedShape.of(sizes)
 
 
 def number_of(tokens: Tokens, token: Token) -> int | float | complex:
