@@ -44,10 +44,11 @@ def _activity(code: CodeType, offset: int) -> tuple[str, str]:
     if now.opname == "BINARY_OP":
         return now.argrepr.removesuffix("="), ""
     if "CALL" in now.opname:
-        # The function is the last thing loaded whose text begins where the call's text does.
+        # The function is the last name loaded whose text begins where the call's text does.
         for each in reversed(earlier):
-            if each.opname.startswith("LOAD") and _start(each) == _start(now) and each.argval:
-                return str(each.argval), each.opname
+            is_name = each.opname.startswith("LOAD") and isinstance(each.argval, str)
+            if is_name and _start(each) == _start(now):
+                return each.argval, each.opname
     return "", ""
 
 
