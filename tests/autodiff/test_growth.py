@@ -66,6 +66,11 @@ def test_so_does_a_loop_that_is_unrolled(loop, work):
     assert_linear(work, loop, int, 4)
 
 
+@pytest.mark.parametrize("loop", [loops.sum_through_views, loops.update_rows])
+def test_so_does_one_whose_sizes_only_a_run_knows(loop, work):
+    assert_linear(work, lambda x, n: loop(x[:n, : n + 300] * 1, n), np.array, 10)
+
+
 @pytest.mark.parametrize(("loop", "mode"), list(zip(loops.LOOPS, cycle(MODES))))
 def test_the_gradients_are_those_of_numpy_s_loop(loop, mode):
     static = ox.to_static(loop, mode=mode)

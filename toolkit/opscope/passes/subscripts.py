@@ -99,7 +99,7 @@ def _share_views(rewriter: Rewriter) -> None:
             continue
         [view], maker = op.results, rewriter.producer(op.inputs[0])
         is_in_the_way = op.inputs[0] in patched or view.name in rewriter.program.skip_gc_vars
-        if maker is None or is_in_the_way or not cannot_fail(op):
+        if maker is None or is_in_the_way or not (cannot_fail(op) or _fits_any_sizes(op)):
             continue
         first = shared.setdefault(fingerprint(op), op)
         if first is not op:
@@ -109,3 +109,10 @@ def _share_views(rewriter: Rewriter) -> None:
             view.name = rewriter.builder.names.fresh(view.name)  # another block may use the old one
             rewriter.insert(op, before=maker)
             rewriter.insert(maker, before=op)
+
+
+def _fits_any_sizes(op: Operation) -> bool:
+    """Once the rank is right, a transposition or a slice works whatever the sizes are."""
+    is_slice = op.name == "getitem" and not any(isinstance(part, int) for part in _key(op))
+    has_ranks = None not in (op.inputs[0].type.shape, op.results[0].type.shape)
+    return has_ranks and (is_slice or op.name == "transpose")
