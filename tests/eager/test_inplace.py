@@ -86,7 +86,7 @@ HOLDERS = {
     "an array": lambda t: np.asarray(t).copy,
     "a view of an array": lambda t: np.asarray(t)[:].T.T.copy,
     "a memoryview": lambda t: memoryview(np.asarray(t)).tolist,
-    "a result": lambda t: ox.to_static(lambda x: x[:])(t).copy,
+    "a result": lambda t: ox.to_static(lambda x: x[:].copy())(t).copy,
     "a scope": in_a_scope,
     "the tape": on_the_tape,
     "a view on the tape": lambda t: on_the_tape(t[:]),
