@@ -51,33 +51,31 @@ def function_of(draw, *ending):
 
 
 def outcome(function, arguments):
+    """It works on copies, and returns them too, since the function may write to its arguments."""
+    arguments = [each.copy() for each in arguments]
     try:
-        return function(*arguments)
+        results = function(*arguments), arguments
+        for each in leaves(results):  # a Tensor that may have been written to refuses only if read
+            np.asarray(each)
+        return results
     except Exception as error:
         return error
 
 
-def read_after(function):
-    """A Tensor that may or may not have been written to refuses only when it is read."""
-
-    def call(*arguments):
-        results = function(*arguments)
-        for each in leaves(results):
-            np.asarray(each)
-        return results
-
-    return call
+def rehearsal(draw):
+    found = outcome(function_of(draw, "return result"), draw.arguments.values())
+    return None if isinstance(found, Exception) else found[0]
 
 
 def with_out_and_ending(draw):
     """Rehearse in NumPy, to learn what `out` must be like, and which results can be written to."""
-    call, given = draw.call, list(draw.arguments.values())
+    call = draw.call
     if "OUT" in call:
         draw.call = re.sub(r", (out=)?OUT", "", call)
-        result = outcome(function_of(draw, "return result"), given)
+        result = rehearsal(draw)
         result = result if isinstance(result, np.ndarray | np.generic) else np.zeros(draw.shape)
         draw.call = call.replace("OUT", draw.out(result))
-    result = outcome(function_of(draw, "return result"), draw.arguments.values())
+    result = rehearsal(draw)
     named = {"result": result}
     if isinstance(result, list | tuple):
         named = {f"result[{position}]": each for position, each in enumerate(result)}
@@ -150,11 +148,11 @@ def check_slope(ours, plain, given, place, generator):
         return [x for x in leaves(results) if getattr(x, "dtype", None) in (float, complex)]
 
     directions, weights = list(map(direction, given)), weights_for(numeric(plain(*given)))
-    losses = outcome(lambda: [loss_at(step) for step in (-1e-6, 0, 1e-6)], [])
-    if isinstance(losses, Exception) or not np.isfinite(losses).all():
+    try:
+        left, right = np.diff([loss_at(step) for step in (-1e-6, 0, 1e-6)]) / 1e-6
+    except (ValueError, TypeError):  # the step changed a shape, or left the function's domain
         return None
-    left, right = np.diff(losses) / 1e-6
-    if not np.isclose(left, right, 1e-3, 1e-3):
+    if not (np.isfinite(left) and np.isclose(left, right, 1e-3, 1e-3)):
         return None
     tensors = [
         ox.tensor(x, None, place, d is not None) for x, d in zip(given, directions, strict=True)
@@ -183,13 +181,15 @@ def check(seed, accelerator="sim:0", on_refusal=lambda error: None):
         tolerance = TOLERANCES[min(floats, default=8)]
         place = draw.one_of("cpu", "cpu", accelerator)
         mode = draw.one_of("serial", "serial", "compiled", "parallel")
-        runs = {"captured": (ox.to_static(function, place=place, mode=mode), given)}
+        axes = {name: list(range(x.ndim)) for name, x in draw.arguments.items() if x.ndim}
+        options = {"place": place, "mode": mode, "dynamic": axes if draw.is_dynamic else None}
+        runs = {"captured": (ox.to_static(function, **options), given)}
         if not CONVERTING.search(draw.call):
             runs["eager"] = function, [ox.tensor(x, place=place) for x in given]
         verdicts = {}
         for way, (ours, arguments) in runs.items():
             try:
-                actual = outcome(read_after(ours), arguments)
+                actual = outcome(ours, arguments)
                 verdicts[way] = judge(actual, expected, tolerance)
                 if verdicts[way] == "agreed" and draw.is_smooth:
                     actual = check_slope(ours, function, given, place, draw.generator)
@@ -198,7 +198,7 @@ def check(seed, accelerator="sim:0", on_refusal=lambda error: None):
                     on_refusal(actual)
             except Difference as difference:
                 shown = "".join(f"{name} = {x!r}\n" for name, x in draw.arguments.items())
-                difference.add_note(f"{way}, {place}, {mode}\n{source_of(draw, *ending)}{shown}")
+                difference.add_note(f"{way}, {options}\n{source_of(draw, *ending)}{shown}")
                 difference.call = draw.call
                 raise
     return verdicts

@@ -12,6 +12,9 @@ _HOLE = re.compile(r"(?<![\w\"])([A-Z]{3,}|[XYBI])(?![\w\"])(?:<([\w,*~]*)>)?")
 _SIGNED_ONLY = re.compile(r"np\.(tri|insert|arange|fft\.r?fftfreq)")
 """With an unsigned size or position, NumPy's own arithmetic wraps around in these."""
 
+_FINITE_ONLY = re.compile(r"np\.(linalg\.(pinv|lstsq|svd|matrix_|norm)|polyfit)")
+"""Given NaN, LAPACK's singular value decomposition prints complaints, and may never end."""
+
 _METHODS = """linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf hazen weibull
 closest_observation interpolated_inverted_cdf median_unbiased normal_unbiased"""
 
@@ -20,13 +23,18 @@ class Draw:
     """`call` is the text. It uses `arguments`, through the names that the `setup` lines assign.
 
     A *smooth* draw has float64 numbers with no ties, so that finite differences apply. In an *open*
-    one, a captured program does not know the sizes of the arrays.
+    one, a captured program does not know the sizes of the arrays: because `dynamic=` says so, or
+    because they are sliced by a tensor.
     """
 
     def __init__(self, template, seed):
         self.random, self.generator = random.Random(seed), np.random.default_rng(seed)
         self.is_smooth, self.is_open = self.chance(0.25), self.chance(0.25)
-        self.has_extremes = not self.is_smooth and self.chance(0.25)
+        self.has_extremes = self.chance(0.25) and not (
+            self.is_smooth or _FINITE_ONLY.match(template)
+        )
+        self.is_dynamic = self.is_open and self.chance(0.5)
+        self.writes_to_arguments = not self.is_smooth and self.chance(0.5)
         self.share_of_constants = self.one_of(0, 0, 0.5)
         self.sizes = {letter: self.length() for letter in "nmk"}
         self.shape = tuple(self.length() for _ in range(self.one_of(0, 1, 1, 1, 2, 2, 2, 3, 3)))
@@ -127,10 +135,11 @@ class Draw:
                 (np.repeat(array, 2, -1), "[..., ::2]"),
                 (np.stack([array, array]), "[1]"),
             )
-        if self.is_open and array.ndim:
+        if self.is_open and not self.is_dynamic and array.ndim:
             view = f"[{', '.join([':everything'] * array.ndim)}]{view}"
         self.arguments[f"{name}_given"] = np.array(array, order="C")
-        self.setup.append(f"{name}_base = {name}_given.copy(); {name} = {name}_base{view}")
+        base = f"{name}_given" if self.writes_to_arguments else f"{name}_given.copy()"
+        self.setup.append(f"{name}_base = {base}; {name} = {name}_base{view}")
         self.bases.append(f"{name}_base")
         return name
 

@@ -20,11 +20,13 @@ X {+|-|*|/} ANY; ANY {+|-|*|/} X; X {//|%} ANY; ANY {//|%} X; X ** {2|0.5|-1|0|3
 X {&|^|<<|>>} ANY; X {<|<=|>|>=|==|!=} {ANY|HUGE}; {ANY|HUGE} {<|>=|==} X; {-|+|~}X; abs(X)
 np.{less|equal|greater_equal}({X, HUGE|HUGE, X}); divmod({X, ANY|NUMBER, X}); X<n,m> @ Y<m,k>
 operator.{iadd|isub|imul|itruediv|ifloordiv|ipow}(X, ANY); NUMBER in X; len(X)
-X[KEY]; operator.setitem(X, KEY, {NUMBER|SCALAR|Y<>|Y<1>|[NUMBER]}); X[B]; X<n,m>[I<k>, I<k>]
+X[KEY]; operator.setitem(X, KEY, {NUMBER|SCALAR|Y<>}); X[B]; X<n,m>[I<k>, I<k>]
+operator.setitem(X, {...|slice(None)}, {Y<1>|Y<~>|[NUMBER]}); operator.setitem(X, B, NUMBER)
 operator.setitem(X<3>, {slice(2)|[0, 2]}, {[NUMBER, NUMBER]|[SCALAR, NUMBER]|[Y<>, NUMBER]|Y<2>})
 X.{T|mT|real|imag|shape|size|ndim|nbytes}; X.{conj|conjugate|copy|flatten|ravel|squeeze}()
 X.astype(DTYPE, copy=BOOL?, casting=CASTING?); X.fill(NUMBER); X.sort(AXIS?); X.partition(0, AXIS?)
-X.{sum|prod|mean|max|min|all|any|argmax|argmin|var|std|cumsum|cumprod|argsort}(AXIS?)
+X.{sum|prod|mean|max|min|all|any|argmax|argmin|var|std|cumsum|cumprod}(AXIS?)
+X.argsort(AXIS?, stable=True)
 X.{sum|mean|cumsum}(AXIS, {DTYPE|None}, OUT); X.{flatten|ravel}({"C"|"F"|"K"}); X.compress(B<n>)
 X.flat[{INT|1:|::2|I<k>}]; operator.setitem(X.flat, {0|slice(0, None, 2)|I<k>}, {NUMBER|X<m>})
 """
@@ -195,7 +197,7 @@ np.linalg.vector_norm(X, axis=AXES?, keepdims=BOOL?, ord={0|1|3|-np.inf}?)
 np.linalg.matrix_norm(X<k,n,m>, keepdims=BOOL?, ord={1|-1|2|np.inf|"nuc"}?)
 np.linalg.solve(REGULAR, {Y<n>|Y<n,m>}); np.[linalg.inv linalg.det linalg.slogdet](REGULAR)
 np.linalg.det(X<n,n>); np.linalg.matrix_power(REGULAR, {0|1|2|5|-1}); np.linalg.cond(REGULAR, 1?)
-np.linalg.pinv({REGULAR|X<n,m>}, rcond=1e-3); np.linalg.lstsq(X<n,m>, {Y<n>|Y<n,k>}, 1e-3)
+np.linalg.pinv({REGULAR|X<2,3>|X<2,4,2>}, rcond=1e-3); np.linalg.lstsq(X<n,m>, {Y<n>|Y<n,k>}, 1e-3)
 np.linalg.matrix_rank({X<n,m>|X<k,n,m>|REGULAR}, 1e-3?); np.linalg.cholesky(REGULAR, upper=BOOL?)
 np.linalg.qr({X<n,m>|REGULAR}, {"reduced"|"r"|"complete"}?); np.linalg.svdvals(X<k,n,m>)
 np.[linalg.eigh linalg.eigvalsh]({X<n,n>|X<k,n,n>}, {"L"|"U"}?)

@@ -32,7 +32,7 @@ SAME = [
     "return (x > 0) ** 2, (x > 0)[0] ** 2, (x > 0) ** 3",
     "return np.sum(i, out=np.zeros_like(x[0])), np.cumsum(u, 0, None, x * 0)",
     "return np.sum(a=x, axis=None, dtype=None, out=None), x.std(0, None, None, 1)",
-    "y = np.outer(x, x); y.flat[1] = 2; return y, y.flat[n]",
+    "y = np.outer(x, x); y.flat[::5] += x; y.flat[1] = n; return y, y.flat[n]",
     "return np.unique(np.sqrt(x - 1), True, True, True)",
     "return np.apply_along_axis(lambda row, k: row[::-1] * k, 0, np.outer(x, u), n)",
 ]
@@ -46,6 +46,10 @@ CAPTURED = [
     "y = x * 1; np.ascontiguousarray(y)[0] = 9; np.asfortranarray(y)[1] = 8; return y",
     "return np.fromiter((v * v for v in x), 'f4'), np.fromiter(range(9), int, 2) * n",
     "r = [x * k for k in range(n)]; return np.concatenate(r, None), np.stack(r, dtype='f4')",
+    "y = np.zeros((2, 3)); np.ascontiguousarray(y)[0] = n; np.asfortranarray(y)[1] = 8; return y",
+    "y = np.eye(3); np.asfortranarray(y.T)[0] = n; np.ascontiguousarray(y[:, 1:])[:] = 8; return y",
+    "m = np.outer(x, x); return np.apply_along_axis(lambda v: v if v[0] > 0 else -v, 1, m[:n])",
+    "return np.piecewise(x, [x > 0], [lambda v: v if v.sum() > n else -v, 7])",
     "return np.asarray(n), np.ascontiguousarray(n), np.asarray([x[0], 2])",
 ]
 ERRORS = [
@@ -135,6 +139,18 @@ def test_a_partition_leaves_numpy_s_order(size, dtype, data):
 
 def test_the_gradient_of_a_partition():
     check_op("partition", [sample((2, 5))], kth=[1, 3])
+
+
+def test_whether_an_argument_is_contiguous_is_looked_at_in_every_call():
+    def f(x):
+        np.ascontiguousarray(x)[0] += 1
+        np.ascontiguousarray(x.T)[0] += 10
+
+    static = ox.to_static(f)
+    for order in "CFC":
+        ours, theirs = (np.zeros((2, 3), order=order) for _ in range(2))
+        static(ours), f(theirs)
+        assert_same(ours, theirs)
 
 
 def test_a_list_that_grows_is_not_taken_for_one_block():

@@ -15,6 +15,7 @@ from opscope.capture.joining import Unset
 from opscope.capture.lists import LocalList
 from opscope.capture.slots import slot_at
 from opscope.capture.values import Captured
+from opscope.protocol.writing import Flat
 
 _IN_PLACE = {
     "+=": "iadd", "-=": "isub", "*=": "imul", "/=": "itruediv", "//=": "ifloordiv", "%=": "imod",
@@ -35,7 +36,7 @@ def update(thing: Any, symbol: str, value: Any) -> Any:
 
 
 def target(thing: Any) -> Any:
-    return thing if isinstance(thing, Captured | LocalList) else _Target(shadowed(thing))
+    return thing if isinstance(thing, Captured | LocalList | Flat) else _Target(shadowed(thing))
 
 
 def indexed(thing: Any) -> Any:

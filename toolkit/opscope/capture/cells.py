@@ -20,7 +20,7 @@ class CapturedCell(Cell):
 
     __slots__ = (
         "born", "aliases", "name", "twins", "is_written", "is_tracked", "had_gradient",
-        "__weakref__",
+        "order", "__weakref__",
     )  # fmt: skip
 
     def __init__(self, content: Any) -> None:
@@ -28,6 +28,9 @@ class CapturedCell(Cell):
         self.born = current().tick()
         self.aliases: weakref.WeakSet[CapturedCell] = weakref.WeakSet()
         self.name = ""
+        self.order = ""
+        """The order that NumPy's array would have in memory, "C" or "F", if that is certain."""
+
         self.twins: list[CapturedCell] = []
         """One outside array can have two feeds, as `self.w` and `self.parameters[0]` would."""
 

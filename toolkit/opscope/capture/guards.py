@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from opscope.capture.inputs import Inputs
-from opscope.capture.keys import Opening, Parts, describe, difference, key_of
+from opscope.capture.keys import Opening, Parts, describe, difference, key_of, orders_of
 from opscope.capture.syntax.private_names import cell_prefix
 
 Purpose = Literal["read", "update", "append"]
@@ -61,6 +61,9 @@ class Guards:
         self.seen: dict[Hashable, tuple[Any, Any, Guard]] = {}
         """For each location that was read: what was there, what was shown, and its guard."""
 
+        self.orders: dict[int, str] = {}
+        """For each input of which the function has asked that: the orders it is contiguous in."""
+
         self._changed: dict[int, Any] = {}
 
     def read(
@@ -105,6 +108,9 @@ class Guards:
             if (parts[a][1] is parts[b][1]) != were_one:
                 now = "no longer" if were_one else "now"
                 return f"{parts[a][0]} and {parts[b][0]} are {now} one object"
+        for number, orders in self.orders.items():
+            if orders_of(parts[number][1]) != orders:
+                return f"{parts[number][0]} now lies in memory in another order"
         return next(filter(None, (objection() for objection in self.objections)), "")
 
     def finish(self) -> None:

@@ -164,3 +164,10 @@ def describe(thing: Any, depth: int = 0) -> str:
 def difference(was: str, now: Any) -> str:
     """Say how a thing has changed, given its earlier description."""
     return "has changed" if was == describe(now) else f"was {was} and is now {describe(now)}"
+
+
+def orders_of(array: Any) -> str:
+    """Return "C", "F", both or neither: the orders in which a NumPy array is contiguous."""
+    if not isinstance(array, np.ndarray):
+        return ""
+    return "C" * array.flags.c_contiguous + "F" * array.flags.f_contiguous

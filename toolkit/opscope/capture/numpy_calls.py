@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from opscope.capture.contiguity import is_contiguous
+from opscope.capture.keys import orders_of
 from opscope.capture.lists import LocalList
 from opscope.capture.values import Captured, known
 from opscope.core.dtypes import is_numeric
 from opscope.core.errors import CaptureError
 from opscope.protocol.arranging import at_least
 from opscope.protocol.handle import as_array, holds_handle
-from opscope.protocol.operands import checked, in_dtype
+from opscope.protocol.operands import as_result, checked, in_dtype
 from opscope.protocol.table import FUNCTIONS, call_function
 
 
@@ -56,7 +58,9 @@ def _lifted(first: Any) -> Any:
 
 def handles_in(result: Any) -> Any:
     if isinstance(result, np.ndarray) and is_numeric(result.dtype):
-        return known(result)
+        handle = known(result)
+        handle._cell.order = orders_of(result)[:1]
+        return handle
     if type(result) is list:
         return LocalList(map(handles_in, result))
     if isinstance(result, tuple):
@@ -85,21 +89,17 @@ def _array(
     if any(each not in (None, "cpu") for each in others.values()):
         raise CaptureError(f"Making an array cannot be captured with {', '.join(others)}=.")
     array = _lifted(in_dtype(object, dtype))
-    is_same = array is object and not array._is_scalar
+    is_same: bool | None = array is object and not array._is_scalar and not copy
+    if is_same and order in ("C", "F") and array.ndim:
+        is_same = is_contiguous(array, order)
     if copy is False and not is_same:
-        raise CaptureError("This needs a copy, which copy=False forbids.")
-    if copy or not is_same:
-        array = np.copy(array)
-    elif order in ("C", "F") and array.ndim and not _is_surely_contiguous(array):
+        raise CaptureError("This may need a copy, which copy=False forbids.")
+    if is_same is None:
         array = array._as_possible_view(array._frozen())
+    elif not is_same:
+        array = as_result(array.copy())
+        array._cell.order = order or ""
     return at_least(ndmin, array) if ndmin else array
-
-
-def _is_surely_contiguous(array: Captured) -> bool:
-    """A vector that the function made is. Of any other array, only NumPy would know."""
-    cell = array._cell
-    is_own = cell.root is cell and not (cell.is_from_outside or cell.aliases)
-    return array.ndim == 1 and array._step is None and is_own
 
 
 def _fromiter(things: Any, dtype: Any, count: Any = -1) -> Any:

@@ -1,5 +1,6 @@
 """Everything that rewritten source calls. There it goes by the name `_ox`."""
 
+from opscope.capture import callbacks  # noqa: F401 (it adds to the table of calls)
 from opscope.capture.assigning import indexed, target, update
 from opscope.capture.branches import and_, choose, compare, if_, not_, or_, truth
 from opscope.capture.calls import attribute, call

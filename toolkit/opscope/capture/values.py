@@ -174,7 +174,9 @@ class Captured(ArrayLike):
         return result
 
     def copy(self, order: str = "C") -> Self:
-        return self._frozen() if grad_enabled() else self.detach()
+        result: Self = self._frozen() if grad_enabled() else self.detach()
+        result._cell.order = order
+        return result
 
     # Questions that need the data
 

@@ -40,7 +40,7 @@ def _vdot(a: Any, b: Any) -> Any:
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(a: Any, b: Any, /, *, axis: int = -1, keepdims: bool = False) -> Any:
     a, b = (np.moveaxis(x, axis, -1) for x in lifted(a, b))
-    result = matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0].copy()
+    result = matmul(conjugated(a)[..., None, :], b[..., None])[..., 0, 0].copy("K")
     return np.expand_dims(result, axis) if keepdims else result[()]
 
 

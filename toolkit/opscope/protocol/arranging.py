@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from opscope.core.dtypes import is_complex, is_numeric
+from opscope.core.errors import InvalidArgumentError
 from opscope.ir.program import find
 from opscope.ir.types import covers
 from opscope.ops import elementwise, indexing, joining, like, shapes
@@ -55,9 +56,14 @@ def _imag(val: Any) -> Any:
 
 @implements(np.reshape)
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    if order not in ("C", "F") or copy is False:  # these go by the order in memory
+    if order not in ("C", "F", "A", "K") or copy is False:
         return NotImplemented
     a, sizes = as_array(a), sizes_in(shape)
+    if order in ("A", "K") and (a.ndim > 1 or len(sizes) > 1):
+        raise InvalidArgumentError(
+            f'order="{order}" goes by the order in memory, which is the executor\'s to choose. '
+            'Use "C" or "F".'
+        )
     if order == "F":
         result = shapes.transpose(shapes.reshape(shapes.transpose(a), shape=sizes[::-1]))
     else:

@@ -100,10 +100,10 @@ class ArrayLike(Handle):
         return other // self, other % self
 
     def __copy__(self) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -179,7 +179,7 @@ class ArrayLike(Handle):
                 f"{self.dtype} cannot be cast to {np.dtype(dtype)} by the rule {casting!r}."
             )
         if as_dtype(dtype) == self.dtype:
-            return self._as_numpy_type().copy() if copy else self._as_numpy_type()
+            return self._as_numpy_type().copy(order) if copy else self._as_numpy_type()
         result = op_named("cast")(self._as_numpy_type(), dtype=as_dtype(dtype))
         result._is_scalar = self._is_scalar
         return result
@@ -227,12 +227,19 @@ def _comparison(name: str) -> Callable[..., Any]:
 
 
 def _power() -> Callable[..., Any]:
-    """NumPy's arrays take `** 2` for `square`. For bools that is int8, and not int64."""
-    plain, square = _operator("power"), op_named("square")
+    """For three exponents NumPy's arrays use another ufunc. So a bool's square is int8, and a
+    complex infinity has a reciprocal. Other dtypes get the same result either way.
+    """
+    plain = _operator("power")
+    others = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
 
     def method(self: ArrayLike, other: Any) -> Any:
-        is_square = type(other) is int and other == 2 and not self._is_scalar
-        return square(self) if is_square and is_bool(self.dtype) else plain(self, other)
+        name = others.get((type(other), other)) if is_number(other) else None
+        if name and not self._is_scalar:
+            dtype = self.dtype
+            if is_complex(dtype) or (is_bool(dtype) and name == "square"):
+                return op_named(name)(self)
+        return plain(self, other)
 
     return method
 

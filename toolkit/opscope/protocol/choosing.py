@@ -39,7 +39,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = np.result_type(*choices, result)
     result = as_array(result).astype(dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):  # the first wins
-        result = selection.where(condition, as_array(choice).astype(dtype), result)
+        choice = as_array(choice).astype(dtype, casting="same_kind")
+        result = selection.where(condition, choice, result)
     return as_result(result)
 
 

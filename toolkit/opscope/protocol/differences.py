@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from opscope.core.dtypes import is_bool, is_integer
 from opscope.ops import shapes
 from opscope.protocol.handle import as_array, as_operand
-from opscope.protocol.operands import along, axes_of, checked, inexact, lifted
+from opscope.protocol.operands import along, axes_of, checked, inexact, lifted, result_dtype
 from opscope.protocol.table import implements
 
 _LATER, _EARLIER = slice(1, None), slice(-1)
@@ -45,7 +45,7 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     """Where a step is too large, add whole periods to all that follows, to make it the least."""
     p = lifted(p, discont, period)[0]
     steps = np.diff(p, axis=axis)
-    dtype = np.result_type(steps, period)
+    dtype = result_dtype(np.unwrap, p, period=period)
     half = period // 2 if is_integer(dtype) else period / 2
     least = (steps + half) % period - half
     least = np.where((least == -half) & (steps > 0) & (2 * half == period), half, least)

@@ -107,7 +107,7 @@ def _as_view(term: Term, output: list[int]) -> Any:
     """If nothing is summed, NumPy gives a view, and even a diagonal can be written through."""
 
     def read(base: Any) -> Any:
-        return _diagonal(Term(base, term.labels)).ordered(output).copy()
+        return _diagonal(Term(base, term.labels)).ordered(output).copy("K")
 
     def write(base: Any, new: Any) -> Any:
         whole = Term(base, term.labels)

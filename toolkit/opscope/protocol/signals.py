@@ -89,7 +89,7 @@ _along_axes("irfft", irfft, ifft)
 
 
 def _shifted(x: Any, axes: Any, direction: int) -> Any:
-    result = x = as_array(x).copy()
+    result = x = as_array(x).copy("K")
     for axis in range(x.ndim) if axes is None else np.atleast_1d(axes).tolist():
         result = np.roll(result, direction * (x.shape[axis] // 2), axis)
     return result

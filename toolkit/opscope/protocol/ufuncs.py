@@ -58,7 +58,10 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
         return call_function(getattr(ufunc, method), inputs, keywords)
     if method == "at":
         return _at(ufunc, *inputs)
-    if method == "reduce" and ufunc in _REDUCTIONS and keywords.get("initial", 0) is not None:
+    # Those functions have no `initial=None`, and `all` and `any` no `initial` at all.
+    is_logical = ufunc in (np.logical_and, np.logical_or)
+    fits = "initial" not in keywords or not (is_logical or keywords["initial"] is None)
+    if method == "reduce" and ufunc in _REDUCTIONS and fits:
         return _reduce_by_function(ufunc, *inputs, **keywords)
     return call_function(getattr(np.ufunc, method), (ufunc, *inputs), keywords)
 
