@@ -117,3 +117,11 @@ def test_repeated_captures_suggest_it():
 def test_mistakes(dynamic, message):
     with pytest.raises(ox.OpscopeError, match=message):
         ox.to_static(lambda token: token, dynamic=dynamic)(np.ones(2))
+
+
+def test_an_op_that_needs_two_of_four_sizes_to_agree_leaves_the_others_free():
+    f = function_from("def f(a, b):\n    return (a @ b) @ b.T + a\n")
+    a, b = np.ones((4, 3)), np.ones((3, 5))
+    np.testing.assert_array_equal(
+        ox.to_static(f, dynamic={"a": [0, 1], "b": [0, 1]})(a, b), f(a, b)
+    )

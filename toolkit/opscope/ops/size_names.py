@@ -206,6 +206,9 @@ class _Naming:
         known = [(point, size) for point, size in enumerate(found) if size is not None]
         if len({size for _, size in known}) < 3:  # too few to go by
             return self._fresh(found)
+        if len(set(names)) > 1 and known[-1][0] < len(_SHARED):
+            # It worked only where all sizes are equal, as a matmul of [n, m] and [k, p] does.
+            return self._fresh(found)
         for name in names:
             if all(self.samples[name][point] == size for point, size in known):
                 return name
