@@ -2,8 +2,8 @@ import pytest
 
 from tests.capture import writer
 
-REFUSED = {60, 84, 99}
-"""These read an array after a write to another that may share its memory. All others must agree."""
+REFUSED = {33, 60, 81, 84}
+"""These write to memory that may or may not be shared. All others must agree."""
 
 
 def verdict(seed):

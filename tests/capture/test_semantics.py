@@ -245,6 +245,7 @@ REFUSED = [
     ("if n: seen['a'] = 1", "seen.a is not set on every path"),
     ("d = {}\nwhile n: d.update(a=1)", "The entry 'a' is not set on every path"),
     ("d = {'a': 'b'}\nif n: d['a'] = 'c'", "The entry 'a' is 'c' on one path"),
+    ("import collections as c\nd = c.defaultdict(int)\nif n: d[1] += 1", "not set on every path"),
     ("s = set()\nif n: s.add(1)", "Changing this set under a tensor condition"),
     ("if n: log.append(1)\nreturn len(log)", "reads log after appending"),
     ("import io\nif n: print(x, file=io.StringIO())", "Printing to a file under a tensor"),

@@ -1,5 +1,8 @@
 """A captured function writes to its arguments, to globals and to attributes as NumPy's would."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -165,6 +168,17 @@ MODELS = {
         """,
         1,
     ),
+    "a log of plain values, and a heap": (
+        """
+        import heapq
+        model = SimpleNamespace(log=[], heap=[3])
+        def f(x):
+            model.log.append("called")
+            heapq.heappush(model.heap, 1)
+            return model.heap.copy()
+        """,
+        4,
+    ),
     "a window": (
         """
         model = SimpleNamespace(last=deque([v(0, 0)] * 1 + [v(1, 1)], maxlen=2))
@@ -248,6 +262,22 @@ def test_arguments_that_overlap_are_refused_only_if_one_is_written(make):
         writing(x[1:], x[:2])
     assert ox.to_static(lambda a, b: a + b)(x[1:], x[:2]).tolist() == [3, 5]
     assert x.tolist() == [1, 2, 3]
+
+
+def test_a_counter_in_a_dataclass_is_open_also_where_it_does_not_change():
+    body = "def f(a, x, train):\n  if train: a.steps += 1\n  return x * a.steps"
+    script = "a = net(1)\nfor train in (True, False) * 3: see(f(a, v(1), train), a)"
+    check_world(RECORDS + body, script, captures=2)
+
+
+def test_a_capture_keeps_none_of_the_arrays_of_its_call():
+    static = ox.to_static(function_from("def f(d): d['a'] += 1; d['b'] = d['a'][:1]; return d"))
+    given = {"a": np.ones(2)}
+    array = weakref.ref(given["a"])
+    static(given)
+    del given
+    gc.collect()
+    assert array() is None
 
 
 def test_a_call_that_fails_writes_nothing():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opscope.capture.numbers import with_numbers_typed
-from opscope.capture.state import current
+from opscope.capture.state import current, unwatched
 from opscope.core.errors import CaptureError, OpscopeError
 from opscope.core.events import unheard
 from opscope.dispatch.prepared import prepare
@@ -22,6 +22,7 @@ from opscope.ops.definition import Op
 from opscope.protocol.handle import Handle
 
 
+@unwatched
 def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     """Return the content for the result's handle, or a list of them."""
     if find([inputs, *attributes.values()], lambda item: isinstance(item, Tensor)):

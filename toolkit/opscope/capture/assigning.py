@@ -5,7 +5,9 @@ everything in its own order, and the target sees the assignment itself.
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opscope.capture.calls import NEED_CAPTURE, attribute, call, own_method, shadowed
@@ -42,7 +44,15 @@ def target(thing: Any) -> Any:
 def indexed(thing: Any) -> Any:
     """Return what `thing[key]` should read. A `__getitem__` of the user's is rewritten too."""
     method = own_method(thing, "__getitem__") or index_trick(thing)
+    if method is None and isinstance(thing, defaultdict):
+        method = partial(_read_or_add, thing)
     return thing if method is None else _Indexed(method)
+
+
+def _read_or_add(entries: defaultdict[Any, Any], key: Any) -> Any:
+    if key not in entries and entries.default_factory is not None:
+        target(entries)[key] = call(entries.default_factory)()
+    return entries[key]
 
 
 class _Indexed:

@@ -23,7 +23,7 @@ from opscope.capture.numbers import as_python_number
 from opscope.capture.numpy_calls import call_numpy, handles_in
 from opscope.capture.random_calls import call_random
 from opscope.capture.slots import read_outside
-from opscope.capture.state import current
+from opscope.capture.state import current, unwatched
 from opscope.capture.syntax.compiling import is_rewritten, rebuilt
 from opscope.capture.unseen import GENERATED, is_own_code, module_of, warn_if_frozen
 from opscope.capture.values import Captured
@@ -40,6 +40,7 @@ _IMPURE = (input, open, next, breakpoint, operator.setitem, operator.iadd)
 _CHANGING = {
     "append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove",
     "discard", "clear", "sort", "reverse", "rotate", "add", "update", "setdefault", "__setitem__",
+    "move_to_end", "subtract", "difference_update", "intersection_update", "__delitem__",
 }  # fmt: skip
 _PLAIN = (str, bytes, int, float, complex, tuple, range, slice, np.generic, np.dtype,
           *effects.CONTAINERS)  # fmt: skip
@@ -130,6 +131,7 @@ def _is_users(function: Any) -> bool:
     )
 
 
+@unwatched
 def _converted(function: FunctionType) -> Callable[..., Any]:
     result = function
     if not is_rewritten(function):
@@ -196,6 +198,9 @@ def _call_unseen(callee: Any, arguments: tuple[Any, ...], keywords: dict[str, An
     if not _is_pure(callee, owner):
         effects.side_effect(f"Calling {name}")
     result = callee(*arguments, **keywords)
+    for each in arguments:
+        if isinstance(each, LocalList):
+            each.catch_up()
     if isinstance(callee, type) or callee is sorted or name in ("copy", "deepcopy", "replace"):
         return effects.new(result)
     return _noted(handles_in(result) if callee is next else result)

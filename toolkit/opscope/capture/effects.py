@@ -98,6 +98,8 @@ def changing(thing: Any) -> Iterator[Callable[[Any], Any]]:
 def _note_entries(entries: dict[Any, Any], before: dict[Any, Any]) -> None:
     """Make each change again through its slot, so that the tensor condition knows of it."""
     after, absent = items_of(entries), Unset()
+    if [key for key in before if key in after] != [key for key in after if key in before]:
+        side_effect("Changing the order of a dict")
     for key in before | after:
         if (now := after.get(key, absent)) is not (old := before.get(key, absent)):
             slot = slot_at(entries, key, is_entry=True)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from opscope.capture.inputs import Inputs
 from opscope.capture.keys import Opening, Parts, describe, difference, key_of, orders_of
+from opscope.capture.state import unwatched
 from opscope.capture.syntax.private_names import cell_prefix
 
 Purpose = Literal["read", "update", "append"]
@@ -28,6 +29,11 @@ class Guard:
 
     purpose: Purpose
     is_checked: bool = True
+
+    @property
+    def is_tally(self) -> bool:
+        """Is it a variable, and no attribute, that the function adds to and never looks at?"""
+        return self.purpose != "read" and self.name.isidentifier()
 
     def check(self, parts: Parts, opening: Opening) -> str:
         """Say what has changed. If nothing has, add what it finds to the call's parts."""
@@ -66,6 +72,7 @@ class Guards:
 
         self._changed: dict[int, Any] = {}
 
+    @unwatched
     def read(
         self, location: Hashable, name: str, get: Callable[[], Any], purpose: Purpose = "read"
     ) -> Any:
@@ -115,7 +122,7 @@ class Guards:
 
     def finish(self) -> None:
         """Let go of the data of the call that was captured."""
-        self.identities = self.inputs.identities
+        self.identities, self.numbers = self.inputs.identities, set(self.inputs.numbers)
         del self.inputs, self.seen, self._changed
 
 

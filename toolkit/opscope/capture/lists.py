@@ -128,6 +128,12 @@ class LocalList(list[Any]):
         items[index] = thing
         self._cell.change(CellState(tuple(items.tolist() if item.weak else items)))
 
+    def catch_up(self) -> None:
+        """Code in C, as that of `heapq`, changes the list itself, and passes by the cell."""
+        before = self._cell.state.content
+        if not isinstance(before, Growing) and [*map(id, before)] != [*map(id, self)]:
+            self._cell.change(CellState(tuple(self)))
+
     def length(self) -> Any:
         if self.growing is None:
             return len(self)

@@ -17,7 +17,7 @@ from opscope.capture.joining import MIXED, Group, Snapshot, Unset, join, snapsho
 from opscope.capture.lists import ListCell, LocalList
 from opscope.capture.nests import is_record
 from opscope.capture.packing import Path
-from opscope.capture.state import current, spoken
+from opscope.capture.state import current, spoken, unwatched
 from opscope.capture.syntax.nodes import RESULT
 from opscope.capture.values import Captured
 from opscope.ir.program import Value
@@ -69,6 +69,7 @@ def restoring(variables: Sequence[PythonVariable]) -> Iterator[None]:
             variable.set(value)
 
 
+@unwatched
 def snapshots_of(locations: Iterable[Any]) -> Snapshots:
     return {location: _snapshot_at(location) for location in locations}
 
@@ -83,6 +84,7 @@ def _snapshot_at(location: PythonVariable | CapturedCell) -> Snapshot:
     return Snapshot(content, snapshot_of(stand_in).form)
 
 
+@unwatched
 def join_all(first: Snapshots, second: Snapshots) -> Snapshots:
     return {location: _join_at(location, first[location], second[location]) for location in first}
 
@@ -108,6 +110,7 @@ def all_parts(templates: Snapshots, snapshots: Snapshots) -> list[tuple[Path, An
     return [each for each in _differing(templates, snapshots) if not isinstance(each[1], Group)]
 
 
+@unwatched
 def pack_all(
     templates: Snapshots, snapshots: Snapshots, without: Container[Path] = ()
 ) -> list[Value]:
@@ -115,6 +118,7 @@ def pack_all(
     return [value for _, form, snapshot in parts for value in packing.pack(form, snapshot)]
 
 
+@unwatched
 def links_in(templates: Snapshots, paths: Iterable[Snapshots], opened: int) -> Links:
     return {link for snapshots in paths for link in _links_on_path(templates, snapshots, opened)}
 
@@ -134,6 +138,7 @@ def _links_on_path(templates: Snapshots, snapshots: Snapshots, opened: int) -> L
     return links
 
 
+@unwatched
 def install(
     templates: Snapshots, values: Sequence[Value], links: Links, ready: Mapping[Path, Any] = {}
 ) -> None:

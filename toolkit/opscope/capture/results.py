@@ -20,7 +20,7 @@ from opscope.capture.keys import GENERATORS, Parts
 from opscope.capture.lists import LocalList, plain_model
 from opscope.capture.nests import is_nest, is_users_object, items_of, like
 from opscope.capture.state import current
-from opscope.capture.values import Captured, known
+from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError, OpscopeError
 from opscope.eager.tensors import Tensor
 from opscope.ir.program import Value
@@ -116,18 +116,22 @@ class Gatherer:
         return self._nests[id(nest)]  # type: ignore[return-value]
 
     def _of_growing(self, things: LocalList) -> Callable[[Call], dict[Any, Any]]:
+        """Only tensors can be fetched, so the items are stacked, and then taken apart again."""
         assert things.growing is not None
-        item = things.growing.item
-        if item.packed or item.type.size is None:
+        (array, item), builder = things.growing, current().here()
+        if item.packed:
             raise CaptureError(
-                "A list whose length depends on a tensor can leave the function only if its items "
-                "are numbers, or arrays of one known shape. Use np.stack or np.concatenate."
+                "A list of tuples whose length depends on a tensor cannot leave the function. Keep "
+                "a list for each part, or use np.array."
             )
-        padded = things + [known(np.zeros(item.type.shape or (), item.type.dtype))]  # never empty
-        position = self.fetch(value_of(padded.joined("stack", 0)._content))
+        with builder.block() as some:
+            builder.yield_([builder.array_stack(array, axis=0)])
+        with builder.block() as none:
+            builder.yield_([builder.constant([], item.type.dtype)])
+        position = self.fetch(*builder.if_(value_of((things.length() > 0)._content), some, none))
         return lambda call: {
-            number: _as_kind(call.outputs[position][number, ...], item.weak, item.scalar)
-            for number in range(len(call.outputs[position]) - 1)
+            number: _as_kind(call.outputs[position][number, ...].copy(), item.weak, item.scalar)
+            for number in range(len(call.outputs[position]))
         }
 
     def _of_handle(self, handle: Captured, is_kept: bool) -> Recipe:

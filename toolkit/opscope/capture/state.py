@@ -1,13 +1,16 @@
 """The capture that is in progress: its builder, its open blocks, and what it has seen."""
 
+import functools
 import itertools
 import re
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from types import MethodType
+from typing import Any, ParamSpec, TypeVar
 
 from opscope.capture.syntax.nodes import RESULT
 from opscope.core.errors import CaptureError, OpscopeError, TripLimitError
@@ -16,6 +19,8 @@ from opscope.ops.builder import Builder
 
 MAX_OPS = 100_000
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _current: ContextVar["Capture | None"] = ContextVar("opscope_capture", default=None)
 capturing = _current.get
 
@@ -28,6 +33,22 @@ def current() -> "Capture":
             "from the captured function, rather than keeping it."
         )
     return capture
+
+
+def unwatched(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """The hook of `unseen.py` slows every call, so it rests while capture does its own work."""
+
+    @functools.wraps(function)
+    def without_hook(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        if not isinstance(hook := sys.getprofile(), MethodType):
+            return function(*arguments, **keywords)
+        sys.setprofile(None)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            sys.setprofile(hook)
+
+    return without_hook
 
 
 @dataclass

@@ -50,12 +50,15 @@ def capture_call(
 
     With `self.t += 1`, a program that has `self.t` built in would serve only one call. So the
     function is then traced once more, with that number as a feed. If it needs the number in Python,
-    as to pick a layer, that fails, and the first capture stands.
+    as to pick a layer, that fails, and the first capture stands. The numbers of `opening` are
+    those that earlier captures found to change.
     """
-    first = Capture(function, max_trips, Guards(opening), Unseen(), is_repeat=False)
+    first_guards = Guards(Opening(opening.axes))
+    first = Capture(function, max_trips, first_guards, Unseen(), is_repeat=False)
     traced, parts = _trace(first, function, bound)
-    if traced.writes.numbers and not first.has_side_effects:
-        wider = opening._replace(numbers=opening.numbers | traced.writes.numbers)
+    numbers = traced.writes.numbers | (opening.numbers & first_guards.numbers)
+    if numbers and not first.has_side_effects:
+        wider = opening._replace(numbers=frozenset(numbers))
         with contextlib.suppress(Exception):
             second = Capture(function, max_trips, Guards(wider), Unseen(), is_repeat=True)
             traced, parts = _trace(second, function, bound)

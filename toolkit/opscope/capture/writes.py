@@ -144,7 +144,7 @@ def _note_nest(writes: Writes, gatherer: Gatherer, entry: Input, twins: list[Inp
     items, number = gatherer.of_items(entry.shown, is_kept=True), entry.number
     put: Any = _extend if entry.is_tail else refill
     change = _Change(items, lambda call, value: put(call.parts[number][1], value))
-    if guards and guards[0].purpose != "read" and len(twins) == 1 and _is_plain(entry.shown):
+    if guards and guards[0].is_tally and len(twins) == 1 and _is_plain(entry.shown):
         guards[0].relax(type(entry.thing))
         del writes.twins[number]
         writes.tallies.append(change)
@@ -161,7 +161,7 @@ def _note_slot(writes: Writes, gatherer: Gatherer, slot: Slot, read: Any) -> Non
     value, put = slot.state, partial(store, slot.holder, slot.key, slot.is_entry)
     recipe = (lambda call: value) if isinstance(value, Unset) else gatherer.recipe(value, True)
     change = _Change(recipe, lambda call, value: put(value))
-    if read and read[2].purpose == "update" and not read[2].inputs and _is_plain(value):
+    if read and read[2].is_tally and not read[2].inputs and _is_plain(value):
         read[2].relax(type(slot.real))
         writes.tallies.append(change)
     else:

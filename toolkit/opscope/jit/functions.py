@@ -65,6 +65,9 @@ class StaticFunction(Inlined):
         self.name = getattr(function, "__name__", type(function).__name__)
         self._signature, self._definition = signature_of(function), _definition_of(function)
         self._opening = Opening(checked_axes(dynamic, self._signature))
+        """Its numbers are all that any capture has opened."""
+
+        self._openings = {frozenset[str](): self._opening}
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -149,11 +152,12 @@ class StaticFunction(Inlined):
         """Return the capture that serves this call, and the call's parts."""
         bound = self._bound(arguments, keywords)
         with self._lock:
-            keys, parts = self._keys(bound)
-            key = tuple(keys.values())
-            entry = self._entries.get(key)
+            for opening in reversed(self._openings.values()):  # nearly always there is one
+                keys, parts = _keys(bound, opening)
+                if entry := self._entries.get(key := tuple(keys.values())):
+                    break
             if entry is None:
-                why = self._why_new(keys, bound, parts)
+                why = self._why_new(bound)
             else:
                 why = entry.traced.guards.why_stale(parts) or entry.traced.writes.why_stale(parts)
             if why or entry is None:
@@ -175,28 +179,26 @@ class StaticFunction(Inlined):
         bound.apply_defaults()
         return bound
 
-    def _keys(self, bound: inspect.BoundArguments) -> tuple[dict[str, Hashable], Parts]:
-        parts, given = Parts(), bound.arguments.items()
-        return {name: key_of(x, name, parts, self._opening, True) for name, x in given}, parts
-
     def _capture(self, bound: inspect.BoundArguments, why: str) -> tuple[_Entry, Parts]:
         again = " again" if self._entries else ""
         reason = Reason("Captured {name}{again}: {why}.", name=self.name, again=again, why=why)
         emit(Event("capture", reason))
         report()
         options, follows_tensors, _ = self._settings
-        axes = Opening(self._opening.axes)
-        traced, parts = capture_call(self.function, bound, self.name, options.max_trips, axes)
-        self._opening = traced.guards.opening  # it may have opened numbers among the arguments
-        keys, own = self._keys(bound)
+        opening = self._opening
+        traced, parts = capture_call(self.function, bound, self.name, options.max_trips, opening)
+        used = self._openings[traced.guards.opening.numbers] = traced.guards.opening
+        self._opening = opening._replace(numbers=opening.numbers | used.numbers)
+        keys, own = _keys(bound, used)
         described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
         runner = Runner(traced.program, options, follows_tensors)
         return _Entry(traced, runner, described, _shapes(own)), parts
 
-    def _why_new(self, keys: dict[str, Hashable], bound: Any, parts: Parts) -> str:
+    def _why_new(self, bound: inspect.BoundArguments) -> str:
         if not self._entries:
             return "this is its first call"
         latest = next(reversed(self._entries.values()))
+        keys, parts = _keys(bound, latest.traced.guards.opening)
         changes = "; ".join(
             f"the argument {name} {difference(was, bound.arguments[name])}"
             for name, (key, was) in latest.arguments.items()
@@ -204,6 +206,11 @@ class StaticFunction(Inlined):
         )
         earlier = [each.shapes for each in self._entries.values()]
         return changes + suggestion([*earlier, _shapes(parts)], self._opening)
+
+
+def _keys(bound: inspect.BoundArguments, opening: Opening) -> tuple[dict[str, Hashable], Parts]:
+    parts, given = Parts(), bound.arguments.items()
+    return {name: key_of(x, name, parts, opening, scalars=True) for name, x in given}, parts
 
 
 def _shapes(parts: Parts) -> dict[str, tuple[int, ...]]:
