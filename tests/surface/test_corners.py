@@ -33,6 +33,8 @@ SAME = [
     "return np.sum(i, out=np.zeros_like(x[0])), np.cumsum(u, 0, None, x * 0)",
     "return np.sum(a=x, axis=None, dtype=None, out=None), x.std(0, None, None, 1)",
     "y = np.outer(x, x); y.flat[::5] += x; y.flat[1] = n; return y, y.flat[n]",
+    "return x, np.lib.stride_tricks.sliding_window_view(x, (2, n - 1), (0, 0))",
+    "return x, np.lib.stride_tricks.sliding_window_view(x, np.uint8(3))",
     "return np.unique(np.sqrt(x - 1), True, True, True)",
     "return np.apply_along_axis(lambda row, k: row[::-1] * k, 0, np.outer(x, u), n)",
 ]

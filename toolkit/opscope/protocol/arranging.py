@@ -254,16 +254,20 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     widths = sizes_in(window_shape)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, None, True)
     checked(x, len(widths) == len(axes), "the window needs one size for each axis")
-    widths = [each._frozen() if isinstance(each, Handle) else each for each in widths]
+    widths = [as_result(as_int(x), True) if isinstance(x, Handle) else as_int(x) for x in widths]
 
     def windows(base: Any) -> Any:
         for width, at in zip(widths, axes, strict=True):
             count = base.shape[at] - width + 1
             count = checked(count, (count > 0) & (width >= 0), "the window does not fit the array")
+            if isinstance(base, np.ndarray) and not isinstance(width, Handle):
+                # A captured function has returned this view of its caller's array.
+                base = np.lib.stride_tricks.sliding_window_view(base, width, at)
+                continue
             picks = positions(count, base)[:, None] + positions(width, base)
             order = [*range(at + 1), *range(at + 2, base.ndim + 1), at + 1]
             base = shapes.transpose(indexing.take(base, picks, axis=at), axes=order)
-        return base._frozen()
+        return base._frozen() if isinstance(base, Handle) else base
 
     return x._as_view(windows, None)
 

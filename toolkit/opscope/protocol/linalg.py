@@ -245,6 +245,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
     x = inexact(x)
     if isinstance(ord, str | Handle):
         return NotImplemented
+    checked(x, axis in (None, ()) or x.ndim > 0, "a single number has no axis")
     if ord in (None, 2):
         return reductions.norm(x, axis=axis, **_flag("keepdims", keepdims))
     return _of_vectors(x, float(ord), axis, keepdims)

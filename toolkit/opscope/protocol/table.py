@@ -80,6 +80,10 @@ def _key_of(function: Any) -> Any:
     return f"{SCIPY}.{function.__name__}" if is_scipys else function
 
 
+def is_built_from_ops(function: Any) -> bool:
+    return function in UFUNC_OPS or _key_of(function) in FUNCTIONS
+
+
 def _fits(function: Any, arguments: Any, keywords: dict[str, Any]) -> bool:
     try:
         FUNCTIONS[_key_of(function)][1].bind(*arguments, **keywords)

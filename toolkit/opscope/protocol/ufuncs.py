@@ -29,7 +29,13 @@ from opscope.protocol.operands import (
 )
 from opscope.protocol.statistics import total_dtype
 from opscope.protocol.subscripts import normalized
-from opscope.protocol.table import UFUNC_OPS, call_function, implements, write_into
+from opscope.protocol.table import (
+    UFUNC_OPS,
+    call_function,
+    implements,
+    is_built_from_ops,
+    write_into,
+)
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -68,6 +74,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, An
 
 def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     operands, outs = list(map(as_operand, inputs)), out or [None] * ufunc.nout
+    if ufunc.signature and out and leader(out) is None and not is_built_from_ops(ufunc):
+        # NumPy's transforms are such ufuncs, and read the length that they should have from `out`.
+        return leader(inputs)._run_in_numpy(ufunc, operands, {"out": out, **options})
     if ufunc in COMPARISONS:
         operands = [comparable(*operands), comparable(*operands[::-1])]
     # An order in memory changes no result, and there is no subclass to keep.
