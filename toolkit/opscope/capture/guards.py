@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from opscope.capture.inputs import Inputs
-from opscope.capture.keys import Opening, Parts, describe, difference, key_of, orders_of
+from opscope.capture.keys import Identity, Opening, Parts, describe, difference, key_of, orders_of
 from opscope.capture.state import unwatched
 from opscope.capture.syntax.private_names import cell_prefix
 
@@ -41,6 +41,8 @@ class Guard:
             now = self.get()
         except (NameError, AttributeError):
             return f"{self.name} has gone"
+        if type(self.key) is Identity and now is self.key.thing:  # as most are: functions, objects
+            return ""
         if not self.is_checked:
             parts += [(self.name, now), *[("", None)] * len(self.inputs)][: len(self.inputs)]
             return "" if type(now) is self.key else f"{self.name} {difference(self.was, now)}"
@@ -118,7 +120,10 @@ class Guards:
         for number, orders in self.orders.items():
             if orders_of(parts[number][1]) != orders:
                 return f"{parts[number][0]} now lies in memory in another order"
-        return next(filter(None, (objection() for objection in self.objections)), "")
+        for objection in self.objections:
+            if why := objection():
+                return why
+        return ""
 
     def finish(self) -> None:
         """Let go of the data of the call that was captured."""

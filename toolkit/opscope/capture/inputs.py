@@ -168,6 +168,8 @@ def _complete(tail: Input, items: dict[Any, Any]) -> None:
 
 
 def as_feed(part: Any) -> Any:
+    if type(part) is np.ndarray:
+        return part
     if isinstance(part, GENERATORS):
         return state_of(part)
     return np.asarray(part) if is_number(part) else part

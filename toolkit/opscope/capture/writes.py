@@ -88,7 +88,8 @@ class Writes:
     def apply(self, call: Call) -> None:
         for number, position, is_tracked in self.arrays:
             _write(call.parts[number][1], call.outputs[position], is_tracked)
-        make(self.changes, call)
+        if self.changes:
+            make(self.changes, call)
 
 
 def make(changes: list[_Change], call: Call) -> None:

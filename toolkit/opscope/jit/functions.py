@@ -9,6 +9,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class StaticFunction(Inlined):
         functools.update_wrapper(self, function, updated=())
         self.function, self._settings = function, (options, follows_tensors, dynamic)
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._signature, self._definition = signature_of(function), _definition_of(function)
+        self._read_signature()
         self._opening = Opening(checked_axes(dynamic, self._signature))
         """Its numbers are all that any capture has opened."""
 
@@ -169,9 +170,20 @@ class StaticFunction(Inlined):
                 self._entries.popitem(last=False)
         return entry, parts
 
+    def _read_signature(self) -> None:
+        self._signature = signature_of(self.function)
+        self._definition = _definition_of(self.function)
+        kinds = [each.kind for each in self._signature.parameters.values()]
+        self._positional_count = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
     def _bound(self, arguments: Any, keywords: Any) -> inspect.BoundArguments:
-        if not all(map(operator.is_, now := _definition_of(self.function), self._definition)):
-            self._signature, self._definition = signature_of(self.function), now
+        if not all(map(operator.is_, _definition_of(self.function), self._definition)):
+            self._read_signature()
+        parameters = self._signature.parameters
+        if not keywords and len(arguments) == len(parameters) == self._positional_count:
+            # `bind` would take longer than a small program does.
+            given: Any = dict(zip(parameters, arguments, strict=True))
+            return inspect.BoundArguments(self._signature, given)
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:
@@ -244,7 +256,10 @@ class _BoundFunction(Inlined):
 
 def _definition_of(function: Any) -> tuple[Any, ...]:
     """Return what a signature is read from. `%autoreload` replaces it in place."""
-    return tuple(getattr(function, x, None) for x in ("__code__", "__defaults__", "__kwdefaults__"))
+    plain = getattr(function, "__func__", function)
+    if not isinstance(plain, FunctionType):
+        return ()
+    return plain.__code__, plain.__defaults__, plain.__kwdefaults__
 
 
 def _named_like(function: Any) -> Any:
