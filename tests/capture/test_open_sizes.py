@@ -73,6 +73,12 @@ def test_sizes_can_be_named_and_are_then_checked():
         static(np.ones((3, 4)), np.ones((2, 4)))
 
 
+def test_the_function_s_own_check_of_sizes_comes_first():
+    text = "def f(x, y):\n  assert len(x) == len(y), 'lengths'\n  return x @ y"
+    with pytest.raises(AssertionError, match="lengths"):
+        ox.to_static(function_from(text), dynamic={"x": 0, "y": 0})(np.ones(2), np.ones(3))
+
+
 def test_arrays_in_nests_and_attributes():
     definitions = """
     class Model: past = np.zeros((0, 2))

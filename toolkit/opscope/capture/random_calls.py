@@ -134,7 +134,7 @@ def _choice(
     source: _Source,
     a: Any,
     size: Any = None,
-    replace: Any = True,
+    replace: Any = None,
     p: Any = None,
     axis: int = 0,
     shuffle: Any = None,

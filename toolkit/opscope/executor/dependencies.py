@@ -92,6 +92,7 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
     writers: dict[Value, int] = {}
     readers: dict[Value, list[int]] = defaultdict(list)
     last_random = last_visible = None
+    unawaited: set[int] = set()
     for position, instruction in enumerate(instructions):
         inputs = [binding.value for binding in (*instruction.reads, *instruction.peeks)]
         edges = [Edge(writers[x], position, "read", x) for x in inputs if x in writers]
@@ -101,10 +102,13 @@ def _needs(instructions: Sequence[Instruction], aliases: Aliases) -> Iterator[li
                 writers[alias] = position
         effects = {effect for op in instruction.op.walk() for effect in op.definition.effects}
         # Nothing passes a print or a raise: what follows `assert i < n` may rely on it.
-        edges += [] if last_visible is None else [Edge(last_visible, position, "visible")]
+        if last_visible is not None and all(edge.before < last_visible for edge in edges):
+            edges.append(Edge(last_visible, position, "visible"))
+        unawaited -= {edge.before for edge in edges}
         if Effect.VISIBLE in effects:
-            edges += [Edge(x, position, "visible") for x in range(last_visible or 0, position)]
-            last_visible = position
+            edges += [Edge(before, position, "visible") for before in sorted(unawaited)]
+            last_visible, unawaited = position, set()
+        unawaited.add(position)
         if Effect.RANDOM in effects:
             edges += [] if last_random is None else [Edge(last_random, position, "random")]
             last_random = position

@@ -30,7 +30,7 @@ from opscope.core.events import unheard
 from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
 from opscope.dispatch.prepared import prepare, rule_arguments
 from opscope.dispatch.registry import KernelOp
-from opscope.ir.opdef import INPUTS, Kind
+from opscope.ir.opdef import INPUTS, Effect, Kind
 from opscope.ir.program import Block, Operation, Program, Value, substitute
 from opscope.ir.types import NamedShape, sizes_of
 
@@ -115,6 +115,8 @@ class _Naming:
 
     def block(self, block: Block, certain: bool) -> None:
         for op in block.ops:
+            # After the program's own check, a feed that is refused would hide that check's error.
+            certain &= not any(Effect.VISIBLE in each.definition.effects for each in op.walk())
             if op.blocks:
                 self._region(op)
             elif isinstance(op.definition, KernelOp):

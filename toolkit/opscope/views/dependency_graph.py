@@ -18,7 +18,9 @@ def draw_dependencies(graph: DependencyGraph) -> Drawing:
     for edge in graph.dropped:
         drawing.edge(f"op{edge.before}", f"op{edge.after}", "dropped", _text(edge))
     dropped = ["dashed: implied by a longer path"] if graph.dropped else []
-    drawing.caption("solid: a read waits for the write", *dropped)
+    has_visible = any(edge.kind == "visible" for edge in graph.edges)
+    visible = ["visible: nothing passes what may print or raise"] if has_visible else []
+    drawing.caption("solid: a read waits for the write", *visible, *dropped)
     return drawing
 
 
