@@ -246,6 +246,11 @@ def test_dataclasses_and_other_nests_count_by_their_contents(body, call, capture
         ("a[0] = 5; return b.sum()", "see(f(x[:1], x[1:]), f(x[1:2], x[::2]), x)"),
         ("a += 1; return a", "see(f(x, y) is x)"),
         ("c = a * 2; return c, c[:1], c", "p, q, r = f(x, y); p += 1; q *= 2; see(p, q, r)"),
+        ("c = a * 2; return c[:2], c[1:]", "p, q = f(x, y); p += 1; see(q)"),
+        ("c = a * 2; return c.reshape(3, 1)[1:], c", "p, q = f(x, y); q += 1; see(p)"),
+        ("return a.reshape(1, 3).T.ravel(), b[::2].ravel()", "p = f(x, y); x += 1; y += 1; see(p)"),
+        ("return a[: int(b[0]) - 2][::-1]", "p = f(x, y); x += 1; see(p, f(x, y + 1))"),
+        ("return a[b:, None]", "p = f(x, np.int64(1)); p += 1; see(x, f(x, np.int64(2)))"),
         ("return a[::-1], b.T", "p, q = f(x, y); p[0] = 9; y += 1; see(x, q)"),
     ],
 )

@@ -3,7 +3,8 @@
 `syntax` rewrites the function's control flow into calls of `runtime`. The rewritten function is
 then run once on handles that have types and no data, and each op that it applies is appended.
 
-- Straight-line code: `tracing`, `state`, `values`, `applying`, `numbers`, `results`.
+- Straight-line code: `tracing`, `state`, `values`, `applying`, `numbers`.
+- What leaves the function: `results`, `returned_views`.
 - Control flow: `branches` and `loops`, which use `locations`, `joining` and `packing`.
 - Lists and iteration: `lists`, `items`, `counting`.
 - Calls: `calls`, which hands over to `python_calls`, `numpy_calls`, `random_calls` and `inlining`.

@@ -20,7 +20,7 @@ class CapturedCell(Cell):
 
     __slots__ = (
         "born", "aliases", "name", "twins", "is_written", "is_tracked", "had_gradient",
-        "order", "__weakref__",
+        "order", "reshaped", "__weakref__",
     )  # fmt: skip
 
     def __init__(self, content: Any) -> None:
@@ -30,6 +30,9 @@ class CapturedCell(Cell):
         self.name = ""
         self.order = ""
         """The order that NumPy's array would have in memory, "C" or "F", if that is certain."""
+
+        self.reshaped: tuple[Any, str] | None = None
+        """The handle that this was reshaped from, and in which order."""
 
         self.twins: list[CapturedCell] = []
         """One outside array can have two feeds, as `self.w` and `self.parameters[0]` would."""

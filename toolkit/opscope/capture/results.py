@@ -4,12 +4,11 @@
 call's outputs. What the function assigns to the outside, or raises, gets a recipe in the same way.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
-
-import numpy as np
 
 from opscope.capture import texts
 from opscope.capture.applying import value_of
@@ -19,13 +18,13 @@ from opscope.capture.joining import IS_NONE, Unset
 from opscope.capture.keys import GENERATORS, Parts
 from opscope.capture.lists import LocalList, plain_model
 from opscope.capture.nests import is_nest, is_users_object, items_of, like
+from opscope.capture.returned_views import Replay, route_to
 from opscope.capture.state import current
 from opscope.capture.values import Captured
-from opscope.core.errors import CaptureError, OpscopeError
+from opscope.core.errors import CaptureError
 from opscope.eager.tensors import Tensor
 from opscope.ir.program import Value
 from opscope.ops.visible import filled_in
-from opscope.protocol.cells import Step, path_to
 
 _NEVER_CONSTANT = (FunctionType, Iterator, Tensor)
 
@@ -42,6 +41,26 @@ class Call:
 Recipe = Callable[[Call], Any]
 
 
+@dataclass(eq=False)
+class _Link:
+    """The recipe of an array. If it has a `base`, it is a view of that: see `returned_views.py`."""
+
+    fetched: Recipe
+    base: Recipe | None = None
+    steps: list[Replay] = field(default_factory=list)
+
+    def __call__(self, call: Call) -> Any:
+        fetched = self.fetched(call)
+        if self.base is None or self.base is self.fetched:
+            return fetched
+        view = self.base(call)
+        if (type(view), getattr(view, "place", 0)) != (type(fetched), getattr(fetched, "place", 0)):
+            return fetched
+        for step in self.steps:
+            view = step(call, view)
+        return view
+
+
 class Gatherer:
     def __init__(self) -> None:
         self.fetches: list[Value] = []
@@ -50,7 +69,7 @@ class Gatherer:
         self._wholes: dict[CapturedCell, Recipe] = {}
         """The arrays that the caller can reach, apart from the views of them."""
 
-        self._links: list[Callable[[], None]] = []
+        self._links: list[tuple[Captured, _Link]] = []
         for each in self._inputs.feeds():
             self._wholes[each.shown._cell] = _part(each.number)
 
@@ -97,9 +116,14 @@ class Gatherer:
         return items
 
     def finish(self) -> None:
-        """Only now is it known which arrays the caller can reach."""
-        for link in self._links:
-            link()
+        """Only now is it known which arrays the caller can reach. This may add to the fetches."""
+        views = Counter(handle._cell for handle, _ in self._links)
+        for cell in [cell for cell, count in views.items() if count > 1]:
+            if cell not in self._wholes:  # as in `return y[:2], y[1:]`
+                self._of_handle(_whole_of(cell), is_kept=False)
+        for handle, link in self._links:
+            if route := route_to(handle, self._wholes, self._of_number):
+                link.base, link.steps = self._wholes[route[0]], route[1]
 
     def _of_nest(self, nest: Any, is_kept: bool) -> Recipe:
         if id(nest) not in self._nests or isinstance(nest, tuple):
@@ -148,10 +172,16 @@ class Gatherer:
             return fetched
         if handle._step is None:
             self._wholes.setdefault(cell, fetched)
-        steps, base = path_to(handle._step), list[Recipe]()
-        if _can_be_replayed(steps, cell):
-            self._links.append(lambda: base.extend(filter(None, [self._wholes.get(cell)])))
-        return lambda call: _as_view(fetched(call), base[0](call), steps) if base else fetched(call)
+        link = _Link(fetched)
+        self._links.append((handle, link))
+        return link
+
+    def _of_number(self, number: Captured) -> Recipe:
+        fed = (x for x in self._inputs.feeds() if x.at_first is number._content)
+        if entry := next(fed, None):
+            return _part(entry.number)
+        position = self.fetch(value_of(number._content))
+        return lambda call: call.outputs[position]
 
     def _of_unsure(self, handle: Captured) -> Recipe:
         assert handle.unsure is not None
@@ -193,27 +223,10 @@ def _refuse_if_it_may_be_written(cell: CapturedCell) -> None:
             )
 
 
-def _can_be_replayed(steps: list[Step], cell: CapturedCell) -> bool:
-    """Do these steps lead from any array to a view, with no need for another value?"""
-    whole = Captured(cell.state.content)._type
-    if not steps or whole.shape is None:
-        return not steps
-    view = np.broadcast_to(np.zeros((), whole.dtype), [8 if n is None else n for n in whole.shape])
-    try:
-        for step in steps:
-            view = step.read(view)
-    except OpscopeError:
-        return False
-    return isinstance(view, np.ndarray)
-
-
-def _as_view(fetched: Any, base: Any, steps: list[Step]) -> Any:
-    """In `return y, y[:1]` a write to one must show in the other, and two outputs share nothing."""
-    if type(base) is not type(fetched) or getattr(base, "place", 0) != getattr(fetched, "place", 0):
-        return fetched
-    for step in steps:
-        base = base._as_view(*step[:3]) if isinstance(base, Tensor) else step.read(base)
-    return base
+def _whole_of(cell: CapturedCell) -> Captured:
+    whole = Captured(cell.read())
+    whole._cell, whole._is_scalar = cell, False
+    return whole
 
 
 def _as_kind(output: Any, weak: bool, scalar: bool | None) -> Any:

@@ -37,7 +37,8 @@ class Traced(NamedTuple):
     guards: Guards
     result: Recipe
     result_count: int
-    """How many outputs the result takes. The others are what the function writes."""
+    output_count: int
+    """The outputs are the results, then what is written, and after these what views need."""
 
     writes: Writes
     errors: raising.Errors
@@ -82,6 +83,7 @@ def _trace(capture: Capture, function: Any, bound: BoundArguments) -> tuple[Trac
         gatherer = Gatherer()
         recipe, count = gatherer.recipe(result), len(gatherer.fetches)
         writes = gather_writes(gatherer)
+        outputs = len(gatherer.fetches)
         gatherer.finish()
         capture.unseen.check([inputs.all[number] for number in writes.twins])
         program = _finished(gatherer.fetches)
@@ -91,7 +93,7 @@ def _trace(capture: Capture, function: Any, bound: BoundArguments) -> tuple[Trac
     parts = [(each.name, each.thing) for each in inputs.all]
     guards.finish()
     traced = Traced(
-        _tidied(program), feeds, arguments, guards, recipe, count, writes, capture.errors
+        _tidied(program), feeds, arguments, guards, recipe, count, outputs, writes, capture.errors
     )
     return traced, parts
 

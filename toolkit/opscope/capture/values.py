@@ -132,6 +132,11 @@ class Captured(ArrayLike):
     def _as_numpy_type(self) -> Self:
         return self._like(self._content) if self.weak else self
 
+    def _as_possible_view(self, result: Any, order: str = "") -> Any:
+        if order and not self._is_scalar:
+            result._cell.reshaped = self, order
+        return super()._as_possible_view(result)
+
     def _store(self, new: Self) -> None:
         cell, content = self._cell, new._content
         if not grad_enabled() and is_inexact(self.dtype) and (cell.had_gradient or cell.is_tracked):

@@ -35,6 +35,7 @@ from opscope.jit.pool import ScopePool
 from opscope.jit.preparing import ProgramPair
 from opscope.jit.runner import Runner
 from opscope.jit.signatures import signature_of
+from opscope.passes.dead_code import dce
 
 MAX_CAPTURES = 32
 
@@ -47,6 +48,14 @@ class _Entry:
     """The key and a description of each argument, to say how a later call differs."""
 
     shapes: dict[str, tuple[int, ...]]
+
+    def plain_program(self) -> Program:
+        """Return a copy without the outputs that only serve to make results into views."""
+        program = self.traced.program.copy()
+        del program.block.end.inputs[self.traced.output_count :]
+        program = dce(program)
+        program.notes.clear()
+        return program
 
     def feeds(self, parts: Parts) -> dict[str, Any]:
         return {name: as_feed(parts[number][1]) for name, number in self.traced.feeds.items()}
@@ -93,7 +102,7 @@ class StaticFunction(Inlined):
     def program(self, /, *arguments: Any, **keywords: Any) -> Program:
         """Return the program for these arguments. Arrays from outside are its parameters."""
         entry, parts = self._prepare(arguments, keywords)
-        program, feeds = entry.traced.program.copy(), entry.feeds(parts)
+        program, feeds = entry.plain_program(), entry.feeds(parts)
         for op in program.block.ops:
             if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.arguments:
                 with no_grad():
@@ -104,7 +113,10 @@ class StaticFunction(Inlined):
 
     def executor(self, /, *arguments: Any, **keywords: Any) -> Executor:
         """Return the executor that a call with these arguments, as NumPy arrays, would use."""
-        return self._prepare(arguments, keywords)[0].runner.executor()
+        entry = self._prepare(arguments, keywords)[0]
+        if len(entry.traced.program.fetches) == entry.traced.output_count:
+            return entry.runner.executor()
+        return Executor._with_options(entry.plain_program(), self._settings[0])
 
     def halves(self, /, *arguments: Any, **keywords: Any) -> ProgramPair:
         """Return the forward and backward programs that a call on these Tensors would run."""

@@ -70,7 +70,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
         result = shapes.reshape(a, shape=sizes)
     if copy or not isinstance(a, Handle):
         return as_result(result)
-    return a._as_possible_view(result)
+    return a._as_possible_view(result, "F" if order == "F" else "C")
 
 
 @implements(np.ravel)

@@ -115,8 +115,8 @@ class Handle(HandleBase):
         view._cell, view._step = self._cell, Step(read, write, key, self._step)
         return view
 
-    def _as_possible_view(self, result: Any) -> Any:
-        """Mark a result that NumPy might give as a view of this one, or as a copy."""
+    def _as_possible_view(self, result: Any, order: str = "") -> Any:
+        """Mark a result that NumPy might give as a view, or as a copy. A reshape has an `order`."""
         if result._is_scalar:
             result._is_scalar = bool(self._is_scalar)
         if not self._is_scalar:
