@@ -95,7 +95,7 @@ np.clip(X, ANY, ANY, out=OUT, where=B<~>); np.take(X, {I<k>|I<n,m>|INT|[]}, axis
 np.take_along_axis(X, {I, AXIS|I<k>, None}); np.unravel_index({abs(I)|SIZE}, (2, SIZE), ORDER?)
 np.ravel_multi_index((abs(I), {I|1}), (3, SIZE), mode=MODE?, order=ORDER?)
 np.nan_to_num(X, copy=BOOL?, nan=NUMBER?, posinf=NUMBER?, neginf=-5?)
-np.[round around](X, {0|1|2|-1}?, out=OUT?); np.[fix isposinf isneginf isreal iscomplex](X)
+np.[round around](X, {0|1|2|-1|1, OUT}?); np.[fix isposinf isneginf isreal iscomplex](X)
 np.[isclose allclose](X, ANY, rtol=0.3?, atol=0.3?, equal_nan=BOOL?)
 np.array_equal(X, {Y|Y<n>|[1]}, equal_nan=BOOL?); (lambda x: np.array_equal(x, x, BOOL))(X)
 """

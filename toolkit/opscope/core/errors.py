@@ -21,6 +21,10 @@ class InvalidArgumentError(OpscopeError, ValueError):
     """An argument has the right type and a value that cannot work."""
 
 
+class OutOfRangeError(InvalidArgumentError, OverflowError):
+    """A number does not fit the dtype that it is to have."""
+
+
 class InvalidTypeError(OpscopeError, TypeError):
     """An argument has the wrong type, or a tensor has a dtype that its op does not take."""
 

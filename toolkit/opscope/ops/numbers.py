@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import BOOL, INT64, is_integer, is_number
-from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.core.errors import InvalidTypeError, OutOfRangeError
 from opscope.core.payloads import Array
 from opscope.devices.quiet import QUIET
 from opscope.dispatch.registry import KernelOp
@@ -45,7 +45,7 @@ def number_as(number: Any, dtype: Any) -> Array:
     try:
         return QUIET.copy().run(np.array, number, dtype)  # 1e300 as a float32 is just infinity
     except (OverflowError, TypeError, ValueError):
-        raise InvalidArgumentError(f"The number {number} does not fit {dtype}.") from None
+        raise OutOfRangeError(f"The number {number} does not fit {dtype}.") from None
 
 
 def numbers_to_arrays(

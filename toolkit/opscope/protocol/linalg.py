@@ -260,6 +260,7 @@ def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 def _cond(x: Any, p: Any = None) -> Any:
     if p not in (None, 2, -2):
         x = _squares(x)
+        x = checked(x, x.shape[-1] > 0, "an empty matrix has no condition number", LinAlgError)
         # A singular matrix has no inverse, and its condition number is infinite.
         is_singular = inverses.slogdet(x)[0] == 0
         inverse = inverses.inverse(where(is_singular[..., None, None], identity_like(x), x))

@@ -100,14 +100,14 @@ def _nanstd(a: Any, axis: Any = None, dtype: Any = None, **others: Any) -> Any:
 def _extremes(plain: Any, function: Any, plain_position: Any, position: Any) -> None:
     @implements(function)
     def extreme(
-        a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True, **start: Any
+        a: Any, axis: Any = None, *, out: Any = None, keepdims: bool = False, **others: Any
     ) -> Any:
-        a = as_array(a)
+        a = in_dtype(a, total_dtype(as_array(a), None, out))
         filled = _replaced(a, extreme_of(a.dtype, lowest=plain is np.max))
-        if not is_inexact(a.dtype) or start or where is not True:
-            return plain(filled, axis, keepdims=keepdims, where=where, **start)
+        if not is_inexact(a.dtype) or "initial" in others:
+            return plain(filled, axis, keepdims=keepdims, **others)
         is_all_nan = np.all(np.isnan(a), axis, keepdims=keepdims)
-        return selection.where(is_all_nan, np.nan, plain(filled, axis, keepdims=keepdims))
+        return selection.where(is_all_nan, np.nan, plain(filled, axis, keepdims=keepdims, **others))
 
     @implements(position)
     def position_of_extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from opscope.core.dtypes import as_dtype, is_bool, is_inexact, is_number
-from opscope.core.errors import InvalidArgumentError, InvalidTypeError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.program import substitute
 from opscope.ops import creation, shapes
@@ -43,7 +43,11 @@ def in_dtype(thing: Any, dtype: Any) -> Any:
     if holds_handle(thing):
         return stack([in_dtype(each, dtype) for each in thing])
     refuse_subclass(thing)
-    return np.asarray(thing, as_dtype(dtype))
+    try:
+        return np.asarray(thing, as_dtype(dtype))
+    except (OverflowError, TypeError) as error:
+        kind = InvalidTypeError if isinstance(error, TypeError) else OutOfRangeError
+        raise kind(f"This cannot be made an array of {dtype}: {error}") from None
 
 
 def inexact(thing: Any) -> Any:

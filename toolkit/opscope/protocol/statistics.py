@@ -84,9 +84,15 @@ def extreme_of(dtype: Any, lowest: bool) -> Any:
 def _extreme(op: Op, ufunc: np.ufunc, *functions: Any) -> None:
     @implements(*functions)
     def extreme(
-        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: Any,
+        axis: Any = None,
+        *,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Any:
-        a = as_array(a)
+        a = _cast(as_array(a), total_dtype(as_array(a), None, out))
         settings = _settings(_axis_of(a, axis), keepdims)
         if initial is None:
             return op(checked(a, where is True, "where= needs an initial= too"), **settings)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opscope.core.dtypes import is_numeric
-from opscope.core.errors import GradientError, InvalidArgumentError
+from opscope.core.errors import GradientError, InvalidArgumentError, InvalidTypeError
 from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.opdef import OPS
 from opscope.ir.program import find
@@ -128,6 +128,8 @@ def write_into(out: Any, result: Any, may_broadcast: bool = True) -> Any:
         return out._assign(out._lift(result))
     if result.ndim > out.ndim:
         raise InvalidArgumentError(f"A result of {result._type} does not fit {list(out.shape)}.")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise InvalidTypeError(f"A {result.dtype} result does not fit an array of {out.dtype}.")
     if getattr(result, "requires_grad", False):
         raise GradientError(
             "Writing a Tensor into a NumPy array would lose a gradient. Make that array a Tensor "
