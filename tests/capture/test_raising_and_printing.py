@@ -23,7 +23,7 @@ if n:\\n  try: raise KeyError\\n  except KeyError: x = x * 2\\nreturn x
 if n: print("some", n, x, [x[0], 1.5], sep="|", end="!")
 for i in range(n): print(f"step {i:2d}: {x[i]:.3f} {x[i]!r} {{}} {i = }")
 if n > 1: print("loss %5.2f at %d, %s%%" % (x[0], n, "a") + " and {:.1e}".format(x.sum()))
-print("before", n); assert n != 1; print("after", float(x[0]))
+print("before", n); assert n != 1; print("after", float(x[0])); print("done")
 return f"loss {x.sum()}", str(n), ", ".join([f"{each:.1f}" for each in x])
 """
 

@@ -119,6 +119,12 @@ def test_what_no_guard_can_watch_gets_a_warning_with_its_line(call, tmp_path):
     assert f"line 4: return x * {call}" in str(caught[0].message) and len(caught) == 1
 
 
+def test_asking_for_floating_point_errors_gets_a_warning():
+    cells = run_cell("def f(x):\n  with np.errstate(all='raise'): return 1 / x")
+    with pytest.warns(UserWarning, match="never raises FloatingPointError"):
+        ox.to_static(cells["f"])(np.ones(2))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -275,6 +275,22 @@ def test_a_counter_in_a_dataclass_is_open_also_where_it_does_not_change():
     check_world(RECORDS + body, script, captures=2)
 
 
+def test_a_default_argument_and_a_table_that_fills_itself():
+    definitions = """
+    table = defaultdict(lambda: np.zeros(2))
+    def f(x, key, calls=[0]):
+        calls[0] += 1
+        table[key][0] += x[0] * calls[0]
+    """
+    check_world(definitions, "for key in 'abab': see(f(v(2), key), table)")
+
+
+def test_state_that_no_tensor_flows_into_stays_numpy_s():
+    static = ox.to_static(function_from("def f(d, w): d['a'] = d['a'] + 1; d['b'] = d['b'] * w"))
+    static(state := {"a": np.ones(2), "b": np.ones(2)}, ox.tensor(2.0))
+    assert [type(each) for each in state.values()] == [np.ndarray, ox.Tensor]
+
+
 def test_a_capture_keeps_none_of_the_arrays_of_its_call():
     static = ox.to_static(function_from("def f(d): d['a'] += 1; d['b'] = d['a'][:1]; return d"))
     given = {"a": np.ones(2)}

@@ -17,6 +17,7 @@ from opscope.core.events import unheard
 from opscope.dispatch.prepared import prepare
 from opscope.eager.tape import grad_enabled
 from opscope.eager.tensors import Tensor
+from opscope.ir.opdef import Kind
 from opscope.ir.program import Value, find, substitute
 from opscope.ops.definition import Op
 from opscope.protocol.handle import Handle
@@ -43,6 +44,9 @@ def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     builder = current().here()
     values = substitute(inputs, _is_handle, lambda item: value_of(item._content, item._cell.name))
     result = builder.op(op.name, *values, **settings)
+    if current().handlers and op.can_fail and op.kind is Kind.OTHER:
+        # In `try: np.linalg.cholesky(a)` all that matters is whether it fails, so it must stay.
+        builder.attempt(find(result, lambda value: value.type.is_dense))
     return result if grad_enabled() else substitute(result, lambda item: True, builder.detach)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from opscope.capture import effects, python_calls, texts
 from opscope.capture.applying import holds_unknown
 from opscope.capture.guards import Purpose
-from opscope.capture.joining import IS_NONE
+from opscope.capture.joining import NEVER_SET
 from opscope.capture.lists import LocalList
 from opscope.capture.nests import is_record, is_users_object
 from opscope.capture.numbers import as_python_number
@@ -25,7 +25,7 @@ from opscope.capture.random_calls import call_random
 from opscope.capture.slots import read_outside
 from opscope.capture.state import current, unwatched
 from opscope.capture.syntax.compiling import is_rewritten, rebuilt
-from opscope.capture.unseen import GENERATED, is_own_code, module_of, warn_if_frozen
+from opscope.capture.unseen import GENERATED, is_own_code, module_of, warn_at_line, warn_if_frozen
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
 from opscope.core.source import is_library
@@ -171,6 +171,8 @@ def _call_library(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         effects.check_iterator(argument)
     module, name = module_of(callee), getattr(callee, "__name__", "")
     warn_if_frozen(module, name)
+    if callee in (np.errstate, np.seterr) and "raise" in keywords.values():
+        warn_at_line("A program gives infinities and NaNs, and never raises FloatingPointError.")
     if callee is len and (length := own_method(arguments[0], "__len__")):
         return length()
     if isinstance(callee, MethodWrapperType) and name == "__setattr__":  # as through super()
@@ -242,7 +244,7 @@ def _hasattr(owner: Any, name: str) -> Any:
     capture, owner = current(), shadowed(owner)
     if slot := capture.slots.get((id(owner), name)):
         unsure = slot.state.unsure if isinstance(slot.state, Captured) else None
-        if unsure is not None and unsure.why != IS_NONE:
+        if unsure is not None and unsure.why == NEVER_SET:
             return as_python_number(Captured(unsure.is_set))
     if capture.was_made(owner) or (slot and slot.is_assigned):
         return hasattr(owner, name)

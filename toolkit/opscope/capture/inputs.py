@@ -89,11 +89,12 @@ class Inputs:
             return thing
         left.pop()
         earlier = list(self._by_id.get(id(thing), ()))
-        entry = self._add(name, thing, is_argument and not isinstance(thing, GENERATORS))
+        # A dataclass's arrays and a generator's state count as parameters, wherever they are.
+        is_argument = is_argument and not (is_record(thing) or isinstance(thing, GENERATORS))
+        entry = self._add(name, thing, is_argument)
         if not is_nest(thing):
             handle = self._feed(entry, earlier)
             return thing if isinstance(thing, GENERATORS) else handle
-        is_argument = is_argument and not is_record(thing)  # its arrays are parameters
         items = {
             key: self._shown(item, f"{name}.{key}", left, is_argument)
             for key, item in items_of(thing).items()
@@ -120,7 +121,7 @@ class Inputs:
             is_as_it_was = all(a is b for a, b in zip(nest, items.values(), strict=True))
             return nest if is_as_it_was else like(nest, items)
         # Two arguments that are one list stay two, or `f.program(a, a)` would lack a feed.
-        first = next((x for x in earlier if not x.is_argument or is_record(nest)), None)
+        first = next((x for x in earlier if not (x.is_argument and entry.is_argument)), None)
         if first is not None and self.are_one(first, entry):
             if first.is_tail:
                 _complete(first, items)

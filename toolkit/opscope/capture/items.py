@@ -8,7 +8,7 @@ import numpy as np
 from opscope.capture.applying import value_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured
-from opscope.core.dtypes import is_number, is_numeric
+from opscope.core.dtypes import is_integer, is_number, is_numeric
 from opscope.ir.program import Value
 from opscope.ir.types import Type, either
 from opscope.ops.rules import common_dtype
@@ -63,12 +63,28 @@ def element_of(thing: Any) -> tuple[Item, Any] | None:
     return found and (found[0]._replace(packed=True), found[1])
 
 
+def fits(number: Any, wanted: Type) -> bool:
+    """After `found = -1` on one path and a uint8 on another, -1 must not turn into 255."""
+    if type(number) is not int or not is_integer(wanted.dtype):
+        return True
+    return bool(np.iinfo(wanted.dtype).min <= number <= np.iinfo(wanted.dtype).max)
+
+
 def as_value(content: Any, wanted: Type) -> Value:
+    """Only a Python number is ever cast. If it is an int that would wrap, the run fails."""
+    builder, dtype = current().here(), wanted.dtype
     if not isinstance(content, Value):
-        return value_of(np.asarray(content).astype(wanted.dtype))
-    if content.type.dtype == wanted.dtype:
-        return content
-    return current().here().cast_any(content, wanted.dtype)
+        array = np.asarray(content)
+        if array.ndim or fits(array.item(), wanted):
+            return value_of(array.astype(dtype))
+        content = value_of(array)
+    if content.type.dtype == dtype:
+        return content  # type: ignore[no-any-return]
+    cast = builder.cast_any(content, dtype)
+    if not (is_integer(content.type.dtype) and is_integer(dtype) and cast.type.is_dense):
+        return cast
+    is_whole, message = builder.equal(cast, content), f"this Python int does not fit {dtype}"
+    return builder.require(cast, condition=is_whole, message=message)  # type: ignore[no-any-return]
 
 
 def covering(items: Iterable[Item | None]) -> Item | None:

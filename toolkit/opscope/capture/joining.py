@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.capture.cells import CapturedCell
-from opscope.capture.items import Item, covering, item_of
+from opscope.capture.items import Item, covering, fits, item_of
 from opscope.capture.lists import LocalList
 from opscope.capture.nests import is_record, items_of
 from opscope.capture.numbers import python_type_of
@@ -148,7 +148,10 @@ def _joined_forms(a: Snapshot, b: Snapshot, lenient: bool) -> Any:
     one, other = a.form, b.form
     if isinstance(one, Leaf) and isinstance(other, Leaf):
         item = one.item.joined(other.item)
-        return item and Leaf(item, doubt=_worse(one.doubt, other.doubt))
+        doubt = _worse(one.doubt, other.doubt)
+        if item and not (fits(a.original, item.type) and fits(b.original, item.type)):
+            doubt = f"is a Python int on this path, which does not fit the {item.type} of another"
+        return item and Leaf(item, doubt=doubt)
     if isinstance(one, Group) and isinstance(other, Group) and one[:2] == other[:2]:
         items = tuple(join(x, y, lenient) for x, y in zip(one.items, other.items, strict=True))
         lost = [each.form for each in items if isinstance(each.form, Unset)]

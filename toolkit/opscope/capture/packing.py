@@ -7,7 +7,7 @@ import numpy as np
 
 from opscope.capture.applying import value_of
 from opscope.capture.cells import CapturedCell
-from opscope.capture.items import as_value, element_of
+from opscope.capture.items import as_value, element_of, fits
 from opscope.capture.joining import MIXED, Group, GrowingList, Leaf, Snapshot, Unset
 from opscope.capture.lists import Growing, LocalList
 from opscope.capture.nests import base_of, refill
@@ -57,7 +57,7 @@ def pack(form: Leaf | GrowingList, snapshot: Snapshot) -> list[Value]:
         for each in given.items if isinstance(given, Group) else ():
             array = builder.array_write(array, as_value(_as_one_array(each), wanted))
         return [array]
-    if not isinstance(given, Leaf):
+    if not isinstance(given, Leaf) or (form.doubt and not fits(snapshot.original, wanted)):
         zeros = np.zeros([size or 0 for size in wanted.shape or ()], wanted.dtype)
         given = Leaf(form.item, zeros, is_set=False)
     value = as_value(given.content, wanted)

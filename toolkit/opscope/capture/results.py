@@ -14,7 +14,7 @@ from opscope.capture import texts
 from opscope.capture.applying import value_of
 from opscope.capture.cells import CapturedCell
 from opscope.capture.items import item_of
-from opscope.capture.joining import IS_NONE, Unset
+from opscope.capture.joining import IS_NONE, NEVER_SET, Unset
 from opscope.capture.keys import GENERATORS, Parts
 from opscope.capture.lists import LocalList, plain_model
 from opscope.capture.nests import is_nest, is_users_object, items_of, like
@@ -164,7 +164,7 @@ class Gatherer:
             return self._wholes[cell]
         if is_kept and not scalar:
             _refuse_if_it_may_be_written(cell)
-        if is_kept and handle.unsure is not None:
+        if is_kept and handle.unsure is not None and handle.unsure.why in (IS_NONE, NEVER_SET):
             return self._of_unsure(handle)
         position = self.fetch(value_of(handle._content, cell.name))
         fetched = _once(lambda call: _as_kind(call.outputs[position], weak, scalar))

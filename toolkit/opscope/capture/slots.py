@@ -14,7 +14,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from opscope.capture.guards import Purpose, location_of_name
-from opscope.capture.joining import IS_NONE, Unset
+from opscope.capture.joining import NEVER_SET, Unset
 from opscope.capture.nests import base_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured
@@ -59,7 +59,7 @@ class Slot:
     def set(self, value: Any) -> None:
         """Take what the paths of a tensor condition were joined to."""
         unsure = value.unsure if isinstance(value, Captured) else None
-        may_lack = unsure and unsure.why != IS_NONE and isinstance(self.holder, dict)
+        may_lack = unsure and unsure.why == NEVER_SET and isinstance(self.holder, dict)
         if isinstance(value, Unset) and value.why:
             raise CaptureError(f"{self.name} {value.why}.")
         if may_lack and not self.is_outside:

@@ -78,7 +78,7 @@ class Capture:
         self.is_repeat = is_repeat
         """This call was traced before, so whatever it prints has been printed."""
 
-        self.has_side_effects = self.has_visible_ops = False
+        self.has_side_effects = self.has_visible_ops = self.has_print_ops = False
         self.slots: dict[tuple[int, Any], Any] = {}
         self.generators: dict[int, Any] = {}
         """The state of each random generator that the function made."""
@@ -215,7 +215,12 @@ def _raised_in_opscope(error: Exception) -> bool:
 
 
 def _last_user_line(error: Exception) -> SourceLine | None:
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if not is_library(frame.f_globals.get("__name__") or ""):
-            return line_of(frame, number)
-    return calling_line()
+    """A line of an installed package, such as SciPy, will do only if there is no other."""
+    steps = reversed(list(traceback.walk_tb(error.__traceback__)))
+    users = [each for each in steps if not is_library(each[0].f_globals.get("__name__") or "")]
+    users.sort(key=lambda each: is_installed(each[0].f_globals))
+    return line_of(*users[0]) if users else calling_line()
+
+
+def is_installed(module_globals: dict[str, Any]) -> bool:
+    return "-packages" in str(module_globals.get("__file__"))

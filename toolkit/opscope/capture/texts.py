@@ -92,17 +92,17 @@ def print_(
     file: Any = None,
     flush: Any = False,
 ) -> None:
-    """It becomes an op if a run must decide whether it prints, or what."""
+    """It becomes an op if a run decides whether it prints or what, or if it follows such an op."""
     capture = current()
     words = str.join(" " if sep is None else sep, map(str, things)) + ("\n" if end is None else end)
     if file not in (None, sys.stdout, sys.stderr):
         side_effect("Printing to a file")
-    elif capture.frames or has_placeholder(words):
+    elif capture.frames or capture.has_print_ops or has_placeholder(words):
         template, handles = template_of(words)
         values = [value_of(each._content) for each in handles]
         stream = {"stream": "stderr"} if file is sys.stderr else {}
         capture.here().op("print", values, text=template, **stream)
-        capture.has_visible_ops = True
+        capture.has_visible_ops = capture.has_print_ops = True
         return
     if not capture.is_repeat:
         print(words, end="", file=file, flush=flush)

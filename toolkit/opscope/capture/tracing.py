@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from inspect import BoundArguments
 from typing import Any, NamedTuple
@@ -19,10 +20,12 @@ from opscope.core.errors import CaptureError, ProgramError
 from opscope.core.events import collect
 from opscope.core.source import SourceLine
 from opscope.eager.tape import grad_mode
+from opscope.eager.tensors import Tensor
 from opscope.ir.names import Namer
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Program, Value
 from opscope.ops.size_names import name_sizes
+from opscope.passes.aliases import reach
 from opscope.passes.dead_code import dce
 
 
@@ -39,6 +42,9 @@ class Traced(NamedTuple):
     result_count: int
     output_count: int
     """The outputs are the results, then what is written, and after these what views need."""
+
+    numpy_outputs: list[int]
+    """The writes that no Tensor flows into. They stay NumPy arrays, as they would in eager code."""
 
     writes: Writes
     errors: raising.Errors
@@ -92,10 +98,33 @@ def _trace(capture: Capture, function: Any, bound: BoundArguments) -> tuple[Trac
     arguments = frozenset(each.feed for each in inputs.feeds() if each.is_argument)
     parts = [(each.name, each.thing) for each in inputs.all]
     guards.finish()
+    tensors = {name for name, number in feeds.items() if isinstance(parts[number][1], Tensor)}
+    plain = [x for x in _without(tensors, program) if count <= x < outputs] if tensors else []
     traced = Traced(
-        _tidied(program), feeds, arguments, guards, recipe, count, outputs, writes, capture.errors
+        _tidied(program),
+        feeds,
+        arguments,
+        guards,
+        recipe,
+        count,
+        outputs,
+        plain,
+        writes,
+        capture.errors,
     )
     return traced, parts
+
+
+def _without(feeds: set[str], program: Program) -> list[int]:
+    """Return the positions of the outputs that none of these feeds flows into."""
+    edges: dict[Value, list[Value]] = defaultdict(list)
+    for op in program.walk():
+        for sources, targets in op.region.flows(op) if op.blocks else [(op.operands, op.results)]:
+            for source in sources:
+                edges[source] += targets
+    starts = [op.results[0] for op in program.ops_of(Kind.FEED) if op.results[0].name in feeds]
+    reached = reach(starts, edges)
+    return [position for position, value in enumerate(program.fetches) if value not in reached]
 
 
 def _finished(fetches: list[Value]) -> Program:

@@ -26,7 +26,7 @@ from opscope.capture.keys import GENERATORS, is_array, key_of
 from opscope.capture.lists import LocalList
 from opscope.capture.nests import is_nest, items_of
 from opscope.capture.slots import load
-from opscope.capture.state import current
+from opscope.capture.state import current, is_installed
 from opscope.capture.syntax.compiling import runs_as_written
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
@@ -60,18 +60,22 @@ _READ_THE_WORLD = {
 def is_own_code(function_globals: dict[str, Any]) -> bool:
     """Is it the user's, and not that of an installed package such as the notebook's kernel?"""
     package = str(function_globals.get("__name__")).partition(".")[0]
-    is_installed = "-packages" in str(function_globals.get("__file__"))
-    return not is_library(package) and (not is_installed or package == current().package)
+    is_others = is_installed(function_globals) and package != current().package
+    return not (is_library(package) or is_others)
 
 
 def warn_if_frozen(module: str, name: str) -> None:
     names = _READ_THE_WORLD.get(module.partition(".")[0], "").split()
-    if name in names and not current().is_repeat:
-        warnings.warn(
+    if name in names:
+        warn_at_line(
             f"{name}() runs only while the function is captured, and later calls will use what it "
-            f"gave then. Call it outside, and pass the result in.\n  at {calling_line()}",
-            stacklevel=2,
+            "gave then. Call it outside, and pass the result in."
         )
+
+
+def warn_at_line(message: str) -> None:
+    if not current().is_repeat:
+        warnings.warn(f"{message}\n  at {calling_line()}", stacklevel=2)
 
 
 def module_of(callee: Any) -> str:

@@ -269,7 +269,10 @@ class Captured(ArrayLike):
         return str(self.numpy()) if self.is_known else self._placeholder("!s")
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise MissingAttribute(f"A captured array has no .{name}. Use one of NumPy's functions.")
+        advice = "Use one of NumPy's functions."
+        if name in ("backward", "grad", "requires_grad"):
+            advice = "Return the loss, and call backward outside. A .grad can be passed in."
+        raise MissingAttribute(f"A captured array has no .{name}. {advice}")
 
 
 def known(array: Any) -> Captured:

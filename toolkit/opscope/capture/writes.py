@@ -237,6 +237,6 @@ def _write(array: Any, output: Any, is_tracked: bool) -> None:
         set_state(array, np.asarray(output))
     elif isinstance(array, Tensor):
         with grad_mode(is_tracked and grad_enabled()):
-            array._write(output._frozen())
+            array._write(array._lift(output)._frozen())
     else:
         array[...] = output

@@ -62,6 +62,7 @@ class Effect(Enum):
     INTERFACE = "it is part of the program's interface"
     RANDOM = "each run of it draws its own numbers, and moves the generator on"
     VISIBLE = "it prints or raises, which must happen just when the program gets there"
+    ATTEMPT = "it stands in a `try`, where it matters whether its inputs can be computed"
     MAY_NOT_END = "a loop might never end, and that must still be reported"
 
 

@@ -93,6 +93,8 @@ class StaticFunction(Inlined):
             if (own := own_error(error, traced.errors, parts)) is None:
                 raise
             raise own from None
+        for position in traced.numpy_outputs:
+            call.outputs[position] = call.outputs[position].numpy()
         traced.writes.apply(call)
         return traced.result(call)
 

@@ -19,6 +19,7 @@ import numpy as np
 from opscope.core.dtypes import BOOL
 from opscope.core.payloads import Array
 from opscope.dispatch.registry import Dtypes
+from opscope.dispatch.signature import Metadata
 from opscope.ir.opdef import Effect
 from opscope.ops.definition import HOST_ONLY, Namespace, define
 
@@ -43,21 +44,20 @@ def _as_they_are(values: Any, **attributes: Any) -> Dtypes:
     return Dtypes([None], BOOL)  # there are no results, but a kernel's key needs a dtype
 
 
-_VISIBLE: dict[str, Any] = {
+_NO_RESULTS: dict[str, Any] = {
     "dtype": _as_they_are,
     "shape": lambda values, **attributes: [],
     "backends": HOST_ONLY,
-    "effects": (Effect.VISIBLE,),
 }
 
 
-@define(**_VISIBLE)
+@define(effects=(Effect.VISIBLE,), **_NO_RESULTS)
 def print_(xp: Namespace, values: list[Array], *, text: str, stream: str = "stdout") -> list[Array]:
     (sys.stderr if stream == "stderr" else sys.stdout).write(filled_in(text, values))
     return []
 
 
-@define(**_VISIBLE)
+@define(effects=(Effect.VISIBLE,), **_NO_RESULTS)
 def fail(
     xp: Namespace, values: list[Array], *, error: str, text: str, number: int = 0
 ) -> list[Array]:
@@ -71,5 +71,12 @@ def fail(
     raise failure
 
 
+@define(effects=(Effect.ATTEMPT,), **_NO_RESULTS)
+def attempt(xp: Namespace, values: list[Metadata]) -> list[Array]:
+    """Do nothing, but keep the ops that make the values, so that the run fails if they do."""
+    return []
+
+
+attempt.gradient(None)
 print_.gradient(None)
 fail.gradient(None)
