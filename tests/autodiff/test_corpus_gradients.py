@@ -99,7 +99,7 @@ def test_forward_gives_paddle_s_results_and_backward_runs(folder, place):
     for feeds, expected in runs(folder):
         outputs = function(**tensors(feeds))
         for output, wanted in zip(outputs, expected, strict=True):
-            assert_same(np.asarray(output), wanted)
+            assert_same(output.numpy() if isinstance(output, ox.Tensor) else output, wanted)
         loss = sum(each.sum() for each in outputs if getattr(each, "requires_grad", False))
         if not isinstance(loss, int):
             loss.backward()
