@@ -134,7 +134,7 @@ def judge(actual, expected, tolerance):
 
 
 def check_slope(ours, plain, given, place, generator):
-    """Compare the gradient along one random direction. At a kink, the two sides differ."""
+    """Compare the gradient along one random direction. Kinks and jumps are passed over."""
 
     def direction(x):
         real, imaginary = generator.standard_normal((2, *x.shape))
@@ -152,7 +152,7 @@ def check_slope(ours, plain, given, place, generator):
         left, right = np.diff([loss_at(step) for step in (-1e-6, 0, 1e-6)]) / 1e-6
     except (ValueError, TypeError):  # the step changed a shape, or left the function's domain
         return None
-    if not (np.isfinite(left) and np.isclose(left, right, 1e-3, 1e-3)):
+    if not (abs(left) < 1e4 and np.isclose(left, right, 1e-3, 1e-3)):
         return None
     tensors = [
         ox.tensor(x, None, place, d is not None) for x, d in zip(given, directions, strict=True)

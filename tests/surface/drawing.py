@@ -12,8 +12,11 @@ _HOLE = re.compile(r"(?<![\w\"])([A-Z]{3,}|[XYBI])(?![\w\"])(?:<([\w,*~]*)>)?")
 _SIGNED_ONLY = re.compile(r"np\.(tri|insert|arange|fft\.r?fftfreq)")
 """With an unsigned size or position, NumPy's own arithmetic wraps around in these."""
 
-_FINITE_ONLY = re.compile(r"np\.(linalg\.(pinv|lstsq|svd|matrix_|norm)|polyfit)")
+_FINITE_ONLY = re.compile(r"np\.(linalg\.(pinv|cond|lstsq|svd|matrix_|norm)|polyfit)")
 """Given NaN, LAPACK's singular value decomposition prints complaints, and may never end."""
+
+_NEVER_EMPTY = re.compile(r"np\.average")
+"""NumPy divides by the size of this one's result."""
 
 _METHODS = """linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf hazen weibull
 closest_observation interpolated_inverted_cdf median_unbiased normal_unbiased"""
@@ -36,6 +39,7 @@ class Draw:
         self.is_dynamic = self.is_open and self.chance(0.5)
         self.writes_to_arguments = not self.is_smooth and self.chance(0.5)
         self.share_of_constants = self.one_of(0, 0, 0.5)
+        self.may_be_empty = not _NEVER_EMPTY.match(template)
         self.sizes = {letter: self.length() for letter in "nmk"}
         self.shape = tuple(self.length() for _ in range(self.one_of(0, 1, 1, 1, 2, 2, 2, 3, 3)))
         self.dtypes, self.unsigned = [], "int16" if _SIGNED_ONLY.match(template) else "uint8"
@@ -50,7 +54,7 @@ class Draw:
         return self.random.choice(options)
 
     def length(self):
-        return 0 if self.chance(0.04) else self.one_of(1, 2, 3, 3, 4, 4, 5)
+        return 0 if self.chance(0.04) and self.may_be_empty else self.one_of(1, 2, 3, 3, 4, 4, 5)
 
     def any_dtype(self, if_smooth="float64"):
         usual = self.one_of("float64", "float32", "int64")

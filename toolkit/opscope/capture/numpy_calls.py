@@ -70,9 +70,9 @@ def handles_in(result: Any) -> Any:
 
 
 def _cast_by_type(dtype: Any, thing: Any) -> Any:
-    result = as_array(thing).astype(dtype)
-    result._is_scalar = True if result._type.shape == () else result._is_scalar
-    return result
+    """`np.float32(x)` makes a scalar of a single number, and is `np.asarray` for the rest."""
+    result = as_array(thing).astype(dtype, copy=False)
+    return as_result(result, is_scalar=True) if result._type.shape == () else result
 
 
 def _array(

@@ -164,15 +164,17 @@ def _broadcast_to(array: Any, shape: Any) -> Any:
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
     """Those that are repeated are read-only, as NumPy warns that they will become."""
-    arrays = lifted(*args)
-    whole = functools.reduce(np.logical_or, [like.zeros_like(each) for each in arrays])
+    whole = functools.reduce(np.logical_or, [like.zeros_like(each) for each in lifted(*args)])
 
-    def repeated(a: Any) -> Any:
+    def repeated(given: Any) -> Any:
+        if isinstance(given, np.ndarray) and None not in whole._type.shape:
+            return given if given.shape == whole.shape else np.broadcast_to(given, whole.shape)
+        a = lifted(given, whole)[0]
         if a._type.shape == whole._type.shape and covers(a._type.shape, a._type.shape):
             return as_result(a) if a._is_scalar else a
         return a._as_view(lambda base: like.broadcast_like(base, whole), None)
 
-    return tuple(map(repeated, arrays))
+    return tuple(map(repeated, args))
 
 
 def at_least(rank: int, a: Any) -> Any:

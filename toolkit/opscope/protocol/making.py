@@ -204,9 +204,10 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 @implements(np.ix_)
 def _ix(*args: Any) -> Any:
-    vectors = [checked(x, x.ndim == 1, "np.ix_ takes vectors") for x in lifted(*args)]
+    vectors = [checked(x, x.ndim == 1, "np.ix_ takes vectors") for x in map(as_array, args)]
     vectors = [np.flatnonzero(x) if x.dtype == bool else x for x in vectors]
-    return tuple(_meshgrid(*vectors, copy=False, sparse=True, indexing="ij"))
+    axes = range(len(vectors))
+    return tuple(np.expand_dims(vectors[i], [j for j in axes if j != i]) for i in axes)
 
 
 @implements(np.indices)

@@ -22,6 +22,9 @@ FUNCTIONS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
 UFUNC_OPS = {getattr(np, x): op_named(x) for x in OPS if isinstance(getattr(np, x, None), np.ufunc)}
 
 
+_LEFT_OUT = inspect.signature(np.sum).parameters["keepdims"].default
+"""What NumPy's functions pass on to each other for a keyword that was not given."""
+
 SCIPY = "scipy.special"
 
 
@@ -45,7 +48,7 @@ def call_function(function: Any, arguments: Any, keywords: dict[str, Any]) -> An
     """Carry out a NumPy function on arguments that hold at least one handle."""
     for each in (*arguments, *keywords.values()):
         refuse_subclass(each)
-    given, named = arguments, dict(keywords)
+    given, named = arguments, {name: x for name, x in keywords.items() if x is not _LEFT_OUT}
     out = named.pop("out", None)
     fits = _fits(function, given, named)
     if not fits:

@@ -144,6 +144,13 @@ def _accumulate(
 
 def _reduce_by_function(ufunc: np.ufunc, array: Any, **keywords: Any) -> Any:
     """`np.maximum.reduce` is `np.max`, but that it goes along axis 0, and takes a `dtype`."""
+    if (
+        ufunc is np.add
+        and isinstance(array, np.ndarray)
+        and isinstance(keywords.get("out"), Handle)
+    ):
+        # `array.mean(out=tensor)` comes here for its sum, and would then leave that undivided.
+        raise InvalidArgumentError("To reduce a NumPy array into a Tensor, call np.sum or np.mean.")
     if ufunc not in (np.add, np.multiply) and (dtype := keywords.pop("dtype", None)) is not None:
         array = in_dtype(array, result_dtype(ufunc.reduce, array, None, dtype))
     return call_function(_REDUCTIONS[ufunc], [array], {"axis": 0, **keywords})
