@@ -26,7 +26,7 @@ from opscope.capture.keys import GENERATORS, is_array, key_of
 from opscope.capture.lists import LocalList
 from opscope.capture.nests import is_nest, items_of
 from opscope.capture.slots import load
-from opscope.capture.state import current, is_installed
+from opscope.capture.state import capturing, current, is_installed
 from opscope.capture.syntax.compiling import runs_as_written
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
@@ -117,7 +117,8 @@ class Unseen:
                 previous.enable()
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
-        if event == "call" or event == "c_call":
+        # A kernel that runs during capture does so in a context of its own, which has no capture.
+        if (event == "call" or event == "c_call") and capturing() is not None:
             known = self._roles.get(id(frame.f_code))
             role = known[1] if known else self._first_sight(frame)
             if role and event == "call":
