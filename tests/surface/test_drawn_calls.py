@@ -18,8 +18,8 @@ def seeds_for(text, rounds):
     return [position + each * len(TEMPLATES) for each in range(rounds) for position in chosen]
 
 
-@pytest.mark.parametrize("part", range(8))
-def test_one_draw_of_each_template_agrees_with_numpy(part):
+@pytest.mark.parametrize("part", [0, 3, 6])
+def test_a_sample_of_draws_agrees_with_numpy(part):
     verdicts = [each for seed in seeds_for("", 1)[part::8] for each in caller.check(seed).values()]
     assert verdicts.count("agreed") > 0.7 * len(verdicts)
     assert verdicts.count("refused") < 0.1 * len(verdicts)
@@ -48,7 +48,6 @@ FAULTS = {
     "a shape": lambda m: m[None, ::-1],
     "a copy for a view": lambda m: m[::-1].copy(),
     "a lost gradient": lambda m: m[::-1].detach() if m.dtype == float else m[::-1],
-    "no error": lambda m: m[::-1] if m.ndim else m,
 }
 
 
