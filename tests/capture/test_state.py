@@ -285,6 +285,21 @@ def test_a_default_argument_and_a_table_that_fills_itself():
     check_world(definitions, "for key in 'abab': see(f(v(2), key), table)")
 
 
+@pytest.mark.parametrize("key", ["id(p.w)", "p"])
+def test_state_that_is_kept_by_identity(key):
+    definitions = f"""
+    @dataclass(eq=False)
+    class Parameter:
+        w: np.ndarray
+    parameters, momentum = [Parameter(v(1)), Parameter(v(2))], {{}}
+    def f(x):
+        for p in parameters:
+            momentum[{key}] = momentum.get({key}, 0) * 0.5 + x * p.w
+            p.w -= momentum[{key}]
+    """
+    check_world(definitions, "for k in range(4): see(f(v(0.25)), parameters)", captures=2)
+
+
 def test_state_that_no_tensor_flows_into_stays_numpy_s():
     static = ox.to_static(function_from("def f(d, w): d['a'] = d['a'] + 1; d['b'] = d['b'] * w"))
     static(state := {"a": np.ones(2), "b": np.ones(2)}, ox.tensor(2.0))

@@ -210,7 +210,7 @@ def _call_unseen(callee: Any, arguments: tuple[Any, ...], keywords: dict[str, An
 
 def _only_holds(callee: Any, owner: Any) -> bool:
     """These pass objects on, and look at none of their attributes."""
-    return isinstance(owner, effects.CONTAINERS) or callee in (tuple, dict, iter, id, callable)
+    return isinstance(owner, effects.CONTAINERS) or callee in (tuple, dict, iter, callable)
 
 
 def _is_pure(callee: Any, owner: Any) -> bool:
@@ -252,6 +252,14 @@ def _hasattr(owner: Any, name: str) -> Any:
     return capture.guards.read((id(owner), "has", name), question, partial(hasattr, owner, name))
 
 
+def _id(thing: Any) -> int:
+    """An optimiser may keep its state by `id(weight)`, so a stand-in has its original's."""
+    guards = current().guards
+    if (entry := guards.inputs.behind(thing)) is None:
+        return id(thing)
+    return guards.ids.setdefault(entry.number, id(entry.thing))  # type: ignore[no-any-return]
+
+
 def _refuse_frames(*arguments: Any) -> Any:
     raise CaptureError("eval, exec, locals, globals and vars hide what is read. Use plain names.")
 
@@ -272,6 +280,7 @@ def _copy(thing: Any) -> Any:
 NEED_CAPTURE: dict[Any, Callable[..., Any]] = {
     getattr: _getattr,
     hasattr: _hasattr,
+    id: _id,
     print: texts.print_,
     copy.copy: _copy,
     list: lambda things=(): things.copy() if isinstance(things, LocalList) else LocalList(things),

@@ -69,6 +69,9 @@ class Guards:
         self.seen: dict[Hashable, tuple[Any, Any, Guard]] = {}
         """For each location that was read: what was there, what was shown, and its guard."""
 
+        self.ids: dict[int, int] = {}
+        """The `id` of each input for which the function has asked that."""
+
         self.orders: dict[int, str] = {}
         """For each input of which the function has asked that: the orders it is contiguous in."""
 
@@ -120,6 +123,9 @@ class Guards:
         for number, orders in self.orders.items():
             if orders_of(parts[number][1]) != orders:
                 return f"{parts[number][0]} now lies in memory in another order"
+        for number, was in self.ids.items():
+            if id(parts[number][1]) != was:
+                return f"{parts[number][0]} is another object, and the function asks for its id"
         for objection in self.objections:
             if why := objection():
                 return why

@@ -108,7 +108,7 @@ def key_of(
         parts.append((name, thing))
         around = (*around, id(thing))
         items = [
-            (repr(key), key_of(item, f"{name}.{key}", parts, opening, scalars, around))
+            (_key_of_key(key), key_of(item, f"{name}.{key}", parts, opening, scalars, around))
             for key, item in items_of(thing).items()
         ]
         return (type(thing), *items, *_besides_items(thing))
@@ -116,6 +116,12 @@ def key_of(
         parts.append((name, thing))
         return (type(thing), type(bits_of(thing)))
     return _key_of_object(thing)
+
+
+def _key_of_key(key: Any) -> Hashable:
+    """`1` and `True` are one key to a dict, but a function can tell them apart."""
+    is_by_identity = type(key).__hash__ is object.__hash__ or isinstance(key, Tensor)
+    return Identity(key) if is_by_identity else repr(key)
 
 
 def _besides_items(nest: Any) -> list[Hashable]:

@@ -25,9 +25,17 @@ def is_users_object(thing: Any) -> bool:
     return not is_code and not is_library(type(thing).__module__)
 
 
+def is_plain_object(thing: Any) -> bool:
+    """Is it of a class of the user's, and nothing but its attributes?"""
+    kind: Any = type(thing)
+    return kind.__new__ is object.__new__ and is_users_object(thing)
+
+
 def is_record(thing: Any) -> bool:
-    """Is it an instance of one of the user's dataclasses?"""
-    return hasattr(type(thing), "__dataclass_fields__") and is_users_object(thing)
+    """Is it a dataclass that a copy can stand in for? With `eq=False`, a copy is another key."""
+    kind: Any = type(thing)
+    is_dataclass = hasattr(kind, "__dataclass_fields__") and is_plain_object(thing)
+    return is_dataclass and kind.__eq__ is not object.__eq__
 
 
 def is_nest(thing: Any) -> bool:

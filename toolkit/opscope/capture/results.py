@@ -17,7 +17,7 @@ from opscope.capture.items import item_of
 from opscope.capture.joining import IS_NONE, NEVER_SET, Unset
 from opscope.capture.keys import GENERATORS, Parts
 from opscope.capture.lists import LocalList, plain_model
-from opscope.capture.nests import is_nest, is_users_object, items_of, like
+from opscope.capture.nests import is_nest, is_plain_object, items_of, like
 from opscope.capture.returned_views import Replay, route_to
 from opscope.capture.state import current
 from opscope.capture.values import Captured
@@ -88,7 +88,7 @@ class Gatherer:
             template, handles = texts.template_of(thing)
             positions = [self.fetch(value_of(each._content)) for each in handles]
             return lambda call: filled_in(template, [call.outputs[i] for i in positions])
-        if is_nest(thing) or (current().was_made(thing) and _is_plain_object(thing)):
+        if is_nest(thing) or (current().was_made(thing) and is_plain_object(thing)):
             return self._of_nest(thing, is_kept)
         if (found := item_of(thing)) and not (is_kept and found[0].scalar):
             item, position = found[0], self.fetch(value_of(thing))
@@ -206,11 +206,6 @@ def _once(recipe: Recipe) -> Recipe:
         return call.made[recipe]
 
     return remembered
-
-
-def _is_plain_object(thing: Any) -> bool:
-    kind: Any = type(thing)
-    return is_users_object(thing) and kind.__new__ is object.__new__
 
 
 def _refuse_if_it_may_be_written(cell: CapturedCell) -> None:
