@@ -28,6 +28,7 @@ from opscope.core.dtypes import is_integer
 from opscope.core.errors import OpscopeError
 from opscope.core.events import unheard
 from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
+from opscope.dispatch.context import KernelContext
 from opscope.dispatch.prepared import prepare, rule_arguments
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import INPUTS, Effect, Kind
@@ -80,6 +81,10 @@ def _names_in(value: Value) -> list[str]:
     return [size for size in sizes_of(value.type.shape) if isinstance(size, str)]
 
 
+def _all_are_named(values: list[Value]) -> bool:
+    return all(None not in sizes_of(each.type.shape) for each in values)
+
+
 def _rename(value: Value, sizes: list[Any]) -> None:
     if value.type.shape is not None:
         value.type = value.type._replace(shape=NamedShape.of(sizes))
@@ -94,6 +99,7 @@ class _Naming:
         """Two of the feeds' sizes that were found to be one."""
 
         self._derived: dict[Hashable, str] = {}
+        self._results: dict[Hashable, list[Any]] = {}
         self._numbers = itertools.count()
         for name in self.given:
             self.samples[name] = self._independent()
@@ -169,7 +175,12 @@ class _Naming:
         is_open = any(None in (value.type.shape or ()) for value in op.results)
         if not (is_open or (certain and len({*names} & {*self.given}) > 1)):
             return
-        tried = [self._try(op, definition, point) for point in _POINTS]
+        if definition.kind is Kind.ELEMENTWISE and len({*names}) == 1 and _all_are_named(operands):
+            for result in op.results:  # the commonest case needs no trying
+                _rename(result, [names[0] if x is None else x for x in result.type.shape or ()])
+            return
+        context = definition.context(op)
+        tried = [self._try(definition, context, point) for point in _POINTS]
         if certain and self.merge is None:
             self.merge = self._must_agree(names, [shapes is not None for shapes, _ in tried])
         settings = repr([each for _, each in tried])
@@ -180,9 +191,8 @@ class _Naming:
                 sizes[axis] = self._name_for(found, names, (op.name, settings))
             _rename(result, sizes)
 
-    def _try(self, op: Operation, definition: KernelOp, point: int) -> tuple[Any, Any]:
+    def _try(self, definition: KernelOp, context: KernelContext, point: int) -> tuple[Any, Any]:
         """Return the results' shapes at one point, or None if the op fails, and its settings."""
-        context = definition.context(op)
         values = [operand.item for operand in context.operands]
         shapes = [self._shape_at(value, point) for value in values]
         known = [
@@ -239,8 +249,13 @@ class _Naming:
             if arrays[0].dtype != object:
                 self.counted[result] = _Counted(arrays, names)
         elif all(value in self.counted for value in op.operands):
+            # `x.shape[0]` is asked for again and again, and is worked out once.
+            given = [[x.tolist() for x in self.counted[value].arrays] for value in op.operands]
+            key = op.name, repr([op.attributes, given])
             with contextlib.suppress(OpscopeError):
-                self.counted[result] = _Counted([self._run(op, point) for point in _POINTS], names)
+                if key not in self._results:
+                    self._results[key] = [self._run(op, point) for point in _POINTS]
+                self.counted[result] = _Counted(self._results[key], names)
 
     def _run(self, op: Operation, point: int) -> Any:
         def at_point(nest: Any) -> Any:
