@@ -64,6 +64,10 @@ def test_sizes_that_must_be_equal_have_one_name(body, expected):
     assert types_of(body, x=[0], y=[0]) == expected
 
 
+def test_one_pair_among_four_sizes():
+    assert types_of("return x @ y.T", x=[0, 1], y=[0, 1]) == "[n, m] [k, m] [n, k]"
+
+
 def test_sizes_can_be_named_and_are_then_checked():
     assert (
         types_of("return x + y", x={0: "rows"}, y={-2: "rows"}) == "[rows, 4] [rows, 4] [rows, 4]"

@@ -27,7 +27,7 @@ X.{T|mT|real|imag|shape|size|ndim|nbytes}; X.{conj|conjugate|copy|flatten|ravel|
 X.astype(DTYPE, copy=BOOL?, casting=CASTING?); X.fill(NUMBER); X.sort(AXIS?); X.partition(0, AXIS?)
 X.{sum|prod|mean|max|min|all|any|argmax|argmin|var|std|cumsum|cumprod}(AXIS?)
 X.argsort(AXIS?, stable=True)
-X.{sum|mean|cumsum}(AXIS, {DTYPE|None}, OUT); X.{flatten|ravel}({"C"|"F"|"K"}); X.compress(B<n>)
+X.{sum|mean|cumsum}(AXIS, {DTYPE|None}, OUT); X.{flatten|ravel}({"C"|"F"}); X.compress(B<n>)
 X.flat[{INT|1:|::2|I<k>}]; operator.setitem(X.flat, {0|slice(0, None, 2)|I<k>}, {NUMBER|X<m>})
 """
 

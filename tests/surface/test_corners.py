@@ -164,3 +164,8 @@ def test_text_is_left_to_numpy():
     x = ox.tensor([1, -1])
     assert np.where(x > 0, "up", "down").tolist() == ["up", "down"]
     assert np.select([x > 0], ["up"], "down").tolist() == ["up", "down"]
+
+
+def test_the_order_in_memory_can_be_asked_for_with_a_warning():
+    with pytest.warns(UserWarning, match="order in memory"):
+        assert ox.tensor([[1, 2], [3, 4]]).ravel("K").tolist() == [1, 2, 3, 4]

@@ -103,7 +103,8 @@ class Unseen:
         """The arrays and nests that such code may have read."""
 
         self._visited: dict[Hashable, Any] = {}
-        self._roles: dict[int, tuple[CodeType, str]] = {}
+        self._roles: dict[int, str] = {}
+        """For each piece of code, by its id: "user", "generated", "container", or else empty."""
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -118,13 +119,13 @@ class Unseen:
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
         # A kernel that runs during capture does so in a context of its own, which has no capture.
-        if (event == "call" or event == "c_call") and capturing() is not None:
-            known = self._roles.get(id(frame.f_code))
-            role = known[1] if known else self._first_sight(frame)
-            if role and event == "call":
-                self._on_call(frame, role)
-            elif role == "user":
-                warn_if_frozen(module_of(callee), callee.__name__)
+        if (role := self._roles.get(id(frame.f_code))) == "" or capturing() is None:
+            return
+        role = role or self._first_sight(frame)
+        if role and event == "call":
+            self._on_call(frame, role)
+        elif role == "user" and event == "c_call":
+            warn_if_frozen(module_of(callee), callee.__name__)
 
     def _first_sight(self, frame: FrameType) -> str:
         code, module, role = frame.f_code, str(frame.f_globals.get("__name__")), ""
@@ -136,7 +137,7 @@ class Unseen:
             self._watch_names_of(code, frame.f_globals)
         elif module in _CONTAINERS and "self" in code.co_varnames[:1]:
             role = "container"
-        self._roles[id(code)] = code, role
+        self._roles[id(code)], self._visited[id(code)] = role, code  # which keeps the id its own
         return role
 
     def _on_call(self, frame: FrameType, role: str) -> None:

@@ -19,7 +19,8 @@ op fails whenever two feeds' sizes differ, as the `matmul` does, they are one si
 import contextlib
 import itertools
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ from opscope.ir.types import NamedShape, sizes_of
 # All names share the first samples, since many ops work only if sizes agree. Then each name has
 # its own. There are small ones, where broadcasting differs, and some too large for any slice.
 _SHARED = (0, 1, 2, 7, 48, 5040, 720720 * 2**20)
-_OWN = 12
+_TURNS, _OWN = 8, 12
 _POINTS = range(len(_SHARED) + _OWN)
 _MAX_COUNTED = 32
 
@@ -108,8 +109,10 @@ class _Naming:
         """Sizes take turns at being 1, which lets an op broadcast them against the others."""
         number = next(self._numbers)
         pick = random.Random(number).randrange
-        own = [1 if number % 8 == point else 720720 * pick(2, 2**20) for point in range(8)]
-        return (*_SHARED, *own, *(pick(2, 40) for _ in range(_OWN - 8)))
+        own = [
+            1 if number % _TURNS == point else 720720 * pick(2, 2**20) for point in range(_TURNS)
+        ]
+        return (*_SHARED, *own, *(pick(2, 40) for _ in range(_OWN - _TURNS)))
 
     def _fresh(self, found: list[int | None]) -> str:
         """Name a new size. Where it is not known at a point, any sample will do."""
@@ -182,7 +185,7 @@ class _Naming:
         context = definition.context(op)
         tried = [self._try(definition, context, point) for point in _POINTS]
         if certain and self.merge is None:
-            self.merge = self._must_agree(names, [shapes is not None for shapes, _ in tried])
+            self.merge = self._must_agree(names, partial(self._try, definition, context), tried)
         settings = repr([each for _, each in tried])
         for position, result in enumerate(op.results):
             sizes: list[Any] = list(result.type.shape or ())
@@ -228,14 +231,22 @@ class _Naming:
             self._derived[how, *found] = self._fresh(found)
         return self._derived[how, *found]
 
-    def _must_agree(self, names: list[str], works: list[bool]) -> tuple[str, str] | None:
-        """With only two names, nothing else can be what makes the op fail."""
-        pair = [name for name in self.given if name in names]
-        if len(pair) != 2 or len(set(names)) != 2:
-            return None
-        agree = [a == b for a, b in zip(*(self.samples[name] for name in pair), strict=True)]
-        needs_it = all(x for x, fine in zip(agree, works, strict=True) if fine)
-        return (pair[0], pair[1]) if needs_it and works[len(_SHARED) - 1] else None
+    def _must_agree(
+        self, names: list[str], try_at: Callable[[int], Any], tried: list[Any]
+    ) -> tuple[str, str] | None:
+        """Find two sizes such that the op fails whenever they differ, and works once they agree."""
+        for a, b in itertools.combinations([x for x in self.given if x in names], 2):
+            own = self.samples[b]
+            if any(self.samples[a][at] != own[at] for at in _POINTS if tried[at][0] is not None):
+                continue
+            self.samples[b] = self.samples[a]
+            works = all(
+                try_at(point)[0] is not None for point in range(len(_SHARED), len(_SHARED) + _TURNS)
+            )
+            self.samples[b] = own
+            if works:
+                return a, b
+        return None
 
     def _count(self, op: Operation, definition: KernelOp, names: tuple[str, ...]) -> None:
         """Follow arithmetic on sizes, so that `np.zeros(len(x))` has the length of `x`."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from opscope.core.dtypes import is_complex, is_numeric
-from opscope.core.errors import InvalidArgumentError
+from opscope.core.source import calling_line
 from opscope.ir.program import find
 from opscope.ir.types import covers
 from opscope.ops import elementwise, indexing, joining, like, shapes
@@ -60,10 +61,12 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
         return NotImplemented
     a, sizes = as_array(a), sizes_in(shape)
     if order in ("A", "K") and (a.ndim > 1 or len(sizes) > 1):
-        raise InvalidArgumentError(
-            f'order="{order}" goes by the order in memory, which is the executor\'s to choose. '
-            'Use "C" or "F".'
+        warnings.warn(
+            f'order="{order}" goes by the order in memory, which is the executor\'s to choose, and '
+            f'may not be NumPy\'s. Use "C" or "F".\n  at {calling_line()}',
+            stacklevel=2,
         )
+        return NotImplemented
     if order == "F":
         result = shapes.transpose(shapes.reshape(shapes.transpose(a), shape=sizes[::-1]))
     else:
