@@ -41,7 +41,8 @@ def op_names(program):
 
 
 def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    with ox.no_grad():  # a comparison is no lost gradient
+        actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
