@@ -120,7 +120,8 @@ def key_of(
 
 def _key_of_key(key: Any) -> Hashable:
     """`1` and `True` are one key to a dict, but a function can tell them apart."""
-    is_by_identity = type(key).__hash__ is object.__hash__ or isinstance(key, Tensor)
+    kind: Any = type(key)
+    is_by_identity = kind.__hash__ is object.__hash__ or isinstance(key, Tensor)
     return Identity(key) if is_by_identity else repr(key)
 
 
