@@ -160,7 +160,8 @@ class Unseen:
                 get = partial(getattr, function, part)
                 self._watch(function, part, function.__name__, get, attributes)
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=False):
-                self._watch(cell, name, name, partial(load, cell, name, True), attributes)
+                if not name.startswith("__class"):  # Python fills these as it makes a class
+                    self._watch(cell, name, name, partial(load, cell, name, True), attributes)
 
     def follow(self, thing: Any, names: frozenset[str] | None = None) -> None:
         """Watch the attributes with these names, or else all, of what can be reached from here."""
