@@ -51,6 +51,10 @@ def types_of(body, **dynamic):
             "return np.zeros((len(y), len(x))), x.reshape(-1, 2, 2)",
             "[n, 4] [m, 4] [m, n] [n, 2, 2]",
         ),
+        (  # these check that a size is not negative, and the size keeps its name
+            "return np.tri(len(x)), np.eye(len(x), len(y)), np.linspace(0, 1, len(y))",
+            "[n, 4] [m, 4] [n, n] [n, m] [m]",
+        ),
         ("return x[:500], x[:500] * 2, y[:500]", "[n, 4] [m, 4] [s1, 4] [s1, 4] [s2, 4]"),
         ("return x + np.ones((9, 4))[: len(x)]", "[n, 4] [m, 4] [n, 4]"),
         ("return x if y[0, 0] else -x, x if y[0, 0] else y", "[n, 4] [m, 4] [n, 4] [s1, 4]"),

@@ -259,6 +259,9 @@ class _Naming:
             arrays = [np.array(self._shape_at(op.operands[0], point)) for point in _POINTS]
             if arrays[0].dtype != object:
                 self.counted[result] = _Counted(arrays, names)
+        elif op.name == "require":  # a run that gets past the check has the same number
+            if op.operands[0] in self.counted:
+                self.counted[result] = self.counted[op.operands[0]]
         elif all(value in self.counted for value in op.operands):
             # `x.shape[0]` is asked for again and again, and is worked out once.
             given = [[x.tolist() for x in self.counted[value].arrays] for value in op.operands]
