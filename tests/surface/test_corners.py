@@ -31,6 +31,7 @@ SAME = [
     "return i < 2**63, i == 2**63, np.less(i, 2**70), -(2**80) < u, np.greater(2**64 - 1, i)",
     "return (x > 0) ** 2, (x > 0)[0] ** 2, (x > 0) ** 3",
     "return np.sum(i, out=np.zeros_like(x[0])), np.cumsum(u, 0, None, x * 0)",
+    "y = x * 1; np.add.reduce(np.eye(4), out=y); np.eye(2).sum(0, out=y[:2]); return y * x",
     "return np.sum(a=x, axis=None, dtype=None, out=None), x.std(0, None, None, 1)",
     "y = np.outer(x, x); y.flat[::5] += x; y.flat[1] = n; return y, y.flat[n]",
     "return x, np.lib.stride_tricks.sliding_window_view(x, (2, n - 1), (0, 0))",
@@ -84,6 +85,12 @@ def test_numpy_s_result(body):
     for way in [ox.to_static] if body in CAPTURED else [ox.to_static, eagerly]:
         for ours, theirs in zip(leaves(way(f)(*ARGUMENTS.values())), expected, strict=True):
             assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("method", ["mean", "var", "std"])
+def test_a_sum_that_numpy_would_leave_undivided_is_refused(method):
+    with pytest.raises(ox.OpscopeError, match="cannot write into a Tensor"):
+        getattr(np.eye(2), method)(axis=0, out=ox.tensor(np.zeros(2)))
 
 
 @pytest.mark.parametrize("way", [lambda f: f, eagerly, ox.to_static], ids=["numpy", "eager", "jit"])

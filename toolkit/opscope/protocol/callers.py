@@ -17,13 +17,14 @@ import dis
 import sys
 from functools import lru_cache
 from pathlib import PurePath
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from opscope.core.dtypes import FLOAT64, is_float
-from opscope.core.errors import InvalidTypeError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.core.source import calling_line, is_library
 
 
@@ -93,3 +94,17 @@ def refuse_shuffle(frame: FrameType) -> None:
             "NumPy cannot shuffle the rows of a Tensor in place. Write "
             f"t = t[rng.permutation(len(t))], which gives the same order.\n  from {calling_line()}"
         )
+
+
+def refuse_undivided_sum() -> None:
+    """`array.mean(out=t)` asks the Tensor for a sum, but divides only a real NumPy array in place.
+
+    `np.add.reduce(array, out=t)` asks for just the same, so only the caller tells them apart.
+    """
+    for frame, _ in walk_stack(sys._getframe(1)):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("numpy.") and frame.f_code.co_name in ("_mean", "_var"):
+            raise InvalidArgumentError(
+                "A NumPy array's mean, var and std methods cannot write into a Tensor. Call "
+                "np.mean, np.var or np.std."
+            )

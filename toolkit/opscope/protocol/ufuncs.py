@@ -15,6 +15,7 @@ from opscope.ops.gathering import scatter_add
 from opscope.ops.joining import concatenate
 from opscope.ops.like import broadcast_like
 from opscope.ops.ufunc_methods import accumulate, scatter_with
+from opscope.protocol.callers import refuse_undivided_sum
 from opscope.protocol.handle import Handle, as_array, as_operand
 from opscope.protocol.operands import (
     as_mask,
@@ -144,13 +145,8 @@ def _accumulate(
 
 def _reduce_by_function(ufunc: np.ufunc, array: Any, **keywords: Any) -> Any:
     """`np.maximum.reduce` is `np.max`, but that it goes along axis 0, and takes a `dtype`."""
-    if (
-        ufunc is np.add
-        and isinstance(array, np.ndarray)
-        and isinstance(keywords.get("out"), Handle)
-    ):
-        # `array.mean(out=tensor)` comes here for its sum, and would then leave that undivided.
-        raise InvalidArgumentError("To reduce a NumPy array into a Tensor, call np.sum or np.mean.")
+    if isinstance(array, np.ndarray) and isinstance(keywords.get("out"), Handle):
+        refuse_undivided_sum()
     if ufunc not in (np.add, np.multiply) and (dtype := keywords.pop("dtype", None)) is not None:
         array = in_dtype(array, result_dtype(ufunc.reduce, array, None, dtype))
     return call_function(_REDUCTIONS[ufunc], [array], {"axis": 0, **keywords})
