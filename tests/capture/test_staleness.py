@@ -125,6 +125,15 @@ def test_asking_for_floating_point_errors_gets_a_warning():
         ox.to_static(cells["f"])(np.ones(2))
 
 
+def test_print_options_that_a_run_would_ignore_get_a_warning(capsys):
+    cells = run_cell("def f(x): print(x / 3)\ndef g(x): print(f'{x[0] / 3:.1f}')")
+    with np.printoptions(precision=2):
+        with pytest.warns(UserWarning, match="default print options"):
+            ox.to_static(cells["f"])(np.ones(1))
+        ox.to_static(cells["g"])(np.ones(1))  # they do not apply to a number
+    assert capsys.readouterr().out == "[0.33333333]\n0.3\n"
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

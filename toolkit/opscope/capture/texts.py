@@ -9,11 +9,15 @@ import re
 import sys
 from typing import Any, NoReturn
 
+import numpy as np
+
 from opscope.capture.applying import holds_unknown, value_of
 from opscope.capture.effects import side_effect
 from opscope.capture.state import current
+from opscope.capture.unseen import warn_at_line
 from opscope.capture.values import Captured
 from opscope.core.errors import CaptureError
+from opscope.devices.quiet import quietly
 
 _PLACEHOLDER = re.compile(r"<captured [^<>#]* #(\d+)>")
 _PERCENT_FIELD = re.compile(r"%%|%(?:\((\w+)\))?([-+ #0]*\d*(?:\.\d+)?[a-zA-Z])")
@@ -80,6 +84,9 @@ def template_of(words: str) -> tuple[str, list[Captured]]:
     """Return a template for `ops/visible.py`, and the values of its fields."""
     pieces = _PLACEHOLDER.split(words)
     fields = [current().placeholders[int(number)] for number in pieces[1::2]]
+    shows_array = any(handle.ndim for handle, _ in fields)
+    if shows_array and np.get_printoptions() != quietly(np.get_printoptions):  # a kernel's own
+        warn_at_line("A program shows tensors with NumPy's default print options, not with yours.")
     pieces[::2] = [each.replace("{", "{{").replace("}", "}}") for each in pieces[::2]]
     pieces[1::2] = ["{" + "item" * handle.weak + form + "}" for handle, form in fields]
     return "".join(pieces), [handle for handle, _ in fields]
