@@ -84,8 +84,9 @@ def template_of(words: str) -> tuple[str, list[Captured]]:
     """Return a template for `ops/visible.py`, and the values of its fields."""
     pieces = _PLACEHOLDER.split(words)
     fields = [current().placeholders[int(number)] for number in pieces[1::2]]
+    # Kernels run in a context of their own, which the user's print options never reach.
     shows_array = any(handle.ndim for handle, _ in fields)
-    if shows_array and np.get_printoptions() != quietly(np.get_printoptions):  # a kernel's own
+    if shows_array and np.get_printoptions() != quietly(np.get_printoptions):
         warn_at_line("A program shows tensors with NumPy's default print options, not with yours.")
     pieces[::2] = [each.replace("{", "{{").replace("}", "}}") for each in pieces[::2]]
     pieces[1::2] = ["{" + "item" * handle.weak + form + "}" for handle, form in fields]
