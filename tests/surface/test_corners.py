@@ -36,6 +36,15 @@ SAME = [
     "y = np.outer(x, x); y.flat[::5] += x; y.flat[1] = n; return y, y.flat[n]",
     "return x, np.lib.stride_tricks.sliding_window_view(x, (2, n - 1), (0, 0))",
     "return x, np.lib.stride_tricks.sliding_window_view(x, np.uint8(3))",
+    "b = np.outer(u, u) > 0; return np.linalg.multi_dot([b[0], b, np.outer(x, x)])",
+    "b = np.outer(u, u); return np.linalg.multi_dot([np.outer(x, x), b, b, u])",
+    "m = np.outer(x, x); return np.cov(m[:0], m), np.corrcoef(m[:0], m), np.cov(m[:0] * 1j)",
+    "return np.linalg.pinv(np.outer(i, i)[:0]), np.linalg.pinv(np.outer(u, u)[None, :, :0])",
+    "return np.histogramdd(np.outer(x, x)[:0, :2].astype('f4'), 2)",
+    "return np.linspace(x, 1, 1, retstep=True), np.linspace(x, 1, n, retstep=True)",
+    "return np.histogramdd(np.eye(2), [np.sort(x), 2]), np.linalg.pinv(np.eye(2), x[1])",
+    "return np.linalg.multi_dot([np.eye(4)] * 3, out=np.outer(x, x))",
+    "return np.percentile(np.ones(3, 'f4'), np.float64(5), out=np.zeros_like(x[0]))",
     "return np.unique(np.sqrt(x - 1), True, True, True)",
     "return np.apply_along_axis(lambda row, k: row[::-1] * k, 0, np.outer(x, u), n)",
 ]
@@ -85,6 +94,22 @@ def test_numpy_s_result(body):
     for way in [ox.to_static] if body in CAPTURED else [ox.to_static, eagerly]:
         for ours, theirs in zip(leaves(way(f)(*ARGUMENTS.values())), expected, strict=True):
             assert_same(ours, theirs)
+
+
+def test_a_type_that_depends_on_the_data_is_numpy_s_eagerly():
+    x, q = np.array([1, np.nan], "f4"), np.float64(12)
+    assert_same(np.percentile(ox.tensor(x), q), np.percentile(x, q))
+    _, step = np.linspace(ox.tensor(x), 1, ox.tensor(1), retstep=True)
+    assert np.shape(step) == ()
+    assert np.isnan(step)
+
+
+def test_a_shape_that_depends_on_the_run_is_refused():
+    with pytest.raises(ox.OpscopeError, match="too few samples"):
+        ox.to_static(function("return np.linspace(x, 1, n - 2, retstep=True)"))(*ARGUMENTS.values())
+    cov = ox.to_static(function("m = np.outer(x, x); return np.cov(m[: n - 3], m)"))
+    with pytest.raises(ox.OpscopeError, match="no variables"):
+        cov(*ARGUMENTS.values())
 
 
 @pytest.mark.parametrize("method", ["mean", "var", "std"])

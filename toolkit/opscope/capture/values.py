@@ -144,6 +144,10 @@ class Captured(ArrayLike):
         self._cell.write(content)
         name_value(self._cell.state.content, self._cell.name)
 
+    @property
+    def _has_data(self) -> bool:
+        return self.is_known
+
     def _run_in_numpy(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         if holds_unknown([arguments, list(keywords.values())]):
             name = getattr(function, "__name__", "this function")

@@ -227,6 +227,8 @@ class Tensor(ArrayLike):
 
     # What a handle must supply
 
+    _has_data = True
+
     @property
     def _cell(self) -> Any:
         if self._form is not None:

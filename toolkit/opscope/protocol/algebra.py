@@ -1,6 +1,7 @@
 """NumPy's products of vectors, matrices and tensors."""
 
 import operator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from opscope.ops.indexing import setitem
 from opscope.ops.linalg import matmul
 from opscope.ops.matrices import conjugated
 from opscope.ops.padding import pad
-from opscope.protocol.einsum import Term, contract
+from opscope.protocol.einsum import GUESSED_SIZE, Term, contract
 from opscope.protocol.handle import as_array
-from opscope.protocol.operands import checked, larger, lifted, miniature, smaller
+from opscope.protocol.operands import checked, known_shape, larger, lifted, miniature, smaller
 from opscope.protocol.table import implements
 
 
@@ -89,19 +90,31 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
+    """Take NumPy's order, the one of fewest multiplications. With mixed dtypes the order shows."""
     arrays = lifted(*arrays)
     if len(arrays) == 2:
         return _dot(*arrays)
-    dtype = np.linalg.multi_dot([*map(miniature, arrays)]).dtype  # or NumPy's error
-    terms, last = [], len(arrays) - 1
-    for position, x in enumerate(arrays):
-        if position < last:
-            fits = x.shape[-1] == arrays[position + 1].shape[0]
-            x = checked(x, fits, f"array {position} of multi_dot does not fit the next one")
-        labels = [position, position + 1]  # a vector at either end lacks the outer one
-        own = labels[: x.ndim] if position == last else labels[-x.ndim :]
-        terms.append(Term(x.astype(dtype, copy=False), own))
-    return contract(terms, [*terms[0].labels[:-1], *terms[-1].labels[1:]])
+    np.linalg.multi_dot([*map(miniature, arrays)])  # for NumPy's errors
+    dims = [known_shape(x) for x in arrays]
+    rows, columns = (1, *dims[0])[-2], (*dims[-1], 1)[1]  # 1 for a vector at either end
+    sizes = [rows, *(shape[0] for shape in dims[1:]), columns]
+    sizes = [GUESSED_SIZE if size is None else size for size in sizes]
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """Return the cost of `arrays[start:stop]`, and where to split it."""
+        outer = sizes[start] * sizes[stop]
+        splits = (
+            (cheapest(start, at)[0] + cheapest(at, stop)[0] + outer * sizes[at], at)
+            for at in range(start + 1, stop)
+        )
+        return min(splits, default=(0, stop))
+
+    def product(start: int, stop: int) -> Any:
+        at = cheapest(start, stop)[1]
+        return arrays[start] if at == stop else matmul(product(start, at), product(at, stop))
+
+    return product(0, len(arrays))
 
 
 @implements(np.kron)

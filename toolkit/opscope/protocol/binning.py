@@ -12,7 +12,7 @@ from opscope.ops import reductions
 from opscope.ops.gathering import scatter_add
 from opscope.ops.selection import where
 from opscope.protocol.handle import as_array
-from opscope.protocol.operands import as_int, checked, in_dtype, lifted
+from opscope.protocol.operands import as_int, checked, in_dtype, known_shape, lifted
 from opscope.protocol.table import implements
 
 
@@ -144,6 +144,8 @@ def _histogramdd(
     bins = bins if isinstance(bins, list | tuple) or np.ndim(bins) else [bins] * len(columns)
     slots, edges = 0, []
     for column, own, limits in zip(columns, bins, range or [None] * len(columns), strict=True):
+        if limits is None and known_shape(column) == (0,):
+            limits = 0, 1
         wide = column if limits is None else column.astype(np.result_type(*limits, 1.0))
         edges.append(_edges(wide, own, limits))
         slots = slots * (edges[-1].shape[0] + 1) + _slots(column, edges[-1])

@@ -7,7 +7,7 @@ import numpy as np
 from opscope.core.dtypes import is_complex
 from opscope.ops import shapes
 from opscope.ops.matrices import adjoint, diagonal_of
-from opscope.protocol.operands import checked, lifted
+from opscope.protocol.operands import checked, known_shape, lifted
 from opscope.protocol.table import implements
 
 
@@ -16,6 +16,10 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
     m = checked(m, all(x.ndim < 3 for x in given), "a covariance is of vectors or matrices")
     dtype = np.result_type(np.float64, *(x.dtype for x in given)) if dtype is None else dtype
     rows = [np.atleast_2d(x if rowvar else x.T).astype(dtype, copy=False) for x in given]
+    if known_shape(rows[0])[0] == 0:  # NumPy then looks at neither `y` nor `dtype`
+        return rows[0].real.astype("float64")
+    if y is not None:
+        rows[0] = checked(rows[0], rows[0].shape[0] > 0, "the first array has no variables")
     if y is not None and not rowvar and y.ndim == 2:
         # NumPy takes a `y` of one row for one variable, whatever `rowvar` says.
         is_row = y.shape[0] == 1

@@ -44,6 +44,11 @@ class Handle(HandleBase):
     def _type(self) -> Type:
         raise NotImplementedError
 
+    @property
+    def _has_data(self) -> bool:
+        """Can Python look at the elements now, or only when a program runs?"""
+        return False
+
     def _like(self, content: Any) -> Self:
         """Return a handle of the same kind, with a cell of its own."""
         raise NotImplementedError

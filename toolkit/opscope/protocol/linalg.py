@@ -19,7 +19,7 @@ from opscope.ops.matrices import (
 )
 from opscope.ops.selection import power_flat_at_zero, where
 from opscope.protocol.handle import Handle, as_array
-from opscope.protocol.operands import checked, inexact, larger, lifted, miniature
+from opscope.protocol.operands import checked, inexact, known_shape, larger, lifted, miniature
 from opscope.protocol.table import implements
 
 # NumPy's named tuples have no public name, so they are taken from its results.
@@ -81,11 +81,13 @@ def _matrix_power(a: Any, n: Any) -> Any:
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Any:
     a = _matrices(a)
+    dtype, is_empty = a.dtype, 0 in known_shape(a)[-2:]  # in NumPy an empty one keeps its dtype
     if rtol is not _UNSET:
         rcond = checked(rtol, rcond is None, "give pinv either rcond or rtol, and not both")
         rcond = _rounding(a, a.dtype) if rcond is None else rcond
     a = hermitian_from_lower(_squares(inexact(a))) if hermitian else a
-    return inverses.pinv(a, as_array(1e-15 if rcond is None else rcond))
+    result = inverses.pinv(a, as_array(1e-15 if rcond is None else rcond))
+    return result.astype(dtype) if is_empty else result
 
 
 def _rounding(a: Any, dtype: Any) -> Any:

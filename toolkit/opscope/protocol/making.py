@@ -16,6 +16,7 @@ from opscope.protocol.operands import (
     as_int,
     as_result,
     checked,
+    has_data,
     in_dtype,
     larger,
     lifted,
@@ -114,6 +115,10 @@ def _linspace(
     result = np.moveaxis(result, 0, axis) if axis else result
     if not retstep:
         return result
+    if has_data(gaps):
+        return result, step if gaps > 0 else np.nan
+    # NumPy gives one NaN for no step, but a program's rank cannot depend on the run.
+    step = checked(step, span.ndim == 0 or gaps > 0, "there are too few samples for a step")
     return result, selection.where(gaps > 0, step, np.nan)
 
 

@@ -113,9 +113,18 @@ def along(a: Any, axis: int, part: Any) -> Any:
     return a[(slice(None),) * normalize_axis_index(axis, a.ndim) + (part,)]
 
 
+def has_data(thing: Any) -> bool:
+    return not isinstance(thing, Handle) or thing._has_data
+
+
+def known_shape(a: Any) -> Any:
+    """`a.shape`, but with None for what only a run can tell."""
+    return a._type.shape if isinstance(a, Handle) else a.shape
+
+
 def is_single(a: Any) -> bool:
     """Is it certain that it has no axes? A Symbol's rank may be unknown."""
-    return bool((a._type.shape if isinstance(a, Handle) else a.shape) == ())
+    return bool(known_shape(a) == ())
 
 
 def with_axis(a: Any, axis: Any) -> tuple[Any, Any]:

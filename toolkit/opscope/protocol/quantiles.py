@@ -19,6 +19,7 @@ from opscope.protocol.operands import (
     as_result,
     axes_of,
     checked,
+    has_data,
     in_dtype,
     inexact,
     lifted,
@@ -120,6 +121,9 @@ def _quantile(
         result = where(share < 0.5, low + gap * share, high - gap * (1 - share))
     result = (result if ignores_nan else _or_nan(result, rows)).astype(dtype, copy=False)
     result = np.moveaxis(result, -1, 0) if q.ndim else shapes.squeeze(result, axis=-1)
+    is_widened = is_inexact(a.dtype) and dtype != a.dtype and not ignores_nan
+    if is_widened and not result.ndim and has_data(result) and np.isnan(rows[-1]):
+        result = result.astype(a.dtype)  # NumPy gives that very NaN
     return _with_axes(result, a, axis, keepdims)
 
 
