@@ -1,6 +1,6 @@
 """opscope shows how a deep-learning framework runs a program, by being one."""
 
-from opscope import kernels, nn, optim, streams  # noqa: F401 (kernels and streams register)
+from opscope import dist, kernels, nn, optim, streams  # noqa: F401 (kernels and streams register)
 from opscope.amp.blocks import autocast
 from opscope.core.errors import GradientWarning, OpscopeError
 from opscope.core.events import collect
@@ -39,6 +39,7 @@ __all__ = [
     "autocast",
     "checkpoint",
     "collect",
+    "dist",
     "example",
     "from_torch",
     "grad",

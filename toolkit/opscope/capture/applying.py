@@ -35,7 +35,7 @@ def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
         )
     inputs = with_numbers_typed(op, inputs, attributes)
     settings = {name: substitute(each, _is_handle, _setting) for name, each in attributes.items()}
-    if not (op.effects or holds_unknown([inputs, *attributes.values()])):
+    if not (op.effects or op.places_result or holds_unknown([inputs, *attributes.values()])):
         try:
             with unheard():
                 arrays = substitute(inputs, _is_handle, lambda item: item._content)

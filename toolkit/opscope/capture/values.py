@@ -21,6 +21,9 @@ from opscope.ir.types import Type
 from opscope.ops.definition import Op, op_named
 from opscope.protocol.arrays import ArrayLike
 
+MEMBERS: dict[str, Any] = {}
+"""Methods and properties that other folders give to captured values, as `dist` gives `reshard`."""
+
 
 class Unsure(NamedTuple):
     """A variable that only some paths set. Reading it is checked when the program runs."""
@@ -282,6 +285,8 @@ class Captured(ArrayLike):
         return str(self.numpy()) if self.is_known else self._placeholder("!s")
 
     def __getattr__(self, name: str) -> Any:
+        if name in MEMBERS:
+            return MEMBERS[name].__get__(self)
         if not name.startswith("_") and self._type.is_tensor and not self._type.is_dense:
             eager = PAYLOADS[self._type.kind].handle
             if name in eager._members:

@@ -21,8 +21,10 @@ from opscope.core.summary import Summary
 KINDS = (
     "capture", "plan", "scope", "feed", "kernel", "transform", "reuse", "share", "wait", "branch",
     "iteration", "exit", "elided", "free", "fetch", "rename", "keep", "lookup", "lock", "error",
-    "numpy", "stop", "event",
+    "numpy", "stop", "event", "collective",
 )  # fmt: skip
+WORK = ("kernel", "transform", "collective")
+"""The kinds of event that make a new value."""
 
 
 class Reason:

@@ -76,7 +76,7 @@ class Payload:
     __slots__ = ()
 
     kind: ClassVar[str]
-    """Its name in messages, and in a value's `Type`."""
+    """Its name in messages, and in a value's `Type`. A DistTensor's is that of a dense tensor."""
 
     spelling: ClassVar[str]
     """Its name in program text, such as `array` in `array<float32>`."""
@@ -185,7 +185,7 @@ def map_dense(function: Callable[[Array], Array], data: Any) -> Any:
 def sample_of(data: Any) -> Array | None:
     """Return an array that has the data's dtype and place, or None if there is no such array."""
     data = bare(data)
-    if isinstance(data, Payload):
+    if isinstance(data, Payload) and data.kind != DENSE:
         return sample_of(next(iter(data.parts()), None)) if data.is_uniform else None
     return None if isinstance(data, Hollow) else data
 

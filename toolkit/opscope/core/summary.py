@@ -25,6 +25,16 @@ class Stored:
     buffers: tuple[tuple[int, int], ...] = field(default=(), compare=False)
     """In a trace: for each of its parts, the number of its buffer and its bytes."""
 
+    pieces: tuple["Piece", ...] = ()
+
+
+class Piece(NamedTuple):
+    """What one rank of a mesh has of a tensor."""
+
+    holder: str
+    part: str
+    summary: "Summary"
+
 
 class Summary(NamedTuple):
     kind: str

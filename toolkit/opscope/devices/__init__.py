@@ -56,6 +56,8 @@ def copy_to(array: Array, place: Place) -> Array:
     source = place_of(array)
     if source == place:
         return array
+    if source.is_spread or place.is_spread:
+        return device_at(place if place.is_spread else source).move(array, place)
     if CPU not in (source, place) and source.backend != place.backend:
         return copy_to(to_host(array), place)  # only devices of one kind have a link between them
     result = device_at(place).allocate(array.shape, array.dtype, layout_of(array))
@@ -77,7 +79,7 @@ def wait_for(array: Array, why: str) -> Array:
     """Return the array on the host, which must first wait for all that its stream was given."""
     if (place := place_of(array)) == CPU:
         return array
-    clock = PRESENT.machine.clock if PRESENT.machine and place.backend == "sim" else None
+    clock = PRESENT.machine.clock if PRESENT.machine and place.is_simulated else None
     start = clock.now if clock else perf_counter()
     device_at(place).synchronize()
     result = to_host(array)

@@ -71,6 +71,14 @@ class Device:
         """Fill an array from `allocate`. Either array may be on the host or on a like device."""
         np.copyto(target, source)
 
+    def move(self, array: Array, place: Place) -> Array:
+        """Only a mesh needs this, for all that goes onto it, off it or about in it."""
+        raise NotImplementedError
+
+    def adopt(self, array: Array) -> Array:
+        """Take a new NumPy array as this device's own, as when it has come from another rank."""
+        return array
+
     def synchronize(self) -> None:
         """Return when all that was launched on the present stream has finished."""
 

@@ -86,7 +86,7 @@ class SimDevice(Device):
         return sum(buffer.nbytes for buffer in [*self._buffers.values()] if buffer() is not None)
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, layout: Layout) -> Array:
-        array = self._adopt(super().allocate(shape, dtype, layout))
+        array = self.adopt(super().allocate(shape, dtype, layout))
         if machine := PRESENT.machine:
             machine.allocate(self.place, self._data(array), "a copy")
         return array
@@ -133,7 +133,7 @@ class SimDevice(Device):
 
     def _launch(self, op: Any, kernel: Function, /, *inputs: Any, **attributes: Any) -> Any:
         opened = [map_dense(self._open, each) for each in inputs]
-        result = map_dense(self._adopt, kernel(np, *opened, **attributes))
+        result = map_dense(self.adopt, kernel(np, *opened, **attributes))
         if machine := PRESENT.machine:
             self._report(machine, op, inputs, attributes, result)
         return result
@@ -162,9 +162,9 @@ class SimDevice(Device):
         place = getattr(array, "place", CPU)
         raise DeviceError(f"A kernel on {self.place.label} cannot read an array on {place.label}.")
 
-    def _adopt(self, result: Array) -> SimArray:
+    def adopt(self, array: Array) -> SimArray:
         """Count what NumPy allocated as this device's memory, unless it is a view of that."""
-        array = np.asarray(result)
+        array = np.asarray(array)
         root = array if array.base is None else root_of(array)
         if not weakref.getweakrefcount(root):  # a `_Buffer` is the first to watch an array
             try:

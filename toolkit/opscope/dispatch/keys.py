@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from opscope.core.dtypes import DType
 from opscope.core.errors import NotFoundError, PolicyError
@@ -58,6 +58,8 @@ class KernelChoice(NamedTuple):
     key: KernelKey
     place: Place
     reason: Reason
+    split: Any = None
+    """On a mesh: how the op's inputs and results are sharded."""
 
 
 def select_kernel(

@@ -28,6 +28,7 @@ later calls of the same sort, and by lowering for every run of a program. In Pad
 `PreparedOp`, in `prepared_operator.h`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from time import perf_counter
@@ -280,6 +281,10 @@ class PreparedOp(Displayed):
             layout = Layout.ROW_MAJOR  # with no spatial axes, the two orders are one
         dtype = given.dtype if dtype is None else dtype
         return Form(dtype, layout, self.place, layout is not Layout.ANY)
+
+
+PREPARED: dict[str, type[PreparedOp]] = defaultdict(lambda: PreparedOp)
+"""By backend. On a mesh an op has more to decide: see `dist/prepared.py`."""
 
 
 def prepare(

@@ -60,6 +60,9 @@ def transform_lasting(
     array = transform_data(tensor.array, transform)
     if array is tensor.array:
         return tensor
+    source = form_of(tensor.array).place
+    if source and source.is_spread and source == source.settled:
+        return DenseTensor(array)  # to keep a gathered weight would undo the point of sharding it
     _forget_other_versions(tensor)
     entry = tensor.cache[key] = Entry(tensor.version, transform.want, DenseTensor(array))
     return entry.result

@@ -19,7 +19,7 @@ from opscope.core.dtypes import DType, is_bool, is_complex
 from opscope.core.errors import PolicyError
 from opscope.core.events import Cost, Event, Reason, emit, listener
 from opscope.core.layout import Layout, copy_as, has_layout, layout_of
-from opscope.core.payloads import Array, Payload, sample_of
+from opscope.core.payloads import DENSE, Array, Payload, sample_of
 from opscope.core.place import Place
 from opscope.core.summary import count
 from opscope.devices import copy_to, device_at, on_its_device, place_of
@@ -64,14 +64,15 @@ def transforms_needed(have: Form, want: Form) -> list[str]:
         steps.append("layout")
     if want.dtype != have.dtype:
         steps.append("dtype")
-    if want.place not in (None, have.place):
-        steps.append("device")
+    if want.place is not None and want.place != have.place:
+        is_spread = want.place.is_spread or (have.place and have.place.is_spread)
+        steps.append("reshard" if is_spread else "device")
     return steps
 
 
 def ask_for_steps(policy: TransformPolicy, have: Form, want: Form) -> tuple[str, ...]:
     steps = policy(have, want)
-    if not isinstance(steps, list | tuple) or not all(str(step) in STEPS for step in steps):
+    if not isinstance(steps, list | tuple) or not {*map(str, steps)} <= {*STEPS, *ADDED_STEPS}:
         raise PolicyError(
             f"From {have} to {want}, transforms_needed gave {steps!r}. "
             f"It must give a list of steps out of {list(STEPS)}."
@@ -90,9 +91,12 @@ class Transform(NamedTuple):
 
 def transform_data(array: Array, transform: Transform) -> Array:
     """Run the steps. One that turns out to be needless hands on the same array."""
-    if isinstance(array, Payload):
+    if isinstance(array, Payload) and array.kind != DENSE:
         return array.map(lambda part: transform_data(part, transform))
     for step in transform.steps:
+        if step in ADDED_STEPS:
+            array = ADDED_STEPS[step](array, transform)
+            continue
         before, array = array, STEPS[step](array, transform.want)
         if array is not before and listener() is not None:
             emit(_event(step, before, array, transform))
@@ -133,6 +137,9 @@ STEPS: dict[str, Callable[[Array, Form], Array]] = {
     "dtype": _cast,
     "device": _move,
 }
+
+ADDED_STEPS: dict[str, Callable[[Array, Transform], Array]] = {}
+"""Those of other folders, which emit their own events. `dist` adds `reshard`."""
 
 _SENTENCES = {
     "contiguous": "Made {subject} ({size}) contiguous. {why}",

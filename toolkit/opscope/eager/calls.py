@@ -37,7 +37,7 @@ from opscope.devices import copy_to, is_array, place_of, to_host
 from opscope.devices.subclasses import refuse_subclass
 from opscope.dispatch.context import KernelContext
 from opscope.dispatch.dtype_policy import Casts, dtype_policy
-from opscope.dispatch.prepared import PreparedOp, resolve_dtypes
+from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes
 from opscope.dispatch.registry import DECISIONS
 from opscope.dispatch.transform_cache import transform_lasting
 from opscope.dispatch.transforms import Form, Transform, shared_form, transform_data
@@ -92,6 +92,8 @@ def call(
         if not OTHER_TENSORS.isdisjoint(map(type, data)):  # they choose the kernel's name
             if other := rerouted(op, inputs, attributes):
                 return call(first, other[0], other[1], attributes)
+            # A sharding rule reads more than forms: it needs the shapes, and the index.
+            key = key, repr(late), *(getattr(each, "shape", ()) for each in data)
             late = {**(late or {}), **policies_for(op)}
 
     running = (heard := listener()) and _begin(op, inputs, attributes, operands)
@@ -171,7 +173,7 @@ class Decision:
 
 def place_for(places: Iterable[Place | None]) -> Place:
     """An op runs on the first accelerator among its inputs, and otherwise on the host."""
-    return next((place for place in places if place and place != CPU), CPU)
+    return next((place.whole for place in places if place and place != CPU), CPU)
 
 
 def _decide(
@@ -186,13 +188,16 @@ def _decide(
     policy, given = dtype_policy(), (x.dtype.type(0) for x in forms)
     casts = policy.casts(op, _with(op, inputs, attributes, given)[0]) if policy else {}
     place = place_for(form.place for form in forms[: len(typed)])
+    shapes = [np.shape(x) if place.is_spread else None for x in operands]
     types = [
-        Type(casts[i][0] if i in casts else x.dtype, None, x.place) for i, x in enumerate(forms)
+        Type(casts[i][0] if i in casts else x.dtype, shapes[i], x.place)
+        for i, x in enumerate(forms)
     ]
     context = KernelContext(
         op.signature, *_with(op, inputs, attributes, [Value("", x) for x in types])
     )
-    prepared = PreparedOp.choose(op, context, types, forms[0].layout, place)
+    prepared = PREPARED[place.backend].choose(op, context, types, forms[0].layout, place)
+    place = prepared.place if place.is_spread else place  # a draw or a print stays on the host
     # A Python number is no tensor that must be moved. It is made where the kernel wants it.
     numbers = [
         (i, x._replace(dtype=types[i].dtype, place=prepared.place))
@@ -205,7 +210,11 @@ def _decide(
             transforms[index] = i, each._replace(because=casts[i][1].followed_by(each.because))
     form = None
     returns = op.signature.returns
-    if prepared.place == place and not returns.is_list and returns.kind == DENSE:
+    if (
+        prepared.place == place
+        and not (returns.is_list or place.is_spread)
+        and returns.kind == DENSE
+    ):
         [dtype] = resolve_dtypes(op, context, types).results(1)
         form = shared_form(dtype, Layout.ROW_MAJOR, place, True)
     if len(DECISIONS) >= MAX_DECISIONS:
@@ -381,7 +390,7 @@ def _as_results(cls: type["Tensor"], place: Place, result: Any) -> Any:
 
 
 def _as_result(cls: type["Tensor"], place: Place, array: Array) -> "Tensor":
-    if place_of(sample_of(array)) != place:
+    if place_of(sample_of(array)).whole != place:
         why = Reason("The kernel ran on cpu, but its inputs were on {place.label}.", place=place)
         move = Transform(("device",), Form(array.dtype, place=place), "the result", why)
         array = transform_data(array, move)

@@ -337,7 +337,7 @@ class Tensor(ArrayLike):
         return result
 
     def _at(self, place: Place) -> Self:
-        return self if self.place == place else self.to(place)
+        return self if self.place == place.settled else self.to(place.settled)
 
     def _hollowed(self) -> Self:
         return type(self)(hollowed(self._array), self._source, self._form)
@@ -363,7 +363,9 @@ class Tensor(ArrayLike):
 
     def _store(self, new: Self) -> None:
         old = self._cell.read()
-        if type(new) is not Tensor and type(old) is Tensor:  # a write leaves a dense Tensor dense
+        if (
+            type(new) is not Tensor and old._type.is_dense and not new._type.is_dense
+        ):  # it stays dense
             new = to_dense(new, needed_by="setitem")
         payload, edge = new._payload, new._plain._source
         if old._edge is not None and not grad_enabled():
@@ -374,7 +376,7 @@ class Tensor(ArrayLike):
                 "A Tensor that was made with requires_grad=True can be changed in place only "
                 "inside `with ox.no_grad():`. To compute with it, write w = w + 1, or copy it."
             )
-        if new.place != (place := old.place):
+        if new.place != (place := old.place.settled):
             moved = new.to(place)
             payload, edge = moved._payload, moved._source if edge is new._plain._source else edge
         self._cell.write(Tensor(payload, edge))
@@ -397,15 +399,18 @@ class Tensor(ArrayLike):
         return self._leaf or (edge.node.retained or {}).get(edge.position)
 
     def _as_gradient(self, given: Any) -> "Tensor":
-        if type(data := bare(payload_of(given))) in OTHER_TENSORS:
+        if getattr(data := bare(payload_of(given)), "kind", DENSE) != DENSE:
             own = given.detach() if isinstance(given, Tensor) else Tensor(data.map(host_copy))
             gradient: Tensor = own.astype(self.dtype, copy=False)._at(self.place)
         else:
             gradient = tensor(_detached(given), self.dtype, self.place)
-        if gradient.shape != self.shape:
-            raise GradientError(f"A gradient of {gradient._type} does not fit {self._type}.")
+        self._check_fit(gradient)
         gradient._is_scalar = False
         return gradient
+
+    def _check_fit(self, gradient: "Tensor") -> None:
+        if gradient.shape != self.shape:
+            raise GradientError(f"A gradient of {gradient._type} does not fit {self._type}.")
 
     def _one_number(self, purpose: str) -> Any:
         if self.size != 1:
@@ -417,7 +422,7 @@ class Tensor(ArrayLike):
 
 
 def _back_to(dtype: Any, place: Place, grads: list[Tensor], retain: bool) -> list[Tensor]:
-    return [grads[0].astype(dtype, copy=False).to(place)]
+    return [grads[0].astype(dtype, copy=False).to(place.settled)]
 
 
 def _detached(thing: Any) -> Any:

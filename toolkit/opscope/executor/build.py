@@ -12,7 +12,7 @@ from typing import Any
 
 from opscope.core.errors import PolicyError
 from opscope.core.payloads import PAYLOADS, DenseTensor
-from opscope.dispatch.prepared import PreparedOp
+from opscope.dispatch.prepared import PREPARED
 from opscope.dispatch.registry import KernelOp
 from opscope.executor.call import Call
 from opscope.executor.control_flow import INSTRUCTIONS
@@ -142,7 +142,8 @@ class ScopeBuilder:
             fail(op, "This op has no kernel. Put the pass that added it before lower.")
         context = definition.context(op)
         values = [operand.item for operand in context.operands]
-        prepared = PreparedOp(definition, context, [value.type for value in values], op.kernel)
+        types = [value.type for value in values]
+        prepared = PREPARED[op.kernel.place.backend](definition, context, types, op.kernel)
         inputs, outputs = ([table[value] for value in each] for each in (values, op.results))
         instruction = KernelInstruction(op, prepared, inputs, outputs)
         if policies := policies_for(prepared.definition, self.options.replaced):

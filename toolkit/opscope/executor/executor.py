@@ -57,8 +57,8 @@ class Executor:
     - `streams`: on an accelerator, 1 runs all in order. N gives N streams for kernels, one for
       uploads and one for downloads.
     - `policies`: `choose_kernel`, `transforms_needed`, `cache_key`, `removable_feeds`,
-      `outside_inputs`, `last_users`, `events_needed` and `choose_block` each take a function that
-      replaces the built-in one.
+      `outside_inputs`, `last_users`, `events_needed`, `choose_block` and `reshard_steps` each take
+      a function that replaces the built-in one.
     """
 
     @takes_options

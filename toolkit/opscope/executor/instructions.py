@@ -107,7 +107,7 @@ class KernelInstruction(CallInstruction):
     def events(self, emitted: list[Event]) -> list[Event]:
         data, results = ([x.variable.value for x in each] for each in (self.inputs, self.outputs))
         cost = self.prepared.cost(data, results if self.gives_list else results[0])
-        return [Event("kernel", self.reason, cost=cost)]
+        return [*emitted, Event("kernel", self.reason, cost=cost)]
 
     @cached_property
     def reason(self) -> Reason:

@@ -47,7 +47,8 @@ class Policies(NamedTuple):
 
     events_needed: Callable[..., Any] | None = None
     choose_block: Callable[..., Any] | None = None
-    """These two have their defaults in `streams` and in `simulation`."""
+    reshard_steps: Callable[..., Any] | None = None
+    """These three have their defaults in `streams`, `simulation` and `dist`."""
 
 
 @dataclass

@@ -24,6 +24,7 @@ from opscope.executor.parallel import Schedule
 from opscope.executor.source_writer import Compiled
 from opscope.executor.value_info import ValueExecutionInfo
 from opscope.executor.watch import Watch
+from opscope.ir.analysis import is_spread
 from opscope.ir.names import name_text
 from opscope.passes.shadow_feeds import ask_for_guards, find_shadow_feeds
 from opscope.passes.stages import Stages
@@ -50,7 +51,7 @@ class Plan:
         self.runner: Interpreter | Schedule
         # With several streams it is the device that overlaps work. The host launches it in order.
         mode = options.mode if options.streams == 1 or options.place == CPU else "serial"
-        if mode == "parallel":
+        if mode == "parallel" and not is_spread(self.program):  # or collectives could change order
             graph = self.dependencies
             self.interpreter = builder.interpreter(
                 self._table, self._instructions, graph.happens_before

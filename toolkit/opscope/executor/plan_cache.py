@@ -138,7 +138,9 @@ class PlanCache:
             if self.options.place == CPU or getattr(data, "texts", None) is not None:
                 return CPU  # the feed instruction moves a tensor, and text is nowhere else
             sample = sample_of(data)
-            return self.options.place if sample is None else place_of(sample)
+            return (
+                getattr(data, "place", self.options.place) if sample is None else place_of(sample)
+            )
 
         return {name: place(data) for name, data in feeds.items()}
 

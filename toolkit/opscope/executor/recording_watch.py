@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 from opscope.core.errors import PolicyError
-from opscope.core.events import Event
+from opscope.core.events import WORK, Event
 from opscope.core.payloads import bare
 from opscope.core.place import CPU
 from opscope.devices import is_array, place_of
@@ -107,7 +107,7 @@ class RecordingWatch(Watch):
         if not (events := instruction.events(self.recorder.take_emitted())):
             return  # a fetch of nothing
         events[-1].seconds = seconds
-        events[-1].started = start if events[-1].kind in ("kernel", "transform") else 0
+        events[-1].started = start if events[-1].kind in WORK else 0
         step = Ran(instruction.op, instruction.inputs, instruction.outputs, instruction.emptied)
         if isinstance(instruction, FeedInstruction):
             step = step._replace(fed=bare(self.call.feeds[instruction.outputs[0].value.name]))

@@ -40,3 +40,8 @@ def public_names(program: Program) -> dict[Value, str]:
         if owners.setdefault(name, value) is not value:
             fail(op, f"The name {name} is already that of {owners[name]}.")
     return names
+
+
+def is_spread(program: Program) -> bool:
+    """Has lowering put any value on a mesh of devices?"""
+    return any(x.type.place and x.type.place.is_spread for x in program.values())

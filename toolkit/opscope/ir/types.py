@@ -4,6 +4,7 @@
 (bool[?, 3], bool[*], array<bool>)
 """
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -117,7 +118,9 @@ class Type(_Fields):
             return PAYLOADS[self.kind].spelling
         text = f"{self.dtype}{shape_text(self.shape) if self.is_tensor else ''}"
         text = text if self.is_dense else f"{PAYLOADS[self.kind].spelling}<{text}>"
-        return text if self.place is None else f"{text} @{self.place}"
+        if self.place is None:
+            return text
+        return f"{text} @{json.dumps(self.place) if self.place.is_spread else self.place}"
 
 
 STACK = Type(BOOL, kind=Stack.kind)

@@ -14,8 +14,9 @@ import numpy as np
 from opscope.core.dtypes import is_inexact
 from opscope.core.errors import GradientError, UnsupportedError
 from opscope.core.payloads import DenseTensor, Hollow, hollowed, payload_of
+from opscope.core.place import Place
 from opscope.dispatch.transform_cache import conform
-from opscope.dispatch.transforms import Form
+from opscope.dispatch.transforms import Form, form_of
 from opscope.eager.keeping import KEEPER
 from opscope.eager.tape import Edge, Node, grad_enabled, pass_on_untaped
 from opscope.eager.tensors import Tensor, tensor
@@ -107,6 +108,8 @@ class RunProgram:
             narrator.swept(_RECOMPUTED if runs_again else "nothing needs a gradient")
         why = "The results of a program are on the place where it runs."
         place = self.options.place
+        if place.is_spread:  # each is where lowering left it, as an eager op's result would be
+            return outputs
         return [conform(x, Form(x.array.dtype, place=place), "a result", why) for x in outputs]
 
     def _node(
@@ -121,21 +124,29 @@ class RunProgram:
         targets = [(grad, each) for name, grad, each in pairs if name in self.wanted]
         edges = [each._edge for _, each in targets if each._edge is not None]
         names = [name for name, _ in targets]
-        homes = [(hollowed(each._payload.array), each.place) for _, each in targets]
+        homes = [(hollowed(each._payload.array), each.place.settled) for _, each in targets]
         shapes = [hollowed(each.array) for each in outputs]
 
         def backward(grads: list[Any], retain: bool) -> list[Tensor]:
             if grad_enabled() or lease is None:  # under create_graph, or in a checkpoint
                 return self._replay.gradients(recall(), grads)
             with lease.turn:
-                found = self.options.explained(self._backward, lease, grads, shapes, names, retain)
+                run = partial(self._backward, lease, grads, shapes, names, [x for _, x in homes])
+                found = self.options.explained(run, retain)
             return [_delivered(each, *home) for each, home in zip(found, homes, strict=True)]
 
         return Node(f"call of {self.name}", edges, backward, len(outputs))
 
     def _backward(
-        self, lease: Lease, grads: list[Any], shapes: list[Hollow], names: list[str], retain: bool
+        self,
+        lease: Lease,
+        grads: list[Any],
+        shapes: list[Hollow],
+        names: list[str],
+        homes: list[Place],
+        retain: bool,
     ) -> list[DenseTensor | None]:
+        """`homes` says where each gradient belongs, so that on a mesh it can be reduced early."""
         if not lease.end.alive:
             raise GradientError(f"An earlier backward of {self.name} failed. Call it again first.")
         call, narrator, place = lease.held, Narrator(lease.held), self.options.place
@@ -147,7 +158,10 @@ class RunProgram:
         with _restoring(lease) if retain else _ending(lease):
             narrator.shared_in(share_into(call.scope, self.pair.output_grads, seeds))
             # Only the places: to hold what forward saved would keep backward from freeing it.
-            plans.run(plans.places(_found(plans)))
+            exports = {
+                f"export {name}": x for name, x in zip(names, homes, strict=True) if x.is_spread
+            }
+            plans.run(plans.places(_found(plans)) | exports)
             found = share_from(call.scope, names)
             narrator.shared_out(names, found, plans)
         narrator.swept("backward is done", retained=retain)
@@ -198,6 +212,7 @@ def _seed(grad: Tensor | None, like: Hollow, place: Any) -> DenseTensor:
     """An output that the loss does not depend on has a gradient of zeros."""
     grad = _zeros(like, place) if grad is None else grad
     payload = (grad if grad._type.is_dense else to_dense(grad, needed_by="run_program"))._payload
+    place = form_of(payload.array).place if place.is_spread else place
     return conform(payload, Form(like.dtype, place=place), "a gradient", "Backward runs there.")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from opscope.core.errors import UnsupportedError
 from opscope.core.events import listener
 from opscope.core.payloads import DenseTensor, Payload
+from opscope.core.place import Place
 from opscope.devices import is_array
 from opscope.eager.calls import host_copy, place_for
 from opscope.eager.tape import grad_enabled
@@ -41,6 +42,10 @@ class Runner:
         self.options, self.follows_tensors = options, follows_tensors
         self.latest: RunProgram | None = None
         self._types = self.program.feeds
+        named = (op.attributes.get("mesh") for op in self.program.walk())
+        self._mesh = next((Place(each) for each in named if isinstance(each, str) and each), None)
+        """The first that the program itself puts a tensor on."""
+
         self._containers = [name for name, each in self._types.items() if not each.is_tensor]
         self._variants: OrderedDict[Any, Any] = OrderedDict()
         self._lock = threading.RLock()
@@ -98,6 +103,9 @@ class Runner:
         place = self.options.place
         if self.follows_tensors:
             place = place_for(each.place for each in tensors.values())
+        meshes = (each.place.whole for each in tensors.values() if each.place.is_spread)
+        if self._mesh or self.follows_tensors:
+            place = next(meshes, self._mesh or place)
         variant: RunProgram = self._cached(
             (place, wanted),
             lambda: RunProgram(self.program, wanted, replace(self.options, place=place)),

@@ -80,6 +80,12 @@ class Op(KernelOp):
     part: Callable[..., float] | None = None
     """If it touches only some elements of its first input, this counts them, in the same way."""
 
+    sharding: Callable[..., Any] | None = None
+    """How it runs on a mesh: see `dist/spmd.py`. Without it, the op's kind says."""
+
+    places_result: bool = False
+    """It is there to say where its result must be, so it cannot be worked out before the run."""
+
     launches: bool = False
     """Though no device is asked to compute it, its kernel launches others."""
 

@@ -7,9 +7,9 @@ backward keeps no buffer merely to know its shape.
 from typing import Any
 
 from opscope.core.layout import Layout
-from opscope.core.payloads import PAYLOADS, Array, Payload, Stack, TensorArray, sample_of
+from opscope.core.payloads import PAYLOADS, Array, Payload, Stack, TensorArray, map_dense, sample_of
 from opscope.core.place import CPU
-from opscope.devices import device_at, place_of
+from opscope.devices import copy_to, device_at, place_of
 from opscope.dispatch.attributes import UNKNOWN, IntArray
 from opscope.dispatch.signature import AnyMetadata, AnyPayload, Metadata
 from opscope.ir.opdef import Kind
@@ -114,6 +114,7 @@ def _added(first: Any, second: Any) -> Any:
         return first.add(second, _added)
     samples = [each for each in map(sample_of, (first, second)) if each is not None]
     device = device_at(place_of(samples[0]) if samples else CPU)
+    second = map_dense(lambda x: copy_to(x, device.place), second)  # one may have been on a mesh
     return device.launch(
         lambda xp, a, b: a.add(b) if isinstance(a, Payload) else a + b, first, second
     )

@@ -26,7 +26,8 @@ _STEPS = {attribute: step for step, attribute in _ATTRIBUTES.items()}
 
 def move_attributes(steps: Sequence[str], want: Form) -> dict[str, Any]:
     settings = {**want._asdict(), "contiguous": True}
-    named = {_ATTRIBUTES[step]: settings[_ATTRIBUTES[step]] for step in steps}
+    names = ("place" if step == "reshard" else _ATTRIBUTES[step] for step in steps)
+    named = {name: settings[name] for name in names}
     return {name: setting for name, setting in named.items() if setting is not None}
 
 
@@ -37,8 +38,8 @@ def read_move(op: Operation) -> Transform:
         raise ProgramError(f"{op.name} takes one value.")
     if not set(settings) <= set(allowed) or settings.get("contiguous", True) is not True:
         raise ProgramError(f"The attributes of {op.name} are: {', '.join(allowed)}.")
-    if op.name == "shadow_feed" and not settings:
-        raise ProgramError('shadow_feed needs its target, as in place="sim:0".')
+    if op.name != "transform" and not settings:
+        raise ProgramError(f'{op.name} needs its target, as in place="sim:0".')
     if settings.get("layout", Layout.ANY) not in list(Layout):
         raise ProgramError(f"A layout is one of: {', '.join(Layout)}.")
     source = op.inputs[0]
@@ -48,7 +49,9 @@ def read_move(op: Operation) -> Transform:
         Place(settings["place"]) if "place" in settings else source.type.place,
         "contiguous" in settings or "layout" in settings,
     )
-    return Transform(tuple(_STEPS[name] for name in settings), want, str(source), op.reason or "")
+    is_spread = any(each and each.is_spread for each in (source.type.place, want.place))
+    steps = ("reshard" if name == "place" and is_spread else _STEPS[name] for name in settings)
+    return Transform(tuple(steps), want, str(source), op.reason or "")
 
 
 def _moved_type(op: Operation) -> list[Type]:
@@ -56,5 +59,9 @@ def _moved_type(op: Operation) -> list[Type]:
     return [op.inputs[0].type._replace(dtype=dtype)]
 
 
-structural("transform", Kind.MOVE, infer=_moved_type)
-structural("shadow_feed", Kind.MOVE, infer=_moved_type)
+def define_move(name: str) -> None:
+    structural(name, Kind.MOVE, infer=_moved_type)
+
+
+define_move("transform")
+define_move("shadow_feed")

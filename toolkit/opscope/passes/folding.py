@@ -91,6 +91,8 @@ class _Folder:
 def _objection(op: Operation) -> str:
     if op.definition.effects:
         return op.definition.effects[0].value
+    if getattr(op.definition, "places_result", False):
+        return "it says where its result must be, and constants live on the host"
     for result in op.results:
         if result.type.place not in (None, CPU):
             return "it was lowered to a device, and constants live on the host"

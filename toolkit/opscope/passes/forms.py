@@ -23,7 +23,7 @@ def after(have: Form, transform: Transform) -> Form:
     return Form(
         want.dtype if "dtype" in steps else have.dtype,
         want.layout if rearranged else have.layout,
-        want.place if "device" in steps else have.place,
+        want.place if "device" in steps or "reshard" in steps else have.place,
         have.contiguous or rearranged or "contiguous" in steps,
     )
 

@@ -6,6 +6,7 @@ is safe, and `patches.py` first makes it so for the ops that need it most.
 
 from opscope.core.events import Reason
 from opscope.dispatch.registry import KernelOp
+from opscope.ir.analysis import is_spread
 from opscope.ir.names import Namer
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Note, Operation, Program, Value, find
@@ -19,6 +20,8 @@ from opscope.passes.rewriting import rewrite
 
 @declare_pass(runs_in=[Phase.LOWERED, Phase.IN_PLACE], leads_to=Phase.IN_PLACE)
 def inplace(program: Program) -> Program:
+    if is_spread(program):  # a sharding rule says nothing of `out`
+        return program.unchanged()
     program = program.copy()
     lasting = lasting_values(program)
     clear_the_way(program, lasting)

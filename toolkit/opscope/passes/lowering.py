@@ -5,6 +5,8 @@ the heart of it: it prepares one op, and asks `need` for each input in the form 
 """
 
 from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -34,20 +36,33 @@ _ONE_KIND = Reason("Another path gives this payload, and a value has only one.")
 _INDEXED = Reason("A loop reads a part of it on each trip.")
 
 
-@declare_pass(leads_to=Phase.LOWERED, takes=["place", "choose_kernel", "transforms_needed"])
+LOWERINGS: list[Callable[..., Program | None]] = []
+"""Each is asked first, and lowers the programs that it is for. `dist` adds one, for meshes."""
+
+
+@declare_pass(
+    leads_to=Phase.LOWERED,
+    takes=["place", "choose_kernel", "transforms_needed", "places", "reshard_steps"],
+)
 def lower(
     program: Program,
     place: str = "cpu",
     choose_kernel: KernelPolicy = keys.choose_kernel,
     transforms_needed: TransformPolicy = transforms.transforms_needed,
+    places: Mapping[str, str] | None = None,
+    reshard_steps: Callable[..., Any] | None = None,
 ) -> Program:
-    program = program.copy()
+    """Only on a mesh does it need `places`, which says where each feed is."""
+    program, policies = program.copy(), (choose_kernel, transforms_needed)
     program.guards.clear()
-    _Lowering(program, Place(place), choose_kernel, transforms_needed).block(program.block, None)
+    for other in LOWERINGS:
+        if lowered := other(program, Place(place), places or {}, reshard_steps, *policies):
+            return lowered
+    Lowering(program, Place(place), *policies).block(program.block, None)
     return program
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self, program: Program, place: Place, choose: KernelPolicy, needed: TransformPolicy
     ) -> None:
@@ -67,7 +82,7 @@ class _Lowering:
     def block(self, block: Block, owner: Operation | None) -> None:
         outer_ops, self.ops, self.copies = self.ops, [], self.copies.new_child()
         for argument in block.arguments:
-            self.define(argument, stored(argument.type, Layout.ANY, self.place))
+            self.define(argument, stored(argument.type, Layout.ANY, self.home(argument)))
         for op in block.ops:
             self.reader = op
             self.operation(op, owner)
@@ -89,18 +104,18 @@ class _Lowering:
             self.move(op)
         elif op.blocks:  # a control, such as a condition, is read wherever it is
             self.join_payloads(op, op)
-            self.bring(op, len(op.region.controls), self.place, _IN_BLOCKS)
+            self.join_places(op, op)
             if op.region.repeats:
                 self.bring_what_is_indexed(op)
             for block in op.blocks:
                 self.block(block, op)
             for result in op.results:
-                self.define(result, stored(result.type, Layout.ANY, self.place))
+                self.define(result, stored(result.type, Layout.ANY, self.home(result)))
         elif owner is not None:  # what is left is the end of a block, or that of the program
             self.join_payloads(op, owner)
-            self.bring(op, len(owner.region.next_controls), self.place, _IN_BLOCKS)
+            self.join_places(op, owner)
         else:
-            self.bring(op, 0, CPU, _TO_CALLER)
+            op.inputs = [self.need(x, Form(x.type.dtype, place=CPU), _TO_CALLER) for x in op.inputs]
 
     def bring_what_is_indexed(self, loop: Operation) -> None:
         """To read `x[i]` a device needs all of `x`. Move that before the loop, not in each trip."""
@@ -179,11 +194,19 @@ class _Lowering:
 
     def join_payloads(self, op: Operation, owner: Operation) -> None:
         """What flows into a value of an `if` or a `while` must be one payload on every path."""
-        first = len(owner.region.controls if op is owner else owner.region.next_controls)
-        targets = owner.blocks[0].arguments if op is owner else owner.results
-        for position, target in enumerate(targets, start=first):
+        for position, target in _flowing(op, owner):
             if op.inputs[position].type.kind != target.type.kind:
                 op.inputs[position] = self.stored_as(target.type.kind, op.inputs[position], owner)
+
+    def join_places(self, op: Operation, owner: Operation) -> None:
+        """And it must be in one place."""
+        for position, target in _flowing(op, owner):
+            value = op.inputs[position]
+            want = Form(value.type.dtype, place=self.home(target, value))
+            op.inputs[position] = self.need(value, want, _IN_BLOCKS)
+
+    def home(self, target: Value, source: Value | None = None) -> Place:
+        return self.place
 
     def stays_on_host(self, op: Operation, context: KernelContext) -> bool:
         """Integer work on shapes is done on the host, where shapes are known and needed."""
@@ -219,11 +242,6 @@ class _Lowering:
         if "place" not in op.attributes:
             op.inputs = [self.placed(op.inputs[0], self.place)]
         self.define(op.results[0], after(self.forms[op.inputs[0]], read_move(op)))
-
-    def bring(self, op: Operation, first: int, place: Place, why: Reason) -> None:
-        """Have the op's inputs, from the given position on, on this place."""
-        values = op.inputs[first:]
-        op.inputs[first:] = [self.need(x, Form(x.type.dtype, place=place), why) for x in values]
 
     def need(self, value: Value, want: Form, why: Reason) -> Value:
         """Return the value in the wanted form, through a new transform if none gives it yet."""
@@ -261,6 +279,8 @@ class _Lowering:
     ) -> Operation:
         last = str([*attributes.values()][-1] if attributes else "copy")
         suffix = "contiguous" if last == "True" else last.partition(":")[0]
+        if form.place and form.place.is_spread and "place" in attributes:
+            suffix = "mesh" if name in ("transform", "shadow_feed") else name
         result = Value(self.names.fresh(f"{source.name}.{suffix}"), source.type)
         self.define(result, form)
         op = Operation(name, [source], attributes, [result], reason=why).credit(
@@ -274,3 +294,9 @@ class _Lowering:
         self.forms[value] = form
         if value.type.is_uniform:
             value.type = value.type._replace(dtype=form.dtype, place=form.place)
+
+
+def _flowing(op: Operation, owner: Operation) -> Iterable[tuple[int, Value]]:
+    """Of an op with blocks, or a `yield` in it: the position of each input, and what it becomes."""
+    first = len(owner.region.controls if op is owner else owner.region.next_controls)
+    return enumerate(owner.blocks[0].arguments if op is owner else owner.results, start=first)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.payloads import Payload
+from opscope.core.payloads import DENSE, Payload
 from opscope.core.place import CPU, Place
 from opscope.devices import device_at, is_array, place_of
 
@@ -122,7 +122,8 @@ class Memory:
     def meet(self, array: Any, origin: Origin, owner: Any = None, label: str = "") -> Buffer:
         """Note an array that is in no variable. It is held by `owner`, as long as that lives."""
         if isinstance(array, Payload):
-            return [self.meet(part, origin, owner, label) for part in array.parts()][0]
+            parts = [self.meet(part, origin, owner, label) for part in array.parts()]
+            return parts[0] if parts else Buffer(0)  # a process outside a mesh has no piece
         self.sweep()
         buffer = self._dense(array, origin)
         if owner is not None and buffer.origin is not Origin.CALLER:
@@ -158,7 +159,8 @@ class Memory:
             while container.keepalive.kind == "trie":  # that is only the inside of a tensor array
                 container = next(iter(container.holders))
             payload = container.keepalive
-            return f"a tensor of {payload.kind}" if payload.is_tensor else f"a {payload.kind}"
+            is_stored = payload.is_tensor and payload.kind != DENSE
+            return f"a tensor of {payload.kind}" if is_stored else f"a {payload.kind}"
         return holders[0].label if isinstance(holders[0], _Watcher) else holders[0]
 
     def close(self) -> None:

@@ -137,8 +137,8 @@ class Recorder(Listener):
         """Of a tensor that is not dense, a trace keeps the entries that are stored."""
         parts = [(self.memory.meet(part, Origin.RUN), part.nbytes) for part in data.parts()]
         stored = replace(data.stored(), buffers=tuple((x.number, size) for x, size in parts))
-        contents = self._keeper.contents(sample_of(data))
-        return summarize(data)._replace(stored=stored, contents=contents, life=parts[0][0].life)
+        contents, life = self._keeper.contents(sample_of(data)), parts[0][0].life if parts else None
+        return summarize(data)._replace(stored=stored, contents=contents, life=life)
 
     def describe(
         self,
@@ -190,6 +190,8 @@ class Recorder(Listener):
         self._counts[event.kind] += 1
         if event.kind == "transform" and event.facts["step"] == "device":
             self._bytes_moved += event.nbytes
+        elif event.kind == "collective":
+            self._bytes_moved += event.nbytes * event.facts["ranks"]
         self.timeline.add(event)
 
     def catch_up(self, is_thorough: bool = False) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from opscope.core.events import Change, Event, Reason
+from opscope.core.events import WORK, Change, Event, Reason
 from opscope.core.summary import count
 from opscope.ir.names import name_text
 from opscope.ir.program import Operation, Value
@@ -49,7 +49,7 @@ def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
     pairs = zip(step.outputs, last.changes, strict=False)
     results = [Seen(each.value, change.content, each.variable.value) for each, change in pairs]
     last.results = tuple(each.summary for each in results if each.summary)
-    if last.kind in ("kernel", "transform"):
+    if last.kind in WORK:
         last.written = sum(x.nbytes if out else x.bytes_after(newest) for x in last.results)
     recorder.record(last, step.op)
 
@@ -82,7 +82,10 @@ def _changes(recorder: Recorder, step: Ran, event: Event) -> tuple[Change, ...]:
             recorder.aliases[each.variable] = each.value.name
     written = [each.variable for each in step.outputs]
     origin = Origin.CALLER if event.kind in ("feed", "reuse") else Origin.RUN
-    if event.kind in ("transform", "reuse") and (cached := written[0].owner) is not None:
+    if (
+        event.kind in ("transform", "collective", "reuse")
+        and (cached := written[0].owner) is not None
+    ):
         # It stays after the run. The copy of a weight counts no more than the weight does.
         source = recorder.memory.held.get(step.inputs[0].variable if step.inputs else _WHILE_FED)
         if source is not None and source.origin in WEIGHTS:

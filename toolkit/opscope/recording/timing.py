@@ -19,7 +19,7 @@ from opscope.simulation.log import Log, Span, Stay
 from opscope.simulation.machine import Machine
 from opscope.simulation.present import HOST, PRESENT
 
-_KINDS = {"kernel": "kernel", "transform": "copy", "wait": "wait"}
+_KINDS = {"kernel": "kernel", "transform": "copy", "wait": "wait", "collective": "collective"}
 """The events that tell of work, and the kinds of their measured spans."""
 
 COPIES = {
@@ -28,6 +28,8 @@ COPIES = {
     "layout": "relayout",
     "contiguous": "make contiguous",
     "copy": "into a Tensor",
+    "slice": "slice",
+    "to_partial": "to_partial",
 }
 """What timelines and tables call each step of a transform."""
 
@@ -121,7 +123,7 @@ def _name(event: Event) -> str:
     if event.kind == "kernel":
         return str(event.operation.name if event.operation else event.facts["op"])
     if event.kind != "transform":
-        return ""
+        return str(event.facts["name"]) if event.kind == "collective" else ""
     if (step := event.facts["step"]) != "device":
         return COPIES[step]
     before, after = (event.facts[side].place for side in ("before", "after"))

@@ -46,7 +46,7 @@ class Trace(Displayed):
     """How many events of each kind happened."""
 
     bytes_moved: int
-    """The bytes that were copied from one place to another."""
+    """The bytes that were copied from one place to another, or that all ranks together sent."""
 
     peak_bytes: int
     """The most bytes that were alive at once, leaving out weights and constants."""
@@ -181,6 +181,7 @@ class Trace(Displayed):
             count(self.counts["kernel"], "kernel"),
             count(self.copies, "copy", "copies"),
             f"{count(self.bytes_moved, 'byte')} moved",
+            *[count(self.counts["collective"], "collective")] * ("collective" in self.counts),
             count(self.waits, "wait"),
             f"peak {count(self.peak_bytes, 'byte')}",
         ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.display import Displayed
-from opscope.core.payloads import hollowed, sample_of
+from opscope.core.payloads import Payload, hollowed, sample_of
 from opscope.core.place import CPU
 from opscope.core.summary import PREVIEW_LENGTH, Summary
 from opscope.devices import device_at, is_array, place_of
@@ -23,8 +23,9 @@ def summarize(data: Any, buffer: int | None = None, buffer_bytes: int = 0) -> Su
         place = None if data.texts is None else CPU
         return Summary(kind, outline.shape, None, place, data.texts or ())
     place = place_of(sample)
-    if sample is not data:
+    if sample is not data or place.is_spread:
         if data.is_tensor:
+            kind = "dist_tensor" if place.is_spread else kind
             return Summary(kind, sample.shape, sample.dtype, place, stored=data.stored())
         return Summary(kind, outline.shape, outline.dtype, place)
     first = tuple(device_at(place).peek(data, PREVIEW_LENGTH))
@@ -97,7 +98,7 @@ class BufferNumbers:
         if payload is None:
             return None
         # NumPy has one True and one False. That is no sharing that a program brought about.
-        if not is_array(payload) or isinstance(payload, np.bool_):
+        if not is_array(payload) or isinstance(payload, np.bool_ | Payload):
             return summarize(payload)
         identity, _ = device_at(place_of(payload)).buffer_of(payload)
         return summarize(payload, self._numbers.setdefault(identity, len(self._numbers) + 1))

@@ -24,6 +24,7 @@ from opscope.core.errors import (
     PreconditionError,
 )
 from opscope.core.payloads import (
+    DENSE,
     PAYLOADS,
     DenseTensor,
     Hollow,
@@ -84,7 +85,7 @@ class Variable:
     def set(self, payload: Any) -> None:
         """Hold this payload without copying it, unless the variable is persistable."""
         payload = payload_of(payload)
-        if isinstance(payload, Payload):
+        if _kind_of(payload) is not DenseTensor:
             self._claim(type(payload))
             self.value = payload
             return
@@ -92,7 +93,7 @@ class Variable:
             payload = _next_version(self.owner, payload)
         elif not isinstance(payload, DenseTensor):
             payload = _as_array(payload)
-        self._claim(type(data) if isinstance(data := bare(payload), Payload) else DenseTensor)
+        self._claim(_kind_of(bare(payload)))
         self.owner = payload if isinstance(payload, DenseTensor) else None
         self.value = payload if self.owner is None else self.owner.array
 
@@ -138,6 +139,10 @@ class Variable:
         if not is_array(self.value):
             raise PreconditionError(f"{self!r} has no {wanted}: it has no dense buffer.")
         return self.value
+
+
+def _kind_of(data: Any) -> type:
+    return type(data) if isinstance(data, Payload) and data.kind != DENSE else DenseTensor
 
 
 def _unset(kind: Any) -> Any:

@@ -21,8 +21,8 @@ class Span(NamedTuple):
     """`host`, `worker 2`, or a stream such as `sim:0 upload`."""
 
     kind: str
-    """`kernel` or `copy`; the host's `launch` of one; its `wait` for a stream; a stream's wait for
-    an `event`; or all that a lane did in `elided` trips."""
+    """`kernel`, `copy` or `collective`; the host's `launch` of one; its `wait` for a stream; a
+    stream's wait for an `event`; or all that a lane did in `elided` trips."""
 
     name: str
     start: Any

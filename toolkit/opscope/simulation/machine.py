@@ -18,7 +18,7 @@ from opscope.simulation.clock import Clock
 from opscope.simulation.log import Log, Span
 from opscope.simulation.memory import Buffer, Data, DeviceMemory
 from opscope.simulation.order import Order, Seen, race
-from opscope.simulation.present import HOST, PRESENT
+from opscope.simulation.present import COLLECTIVES, HOST, PRESENT
 
 if TYPE_CHECKING:
     from opscope.simulation.hardware import Hardware
@@ -71,6 +71,34 @@ class Machine:
             self.wait(self.lane(source), self.record(target))  # or it could reuse `old` too soon
         elif new.array.ndim:  # a single number goes with the launch that reads it
             self._launch(target, "copy", "upload", {(target, "up"): seconds}, [], [new])
+
+    def collective(
+        self,
+        name: str,
+        nbytes: int,
+        reads: Sequence[tuple[Place, Data]],
+        writes: Sequence[tuple[Place, Data]],
+    ) -> None:
+        """It has a stream of its own on each device, and starts when the last of them is ready.
+
+        Kernels go on meanwhile. The first that needs its result waits for it: see `_check`.
+        """
+        places = list(dict.fromkeys(place for place, _ in (*reads, *writes)))
+        seconds, outer = nbytes / self.hardware.link_bandwidth, (PRESENT.stream, PRESENT.is_beside)
+        with self._lock:
+            ready = [self.record(place) for place, _ in reads]
+            ready += [self._mark(f"{place} {COLLECTIVES}") for place in places]
+            try:
+                for place in places:
+                    PRESENT.stream = place, COLLECTIVES
+                    for event in ready:
+                        self.order.wait(self.lane(place), event.seen)
+                        self.clock.wait(self.lane(place), event.time)
+                    own = ([x for at, x in each if at == place] for each in (reads, writes))
+                    self._launch(place, "collective", name, {(place, "peers"): seconds}, *own)
+                    PRESENT.is_beside = True
+            finally:
+                PRESENT.stream, PRESENT.is_beside = outer
 
     def lane(self, place: Place) -> str:
         self._lanes[lane := f"{place} {PRESENT.stream_of(place)}"] = place
@@ -142,20 +170,28 @@ class Machine:
                 self._check(place, buffer, [*filter(None, [buffer.writer])], f"{who} reads")
 
             before = self.clock.now
-            start, end = self.clock.launch(lane, self.hardware.launch, needs)
+            start, end = self.clock.launch(
+                lane, self.hardware.launch * (not PRESENT.is_beside), needs
+            )
             use = Use(who, PRESENT.stream_of(place), self.order.launch(lane), end)
             for buffer in (*read, *written):
                 buffer.uses[use.stream] = use
             for buffer in written:
                 buffer.wrote(use)
-            self._tell(Span(HOST, "launch", name, before, self.clock.now))
+            if not PRESENT.is_beside:
+                self._tell(Span(HOST, "launch", name, before, self.clock.now))
             alone = max(needs.values())
             shared = end - start - alone if end > start + alone else 0.0
             self._tell(Span(lane, kind, name, start, end, shared=shared))
 
     def _check(self, place: Place, buffer: Buffer, earlier: list[Use], now: str) -> None:
         for use in earlier:
-            if not self.order.follows(self.lane(place), f"{place} {use.stream}", use.number):
+            lane, other = self.lane(place), f"{place} {use.stream}"
+            if self.order.follows(lane, other, use.number):
+                continue
+            if use.stream == COLLECTIVES:
+                self.wait(lane, Mark(other, use.end, {other: use.number}))
+            else:
                 first = f"{use.who} {'writes' if use is buffer.writer else 'reads'}"
                 what = f"the buffer at {buffer.address:,} of {place.label}, {buffer.holds}"
                 raise RaceError(race(first, use.stream, now, PRESENT.stream_of(place), what))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from opscope.simulation.log import Log
     from opscope.simulation.machine import Machine
 
-HOST, MAIN = "host", "stream 0"
+HOST, MAIN, COLLECTIVES = "host", "stream 0", "collectives"
 
 
 class Present(threading.local):
@@ -30,6 +30,9 @@ class Present(threading.local):
 
     doing = ""
     """The instruction that is running, if someone is there to say."""
+
+    is_beside = False
+    """The work is one more rank's part of an op whose launch has been counted."""
 
     choose_block: Callable[..., Any] | None = None
     copies = 0

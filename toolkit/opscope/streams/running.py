@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from opscope.core.errors import RaceError
+from opscope.core.errors import InvalidArgumentError, RaceError
 from opscope.core.events import Event
 from opscope.core.payloads import sample_of
 from opscope.devices import device_at
@@ -25,6 +25,7 @@ from opscope.executor.garbage_collection import Release
 from opscope.executor.instructions import Instruction, Step
 from opscope.executor.plan import Plan
 from opscope.executor.watch import Watch
+from opscope.ir.analysis import is_spread
 from opscope.passes.aliases import lasting_values
 from opscope.recording.recorder import active_recorder
 from opscope.simulation.hardware import Hardware
@@ -36,6 +37,11 @@ from opscope.streams.plans import StreamPlan, Wait
 
 def take_over(plan: Plan) -> None:
     """Wrap the steps of a new plan for an accelerator."""
+    if plan.options.streams > 1 and is_spread(plan.program):
+        raise InvalidArgumentError(
+            "On a mesh each device has one stream for kernels and one for collectives. Leave out "
+            "`streams`."
+        )
     if plan.options.streams > 1:
         lasting = lasting_values(plan.program)
         plan.stream_plan = StreamPlan(plan.program.block, plan.interpreter, lasting, plan.options)
@@ -61,7 +67,7 @@ class _NamingWatch(Watch):
 
 def _run(plan: Plan, run: Step, named: Callable[[], Step]) -> None:
     """On `sim` there is always a machine to watch several streams, so that no race goes unseen."""
-    place, is_simulated = plan.options.place, plan.options.place.backend == "sim"
+    place, is_simulated = plan.options.place, plan.options.place.is_simulated
     if not (plan.stream_plan or (is_simulated and PRESENT.machine)):
         return run()
     run = named() if is_simulated and PRESENT.log is None else run

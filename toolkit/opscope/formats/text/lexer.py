@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     |(?P<value>%(?:{PLAIN_NAME}|{_STRING}))
     |(?P<string>{_STRING}|'[^'\\\n]*')
     |(?P<number>[+-]?(?>{_REAL})(?:[+-]{_REAL}j|j)?(?!\w))
-    |(?P<place>@\w+(?::[0-9]+)?)
+    |(?P<place>@(?:\w+(?::[0-9]+)?|{_STRING}))
     |(?P<word>[^\W\d]\w*)
     |(?P<symbol>\.\.\.|[=,:()\[\]{{}}<>?*])
     |(?P<stray>.)

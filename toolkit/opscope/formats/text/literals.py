@@ -35,7 +35,8 @@ def read_type(tokens: Tokens) -> Type:
         return result
     token = tokens.take()
     try:
-        return result.on(Place(token.text[1:]))
+        name = token._replace(text=token.text[1:])
+        return result.on(Place(string_of(tokens, name) if name.text[0] == '"' else name.text))
     except OpscopeError as error:
         tokens.fail(str(error), token)
 

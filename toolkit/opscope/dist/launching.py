@@ -1,0 +1,144 @@
+"""Run a prepared op on a mesh: the same kernel once for each rank in this process.
+
+Lowering decides on types, where a size may be open. So a run asks the rule again, with the real
+shapes. Nearly always it gets the same answer. If not, as when an open size turns out to be a 1 that
+is broadcast, it reshards on the spot.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.core.errors import InvalidArgumentError, OpscopeError
+from opscope.core.events import Cost, Reason, unheard
+from opscope.core.layout import Layout
+from opscope.core.payloads import DENSE, Array, Hollow
+from opscope.core.place import CPU, Place
+from opscope.devices import copy_to, device_at
+from opscope.dispatch import keys, transforms
+from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
+from opscope.dispatch.context import KernelContext, Operand
+from opscope.dispatch.keys import KernelChoice, KernelPolicy
+from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes, rule_arguments
+from opscope.dispatch.registry import KernelOp
+from opscope.dispatch.signature import ANY
+from opscope.dispatch.transforms import Form, Transform, TransformPolicy
+from opscope.dist.dist_tensor import DistTensor
+from opscope.dist.engine import side_by_side
+from opscope.dist.meshes import Mesh, Sharding
+from opscope.dist.ops import asked_for
+from opscope.dist.placements import neutral
+from opscope.dist.resharding import reshard
+from opscope.dist.rules import rule_of
+from opscope.dist.spmd import Axes, Given, Site, Split, split_by
+from opscope.ir.types import Type
+
+from opscope.dist.planning import Plan, plan_for
+from opscope.ir.opdef import Kind
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opscope.dist.prepared import SpmdOp
+
+_AFTER_ALL = Reason("With the sizes and numbers of this run, its rule needs it so after all.")
+_AS_PLANNED = Reason("That is where the rest of the program expects it.")
+
+
+class Launcher:
+    def __init__(self, prepared: "SpmdOp") -> None:
+        self.mesh, self.planned = prepared.place.mesh, prepared.split
+        self.op, self.context = prepared.definition, prepared.context
+        self.on_rank = {rank: prepared.on_rank(rank) for rank in self.mesh.local_ranks}
+        self.dtypes = resolve_dtypes(self.op, self.context, prepared.types)
+        roles = [operand.role for operand in self.context.operands]
+        self.tensors = [i for i, role in enumerate(roles) if role != "host"]
+        self.is_read = [role != "metadata" for role in roles]
+        self._latest: tuple[Any, Plan | None] = None, None
+
+    def __call__(self, *given: Any, **late: Any) -> Any:
+        data = list(given)
+        settings = self.context.settings(data) | late
+        plan = self._plan(data, settings)
+        for i, want in zip(self.tensors, plan.split.wanted, strict=True):
+            data[i] = _moved(data[i], want, "an input", _AFTER_ALL) if self.is_read[i] else data[i]
+
+        by_rank = side_by_side(self.on_rank, partial(self._launch, data, plan, settings, late))
+
+        shapes, results = self._whole_shapes(plan, by_rank), []
+        for i, dtype in enumerate(self.dtypes.results(len(shapes))):
+            pieces = {rank: each[i] for rank, each in by_rank.items()}
+            result = DistTensor(plan.split.result(i), tuple(shapes[i]), dtype, pieces)
+            results.append(_moved(result, self.planned.result(i), "the result", _AS_PLANNED))
+        return results if self.op.signature.returns.is_list else results[0]
+
+    def _plan(self, data: list[Any], settings: dict[str, Any]) -> Plan:
+        key = [each.shape for each in data], settings, self._may_scale_terms(data)
+        latest_key, plan = self._latest
+        if plan is None or key != latest_key:
+            places = dict(zip(self.tensors, self.planned.wanted, strict=True))
+            types = [Type(x.dtype, x.shape, places.get(i)) for i, x in enumerate(data)]
+            plan = plan_for(self.op, self.context, types, settings, self.mesh, None, key[-1])
+            self._latest = key, plan
+        return plan
+
+    def _may_scale_terms(self, data: list[Any]) -> bool:
+        """Multiplying or dividing each term of a sum by 0 or infinity could make a NaN."""
+        if self.op.kind is not Kind.ELEMENTWISE or not self.planned.result(0).placements.pending:
+            return True
+        factors = (x for x in data if getattr(x, "place", None) == self.mesh.place and not x.ndim)
+        numbers = (x.inspected() for x in factors if type(x) is DistTensor and x.pieces)
+        return all(np.isfinite(number) and number != 0 for number in numbers)
+
+    def _launch(
+        self, data: list[Any], plan: Plan, settings: dict[str, Any], late: dict[str, Any], rank: int
+    ) -> list[Array]:
+        prepared, device, split = self.on_rank[rank], self.mesh.device(rank), plan.split
+        own, shapes = list(data), [data[i].shape for i in self.tensors]
+        regions = [x.region(shape, rank) for x, shape in zip(split.wanted, shapes, strict=True)]
+        for i, region in zip(self.tensors, regions, strict=True):
+            if self.is_read[i]:  # if the device has no kernel, each rank falls back to its host
+                own[i] = copy_to(data[i].pieces[rank], prepared.place)
+            else:
+                own[i] = Hollow(tuple(map(len, region)), data[i].dtype)
+
+        launch = partial(prepared.function, *own, **late)
+        if plan.axes and any(each != self.mesh.place for each in (*split.wanted, *split.results)):
+            local = [split.result(i).local_shape(x, rank) for i, x in enumerate(plan.shapes)]
+            if _is_idle(plan, regions, local):
+                return [*map(partial(_filled, device, plan.axes.pending), local, self.dtypes.results(len(local)))]
+            if kernel := plan.axes.kernel:
+                site = Site(shapes, regions, local[0])
+                launcher = device_at(prepared.place).launcher(
+                    lambda xp, *inputs, **attributes: kernel(xp, site, *inputs, **attributes), self.op
+                )
+                launch = partial(launcher, *self.context.slots(own), **settings)
+        results = result if isinstance(result := launch(), list) else [result]
+        return [copy_to(np.asarray(x) if isinstance(x, np.generic) else x, device) for x in results]
+
+    def _whole_shapes(self, plan: Plan, by_rank: dict[int, list[Array]]) -> Sequence[Any]:
+        """Only its kernel can tell the shape that `nonzero` gives. Such an op has gathered, so each
+        piece is the whole. A process outside the mesh has none, and must be told."""
+        if plan.shapes and all(isinstance(x, tuple) and None not in x for x in plan.shapes):
+            return plan.shapes
+        seen = [[piece.shape for piece in each] for each in by_rank.values()]
+        if not self.mesh.engine.spans_all(self.mesh.members):
+            seen = sum(self.mesh.engine.everyones(None, seen), [])
+        return seen[0]
+
+
+def _is_idle(plan: Plan, regions: list[tuple[range, ...]], shapes: list[tuple[int, ...]]) -> bool:
+    """Has this rank an empty piece of the result, or no term to give to a reduction?"""
+    assert plan.axes is not None
+    extents = (zip(*each, strict=True) for each in zip(plan.labels, regions, strict=True))
+    has_no_terms = any(x in plan.split.summed and not part for each in extents for x, part in each)
+    return all(0 in shape for shape in shapes) or (has_no_terms and not plan.axes.addends)
+
+
+def _filled(device: Place, kind: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    return device_at(device).launch(lambda xp: xp.full(shape, neutral(kind, dtype), dtype))
+
+
+def _moved(x: Any, place: Sharding, subject: str, why: Reason) -> Any:
+    return reshard(x, Transform(("reshard",), Form(x.dtype, place=place), subject, why))

@@ -1,0 +1,101 @@
+"""Ask an op's sharding rule about one call, given only its operands' types."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opscope.core.errors import InvalidArgumentError, OpscopeError
+from opscope.core.events import Cost, Reason, unheard
+from opscope.core.layout import Layout
+from opscope.core.payloads import DENSE, Array, Hollow
+from opscope.core.place import CPU, Place
+from opscope.devices import copy_to, device_at
+from opscope.dispatch import keys, transforms
+from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
+from opscope.dispatch.context import KernelContext, Operand
+from opscope.dispatch.keys import KernelChoice, KernelPolicy
+from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes, rule_arguments
+from opscope.dispatch.registry import KernelOp
+from opscope.dispatch.signature import ANY
+from opscope.dispatch.transforms import Form, Transform, TransformPolicy
+from opscope.dist.dist_tensor import DistTensor
+from opscope.dist.engine import side_by_side
+from opscope.dist.meshes import Mesh, Sharding
+from opscope.dist.ops import asked_for
+from opscope.dist.placements import neutral
+from opscope.dist.resharding import reshard
+from opscope.dist.rules import rule_of
+from opscope.dist.spmd import Axes, Given, Site, Split, split_by
+from opscope.ir.types import Type
+
+_NO_RULE = "{op} has no sharding rule{when}, so it gathers, and each rank computes all of it."
+
+
+class Plan(NamedTuple):
+    """`split.wanted` has an entry for each operand that is no attribute."""
+
+    split: Split
+    axes: Axes | None = None
+    shapes: Sequence[Any] = ()
+    """Of the results, if a shape rule could tell."""
+
+    labels: Sequence[Any] = ()
+
+
+def plan_for(
+    op: Any,
+    context: KernelContext,
+    types: Sequence[Type],
+    settings: dict[str, Any],
+    mesh: Mesh,
+    results: Sequence[Any] | None = None,
+    is_linear: bool = True,
+) -> Plan:
+    """`results` are the results' shapes, if inference knows more of them than a shape rule does."""
+    tensors = [(x, t) for x, t in zip(context.operands, types, strict=True) if x.role != "host"]
+    shapes = [UNKNOWN if each.shape is None else each.shape for each in types]
+    inputs, rule = rule_arguments(context, shapes), rule_of(op)
+    is_list, axes = op.signature.returns.is_list, None
+    try:
+        if results is None:
+            results = op.shape_rule(*inputs, **settings)
+            results = results if is_list else [results]
+        # An empty tensor is no work, and its kernel may have to raise as it would on one device.
+        known = [*(each.shape for _, each in tensors), *(results or [None])]
+        if rule and all(x is not None and x is not UNKNOWN and 0 not in x for x in known):
+            axes = rule([*results] if is_list else results[0], *inputs, **settings)
+    except (Undecided, ValueError, OverflowError):
+        pass  # if the shapes do not fit, the kernel will say so
+    if (target := asked_for(op, types, settings)) is not None:
+        why = Reason("The program asks for {target}.", target=target)
+        return Plan(Split([target] * len(tensors), [target], why, []), None, results or ())
+    if axes is None:
+        why = Reason(_NO_RULE, op=op.name, when=" for these shapes and attributes" * bool(rule))
+        return Plan(Split([mesh.place] * len(tensors), [mesh.place], why, []), None, results or ())
+
+    wanted_dtypes = dict(zip(context.ranges, resolve_dtypes(op, context, types).inputs, strict=False))
+    given, taken = [], dict.fromkeys(context.ranges, 0)
+    for operand, typed in tensors:
+        slot = op.signature.positions[operand.name]
+        labels = axes.inputs[slot]
+        labels = labels[taken[operand.name]] if op.signature.slots[slot].is_list else labels
+        taken[operand.name] += 1
+        if len(labels) != len(typed.shape or ()):
+            raise InvalidArgumentError(f"The sharding rule of {op.name} gave {labels} for {typed}.")
+        placements = (typed.place if _is_on(typed.place, mesh) else mesh.place).placements  # type: ignore[union-attr]
+        group = next((i for i, slots in enumerate(axes.linear) if slot in slots and is_linear), None)
+        if (dtype := wanted_dtypes.get(operand.name)) is not None and dtype != typed.dtype:
+            placements = mesh.sharding(placements).settled.placements  # a cast is not linear
+        is_read, is_addend = operand.role != "metadata", slot in axes.addends
+        given.append(Given(operand.name, tuple(labels), placements, is_read, is_addend, group))
+    made = [*map(tuple, axes.result if is_list else [axes.result])]
+    return Plan(split_by(axes, given, made, mesh), axes, results or (), [x.labels for x in given])
+
+
+def _is_on(place: Place | None, mesh: Mesh) -> bool:
+    """A piece can go to the same rank of another mesh, if that has the same shape."""
+    return isinstance(place, Sharding) and place.mesh.shape == mesh.shape
+
+
