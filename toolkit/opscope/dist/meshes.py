@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.display import Displayed
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError, OpscopeError
 from opscope.core.place import READERS, Place
 from opscope.core.summary import count
@@ -40,7 +41,7 @@ from opscope.dist.placements import (
 MAX_RANKS, MAX_AXES = 4096, 8
 
 
-class Mesh:
+class Mesh(Displayed):
     """`devices` is a list of simulated devices, or nested lists for a mesh of several axes.
 
     `mesh[1]` is the smaller mesh at that position of the first axis, as for a stage of a pipeline.

@@ -5,6 +5,7 @@ from opscope.views.buffers import lifetimes
 from opscope.views.bundles import mimebundle as mimebundle
 from opscope.views.comparisons import compare
 from opscope.views.explorer import ScopeExplorer
+from opscope.views.mesh_pieces import pieces
 from opscope.views.pages import save_html as save_html
 from opscope.views.perfetto import save_perfetto as save_perfetto
 from opscope.views.pictures import to_dot, to_svg
@@ -20,6 +21,7 @@ __all__ = [
     "address_space",
     "compare",
     "lifetimes",
+    "pieces",
     "profile",
     "roofline",
     "timeline",

@@ -5,6 +5,7 @@ from typing import Any
 
 from opscope.core.errors import InvalidTypeError
 from opscope.dispatch.prepared import PreparedOp
+from opscope.dist.meshes import Mesh
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
 from opscope.jit.pool import ScopePool
@@ -17,6 +18,7 @@ from opscope.scope.snapshot import ScopeState
 from opscope.views import markup
 from opscope.views.diffs import stages_html
 from opscope.views.halves import halves_svg
+from opscope.views.mesh_pieces import mesh_forms
 from opscope.views.prepared_op import prepared_html
 from opscope.views.reports import Report
 from opscope.views.scopes import pool_html, scope_html
@@ -34,6 +36,11 @@ def mimebundle(obj: object) -> Any:
 @mimebundle.register
 def _(graph: Program | DependencyGraph) -> Any:
     return graph_forms(graph)
+
+
+@mimebundle.register
+def _(mesh: Mesh) -> Any:
+    return mesh_forms(mesh)
 
 
 @mimebundle.register

@@ -20,6 +20,11 @@ def _filled(hue: str, opacity: str = "22", **more: str) -> dict[str, str]:
     return {"color": hue, "fillcolor": hue + opacity, **more}
 
 
+def device_hue(number: int) -> str:
+    hues = (BLUE, AMBER, GREEN, VIOLET, RED, TEAL, "#d45fb0", "#8f9a1c")
+    return hues[number % len(hues)]
+
+
 def tint(hue: str, opacity: float) -> str:
     """Return a translucent CSS colour, in the form that Jupyter lets untrusted HTML keep."""
     red, green, blue = bytes.fromhex(hue[1:])
