@@ -17,10 +17,10 @@ class Training:
         self.optimizer = ox.optim.Adam(weights, lr=0.003)
 
     def step(self, tokens, targets):
-        self.optimizer.zero_grad()
         loss = self.loss(self.weights, tokens, targets)
         loss.backward()
         self.optimizer.step()
+        self.optimizer.zero_grad()  # last, so that no gradient is kept between steps
         return loss.detach()
 
 
@@ -58,7 +58,7 @@ def data_parallel(mesh, arrays):
 
 def megatron(name):
     """A product that is split by columns gives just the pieces that one split by rows needs."""
-    if name.endswith(("query", "key", "value", "up")):
+    if name.endswith(("qkv", "up")):
         return Shard(1)
     return Shard(0) if name.endswith(("mix", "down")) else Replicate()
 

@@ -11,10 +11,10 @@ VOCABULARY, LENGTH, HEAD_WIDTH = 24, 8, 4
 
 
 def initial_weights(layers=2, width=48, dtype="float32"):
-    """Return NumPy arrays by name. Those of the first layer are `0.query` and so on."""
+    """Return NumPy arrays by name. Those of the first layer are `0.qkv` and so on."""
     shapes = {"tokens": (VOCABULARY, width), "positions": (LENGTH, width)}
     for layer in range(layers):
-        shapes |= {f"{layer}.{name}": (width, width) for name in ("query", "key", "value", "mix")}
+        shapes |= {f"{layer}.qkv": (width, 3 * width), f"{layer}.mix": (width, width)}
         shapes |= {f"{layer}.up": (width, 4 * width), f"{layer}.down": (4 * width, width)}
     shapes["head"] = (width, VOCABULARY)
     draw = np.random.default_rng(0).normal
@@ -31,29 +31,25 @@ def batches(count, rows=12):
 
 
 def count_layers(weights):
-    return len([name for name in weights if name.endswith(".query")])
+    return len([name for name in weights if name.endswith(".qkv")])
 
 
 def embed(weights, tokens):
     return ox.nn.embedding(tokens, weights["tokens"]) + weights["positions"]
 
 
-def attention(x, query, key, value, mix):
+def attention(x, qkv, mix):
+    """One product gives queries, keys and values. The columns of each head lie together."""
     rows, length, width = x.shape
-
-    def heads(weight):
-        return (x @ weight).reshape(rows, length, -1, HEAD_WIDTH).transpose(0, 2, 1, 3)
-
-    scores = heads(query) @ heads(key).swapaxes(-1, -2) / HEAD_WIDTH**0.5
+    query, key, value = (x @ qkv).reshape(rows, length, -1, 3, HEAD_WIDTH).transpose(3, 0, 2, 1, 4)
+    scores = query @ key.swapaxes(-1, -2) / HEAD_WIDTH**0.5
     shares = ox.nn.softmax(np.where(np.tri(length, dtype=bool), scores, -np.inf))
-    return (shares @ heads(value)).transpose(0, 2, 1, 3).reshape(rows, length, width) @ mix
+    return (shares @ value).transpose(0, 2, 1, 3).reshape(rows, length, width) @ mix
 
 
 def block(weights, layer, x):
-    query, key, value, mix, up, down = [
-        weights[f"{layer}.{name}"] for name in ("query", "key", "value", "mix", "up", "down")
-    ]
-    x = x + attention(ox.nn.layer_norm(x), query, key, value, mix)
+    qkv, mix, up, down = [weights[f"{layer}.{name}"] for name in ("qkv", "mix", "up", "down")]
+    x = x + attention(ox.nn.layer_norm(x), qkv, mix)
     return x + ox.nn.gelu(ox.nn.layer_norm(x) @ up) @ down
 
 
