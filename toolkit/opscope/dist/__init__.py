@@ -6,6 +6,7 @@ Read `placements.py` and `meshes.py` for where a tensor lies, `steps.py` for how
 
 from opscope.dist import lookups, lowering  # noqa: F401 (they register rules and a lowering)
 from opscope.dist.dist_tensor import DistTensor
+from opscope.dist.merging import MergedTrace, merge
 from opscope.dist.meshes import Mesh
 from opscope.dist.placements import Partial, Replicate, Shard
 from opscope.dist.spmd import Axes
@@ -15,12 +16,14 @@ from opscope.dist.tensors import from_local, shard
 __all__ = [
     "Axes",
     "DistTensor",
+    "MergedTrace",
     "Mesh",
     "Partial",
     "Replicate",
     "Shard",
     "Step",
     "from_local",
+    "merge",
     "reshard_steps",
     "shard",
 ]

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
 
 from opscope.core.events import Event
@@ -41,6 +41,7 @@ class Timing:
         if PRESENT.log is None:  # a trace inside another must leave that one's clock alone
             self._machine.restart()
         self._origin, self._started = self._machine.clock.now, perf_counter()
+        self._time_of_day = time()
         self._untold: list[Span] = []
 
     def listening(self) -> AbstractContextManager[None]:
@@ -97,6 +98,7 @@ class Timing:
             "other_hardware": list(log.hardwares)[1:],
             "simulated_seconds": self._machine.clock.end - self._origin if log.hardwares else 0.0,
             "spans": sorted(spans, key=lambda span: (not span.is_simulated, span.start)),
+            "started_at": self._time_of_day,
             "allocated_bytes_by_place": log.allocated,
             "reserved_bytes_by_place": log.reserved,
             "stays": list(_by_step(log.stays, events)),

@@ -84,6 +84,9 @@ class Trace(Displayed):
     spans: list[Span] = field(default_factory=list)
     """The timeline: first the simulated spans and then the measured ones, each by its start."""
 
+    started_at: float = 0.0
+    """The time of day, by `time.time`, from which the measured spans count."""
+
     allocated_bytes_by_place: dict[str, int] = field(default_factory=dict)
     reserved_bytes_by_place: dict[str, int] = field(default_factory=dict)
     """The most that an allocator had handed out, and the most that it held. Weights count."""
@@ -107,6 +110,10 @@ class Trace(Displayed):
     def waits(self) -> int:
         """How often the host stopped for a device, to read a condition."""
         return self.counts["wait"]
+
+    @property
+    def is_on_a_mesh(self) -> bool:
+        return any(x.place and x.place.is_spread for each in self.events for x in each.results)
 
     @property
     def peak_step(self) -> int:
@@ -193,13 +200,18 @@ class Trace(Displayed):
             if not isinstance(kind, str) or kind not in (*KINDS, *self.counts):
                 hint = did_you_mean(kind, KINDS)
                 raise InvalidArgumentError(f"{kind!r} is not a kind of event.{hint}")
-        return "\n".join(_line(event) for event in self.events if not kinds or event.kind in kinds)
+        return "\n".join(self._line(x) for x in self.events if not kinds or x.kind in kinds)
+
+    def _line(self, event: Event) -> str:
+        sentence = event.reason.partition("\n")[0]
+        kind = event.kind.ljust(len("collective" if self.counts["collective"] else "transform"))
+        return f"{event.step:4}  {kind}  {'  ' * len(event.trips)}{sentence}"
 
     def __str__(self) -> str:
         return f"Trace: {self.totals}\n{self.table()}"
 
     def __repr__(self) -> str:
-        lines = [f"Trace: {self.totals}", *map(_line, self.events[:LINES_IN_REPR])]
+        lines = [f"Trace: {self.totals}", *map(self._line, self.events[:LINES_IN_REPR])]
         if len(self.events) > LINES_IN_REPR:
             lines.append(f"      ... print() shows all {len(self.events):,} events")
         return "\n".join(lines)
@@ -213,8 +225,3 @@ def checked_step(trace: Trace, step: object) -> int:
     if not isinstance(step, Integral) or not -total <= int(step) < total:
         raise InvalidArgumentError(f"The steps are 0 to {total - 1}, and {step!r} is none.")
     return int(step) % total
-
-
-def _line(event: Event) -> str:
-    sentence = event.reason.partition("\n")[0]
-    return f"{event.step:4}  {event.kind:<9}  {'  ' * len(event.trips)}{sentence}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from opscope.core.errors import InvalidTypeError
 from opscope.dispatch.prepared import PreparedOp
+from opscope.dist.merging import MergedTrace
 from opscope.dist.meshes import Mesh
 from opscope.executor.dependencies import DependencyGraph
 from opscope.ir.program import Program
@@ -18,6 +19,7 @@ from opscope.scope.snapshot import ScopeState
 from opscope.views import markup
 from opscope.views.diffs import stages_html
 from opscope.views.halves import halves_svg
+from opscope.views.merged_ranks import merged_html
 from opscope.views.mesh_pieces import mesh_forms
 from opscope.views.prepared_op import prepared_html
 from opscope.views.reports import Report
@@ -41,6 +43,11 @@ def _(graph: Program | DependencyGraph) -> Any:
 @mimebundle.register
 def _(mesh: Mesh) -> Any:
     return mesh_forms(mesh)
+
+
+@mimebundle.register
+def _(merged: MergedTrace) -> Any:
+    return {"text/plain": repr(merged), "text/html": merged_html(merged)}
 
 
 @mimebundle.register

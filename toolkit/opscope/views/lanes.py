@@ -7,27 +7,34 @@ picture in a cell, the stepper's pane and the file for Perfetto all start from h
 import math
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from opscope.core.place import CPU
 from opscope.core.summary import count, duration
+from opscope.dist.merging import MergedTrace
 from opscope.recording.trace import Trace
 from opscope.simulation import Hardware, Span
-from opscope.simulation.present import HOST
+from opscope.simulation.present import COLLECTIVES, HOST
 from opscope.streams.launches import DOWNLOAD, UPLOAD
 from opscope.views.words import scaled
 
-WORK = ("kernel", "copy", "launch")
+WORK = ("kernel", "copy", "collective", "launch")
 """The kinds of span in which a lane is busy."""
 
 MEANINGS = {
     "kernel": "kernel",
     "copy": "copy",
+    "collective": "collective",
     "launch": "launch",
     "wait": "the host waits",
     "event": "a stream waits",
     "elided": "trips left out",
 }
+
+
+Levels = list[tuple[float, int]]
+"""Moments, and the bytes that are live from each until the next."""
 
 
 class Lanes(NamedTuple):
@@ -59,6 +66,40 @@ def clocks_of(trace: Trace) -> list[Lanes]:
     return [lanes for each in (True, False) if (lanes := lanes_of(trace, each)).spans]
 
 
+def rank_name(rank: int) -> str:
+    return f"rank {rank}"
+
+
+def lanes_of_ranks(merged: MergedTrace) -> Lanes:
+    """A rank has one lane, since a program on a mesh runs its steps in order."""
+    names = [*map(rank_name, range(len(merged.traces)))]
+    spans = [
+        x._replace(lane=name, start=x.start + start, end=x.end + start, after=None)
+        for name, trace, start in zip(names, merged.traces, merged.starts, strict=True)
+        for x in lanes_of(trace, is_simulated=False).spans
+    ]
+    notes = [merged.alignment, *_of_measured(merged.traces[0], names)]
+    notes.append("A collective includes the wait for the last rank to come to it.")
+    seconds = max((x.end for x in spans), default=0.0)
+    return Lanes(False, names, sorted(spans, key=lambda x: x.start), seconds, notes)
+
+
+def levels_of(trace: Trace, place: str, spans: list[Span]) -> Levels:
+    """Put the bytes that are live after each step at the moment when the device gets to that step.
+
+    `spans` are the device's. A step that has none, such as a free, comes when the last one ends.
+    """
+    work = {x.step: x for x in reversed(spans) if x.kind in (*WORK, "elided")}
+    moments, last = [], min((x.start for x in spans), default=0.0)
+    for event in trace.events:
+        span = work.get(event.step)
+        moments.append(span.start if span and span.kind != "elided" else last)
+        last = span.end if span else last
+    # Streams overlap, so a later step may start first. Its bytes include those of the earlier one.
+    moments = [*accumulate(reversed(moments), min)][::-1]
+    return [(at, x.live_bytes.get(place, 0)) for at, x in zip(moments, trace.events, strict=True)]
+
+
 def value_of(trace: Trace, span: Span) -> str:
     """Return the name of what a kernel or a copy made, or nothing."""
     if span.step is None or span.kind not in WORK:
@@ -76,7 +117,7 @@ def amounts(trace: Trace) -> Iterator[str]:
 
 def _position(lane: str) -> tuple[bool, bool, list[int | str]]:
     """The host, its workers, and then each device's streams in the order that data takes."""
-    spelled = lane.replace(UPLOAD, "a").replace(DOWNLOAD, "z")
+    spelled = lane.replace(UPLOAD, "a").replace(COLLECTIVES, "y").replace(DOWNLOAD, "z")
     parts = [int(each) if each.isdigit() else each for each in re.split(r"(\d+)", spelled)]
     return lane != HOST, ":" in lane, parts
 

@@ -41,6 +41,10 @@ def aside(words: str, name: str = "div") -> str:
     return tag(name, text(words), f"color:{theme.GREY}") if words else ""
 
 
+def fold(summary: str, html: str) -> str:
+    return tag("details", tag("summary", summary, "cursor:pointer") + html)
+
+
 def image(svg: str, description: str) -> str:
     """The picture shrinks to fit the cell while it stays legible. After that it scrolls."""
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

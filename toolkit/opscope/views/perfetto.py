@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 from opscope.core.errors import InvalidArgumentError
 from opscope.core.version import VERSION
+from opscope.dist.merging import MergedTrace
 from opscope.formats.writing import as_path, write_text
 from opscope.recording.trace import Trace
 from opscope.simulation import Span
 from opscope.simulation.present import HOST
-from opscope.views.lanes import Lanes, clocks_of, value_of
+from opscope.views.lanes import Lanes, clocks_of, lanes_of_ranks, levels_of, value_of
 from opscope.views.program_data import Json
 
 PROCESSES = {"simulated": 1, "measured": 2}
@@ -32,30 +33,55 @@ class _Slice(NamedTuple):
     end: int
 
 
-def save_perfetto(trace: Trace, path: str | PathLike[str]) -> None:
+def save_perfetto(trace: Trace | MergedTrace, path: str | PathLike[str]) -> None:
     file = as_path(path)
     if file.suffix.lower() != ".json":
         raise InvalidArgumentError(f"The file {file} will hold JSON, so it must end in .json.")
     write_text(file, json.dumps(_document(trace), separators=(",", ":"), allow_nan=False))
 
 
-def _document(trace: Trace) -> Json:
+def _document(trace: Trace | MergedTrace) -> Json:
+    events, other = _of_clocks(trace) if isinstance(trace, Trace) else _of_ranks(trace)
+    other = {"version": f"opscope {VERSION}"} | other
+    return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": other}
+
+
+def _of_clocks(trace: Trace) -> tuple[list[Json], Json]:
     clocks, events = clocks_of(trace), list[Json]()
     ids = itertools.count(len(PROCESSES) + 1)  # a thread with a process's id is its main thread
     for lanes in clocks:
-        pid = PROCESSES[lanes.clock]
-        events += _metadata("process", {"pid": pid, "tid": 0}, f"{lanes.clock} time", pid)
-        slices = []
-        for name, spans in _threads(lanes):
-            thread = {"pid": pid, "tid": next(ids)}
-            events += _metadata("thread", thread, name, thread["tid"])
-            slices += [_Slice(span, thread, _ns(span.start), _ns(span.end)) for span in spans]
-        events += (_slice(trace, each) for each in slices)
-        events += _flows(trace, slices, ids)
+        events += _process(trace, lanes, PROCESSES[lanes.clock], f"{lanes.clock} time", ids)
         events += _counters(trace, lanes) if lanes.is_simulated else ()
     notes = {f"{lanes.clock} time": " ".join(lanes.notes) for lanes in clocks}
-    other = {"version": f"opscope {VERSION}", "totals": trace.totals} | notes
-    return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": other}
+    return events, {"totals": trace.totals} | notes
+
+
+def _of_ranks(merged: MergedTrace) -> tuple[list[Json], Json]:
+    """They share a clock, and each is a process."""
+    lanes, events = lanes_of_ranks(merged), list[Json]()
+    ids, traces = (
+        itertools.count(len(lanes.names) + 1),
+        dict(zip(lanes.names, merged.traces, strict=True)),
+    )
+    for pid, (name, trace) in enumerate(traces.items(), 1):
+        own = [span for span in lanes.spans if span.lane == name]
+        events += _process(trace, lanes._replace(spans=own), pid, f"{name}, measured time", ids)
+        events += (_sample("live", pid, *each) for each in levels_of(trace, "cpu", own))
+    totals = {name: trace.totals for name, trace in traces.items()}
+    return events, totals | {"measured time": " ".join(lanes.notes)}
+
+
+def _process(
+    trace: Trace, lanes: Lanes, pid: int, title: str, ids: Iterator[int]
+) -> Iterator[Json]:
+    yield from _metadata("process", {"pid": pid, "tid": 0}, title, pid)
+    slices = []
+    for name, spans in _threads(lanes):
+        thread = {"pid": pid, "tid": next(ids)}
+        yield from _metadata("thread", thread, name, thread["tid"])
+        slices += [_Slice(span, thread, _ns(span.start), _ns(span.end)) for span in spans]
+    yield from (_slice(trace, each) for each in slices)
+    yield from _flows(trace, slices, ids)
 
 
 def _ns(seconds: float) -> int:
@@ -107,6 +133,8 @@ def _arguments(trace: Trace, span: Span) -> Json:
         flops, read, written = event.cost
         facts |= {"flops": flops, "bytes_read": read, "bytes_written": written}
         facts |= {"bytes_copied": event.nbytes if event.kind == "transform" else 0}
+    if span.kind == "collective":
+        facts |= {"bytes_sent_by_each_rank": event.nbytes}
     return {"step": span.step} | {key: fact for key, fact in facts.items() if fact}
 
 
@@ -132,9 +160,12 @@ def _flows(trace: Trace, slices: list[_Slice], ids: Iterator[int]) -> Iterator[J
         elif other := ending.get((piece.span.after[0], piece.end)):
             awaited[piece.span.lane].append(other)
     for event in trace.events:
-        for launch, work in itertools.pairwise(map(lasting.get, event.spans)):
-            if launch and work and launch.span.kind == "launch":
-                yield from flow("launched", launch, launch.start, work)
+        launch = None
+        for span in event.spans:  # on a mesh, one launch starts work on each device
+            if span.kind == "launch":
+                launch = lasting.get(span)
+            elif launch and span.is_simulated and not span.after and span in lasting:
+                yield from flow("launched", launch, launch.start, lasting[span])
 
 
 def _counters(trace: Trace, lanes: Lanes) -> Iterator[Json]:
@@ -152,9 +183,12 @@ def _counters(trace: Trace, lanes: Lanes) -> Iterator[Json]:
         for name, size in levels.items():
             if written.get(name) != size:
                 written[name] = size
-                owner = {"pid": PROCESSES["simulated"], "tid": 0}
-                sample = {"name": name, "ts": _ns(moment) / 1000, "args": {"bytes": size}}
-                yield {"ph": "C"} | owner | sample
+                yield _sample(name, PROCESSES["simulated"], moment, size)
+
+
+def _sample(name: str, pid: int, moment: float, size: int) -> Json:
+    sample = {"name": name, "ts": _ns(moment) / 1000, "args": {"bytes": size}}
+    return {"ph": "C", "pid": pid, "tid": 0} | sample
 
 
 def _levels(trace: Trace) -> Iterator[dict[str, int]]:

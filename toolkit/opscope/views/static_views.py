@@ -55,7 +55,7 @@ def _figure(obj: Program | DependencyGraph) -> tuple[str, str | None]:
     picture = markup.image(svg, f"Graph of {subject}")
     # A cell cannot scroll itself, so a very wide graph would open on an empty corner.
     if _census(obj) and markup.size_of(svg)[0] > WIDEST and (folded := _folded(obj)):
-        picture = folded + _closed("Every op", picture)
+        picture = folded + markup.fold("Every op", picture)
     return _census(obj) + picture, svg
 
 
@@ -75,18 +75,14 @@ def _layered(program: Program, whole: str | None) -> tuple[str, str] | None:
     def entry(layer: Layer) -> str:
         name = markup.tag("b", markup.text(layer.name))
         facts = markup.aside("; ".join(census(layer, layers.fixed)), "span")
-        return _closed(f"{name} {facts}", markup.tag("div", inside(layer), INDENT))
+        return markup.fold(f"{name} {facts}", markup.tag("div", inside(layer), INDENT))
 
     hint = markup.aside("Each folder is a layer, which opens in the list below its picture.")
     flat = (
         markup.image(whole, f"Graph of {program.name}") if whole else markup.listing(repr(program))
     )
-    html = _census(program) + hint + inside(layers.top) + _closed("Every op", flat)
+    html = _census(program) + hint + inside(layers.top) + markup.fold("Every op", flat)
     return html, svgs[layers.top]
-
-
-def _closed(summary: str, html: str) -> str:
-    return markup.tag("details", markup.tag("summary", summary, "cursor:pointer") + html)
 
 
 def _folded(obj: Program | DependencyGraph) -> str:

@@ -5,7 +5,7 @@ Hues are mid-tones and fills are translucent, so the same drawing suits a light 
 
 INK, MUTED, PAPER = "#1b2230", "#566070", "#ffffff"
 GREY, BLUE, GREEN, AMBER = "#7d8797", "#3b82d6", "#1f9d63", "#d9820b"
-VIOLET, TEAL, RED = "#8f6ae0", "#149eb0", "#e0504f"
+VIOLET, TEAL, RED, PINK = "#8f6ae0", "#149eb0", "#e0504f", "#d45fb0"
 
 SVG_NAMESPACE = "http://www.w3.org/2000/svg"
 FONT_SIZE = 12
@@ -21,7 +21,7 @@ def _filled(hue: str, opacity: str = "22", **more: str) -> dict[str, str]:
 
 
 def device_hue(number: int) -> str:
-    hues = (BLUE, AMBER, GREEN, VIOLET, RED, TEAL, "#d45fb0", "#8f9a1c")
+    hues = (BLUE, AMBER, GREEN, VIOLET, RED, TEAL, PINK, "#8f9a1c")
     return hues[number % len(hues)]
 
 
@@ -52,6 +52,7 @@ NODES = {
     "parameter": _filled(GREY, shape="cylinder"),
     "constant": _filled(GREY, "10", shape="note", margin="0.08,0.03"),
     "move": _filled(AMBER, "38", shape="box3d", penwidth="1.6", margin="0.14,0.09"),
+    "collective": _filled(PINK, "38", shape="component", penwidth="1.6", margin="0.16,0.09"),
     "control": _filled(VIOLET, "38", shape="hexagon", penwidth="1.6"),
     "joint": _filled(VIOLET),
     "stack": _filled(GREY, "30", shape="tab"),

@@ -6,10 +6,10 @@ from opscope.views.program_data import Json
 
 
 def timeline_data(trace: Trace) -> list[Json]:
-    return list(map(_timeline, clocks_of(trace)))
+    return list(map(clock_data, clocks_of(trace)))
 
 
-def _timeline(lanes: Lanes) -> Json:
+def clock_data(lanes: Lanes) -> Json:
     number = {name: position for position, name in enumerate(lanes.names)}
     spans = []
     for x in lanes.spans:

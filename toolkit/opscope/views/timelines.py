@@ -2,15 +2,26 @@
 
 import math
 from collections import defaultdict
+from itertools import groupby
 from numbers import Real
 
 from opscope.core.errors import InvalidArgumentError
 from opscope.core.summary import duration
+from opscope.dist.merging import MergedTrace
 from opscope.recording.trace import Trace
 from opscope.simulation import Span
 from opscope.views import markup, theme, words
 from opscope.views.canvas import ROW, Canvas, width_of
-from opscope.views.lanes import MEANINGS, WORK, Lanes, lanes_of, value_of
+from opscope.views.lanes import (
+    MEANINGS,
+    WORK,
+    Lanes,
+    Levels,
+    lanes_of,
+    lanes_of_ranks,
+    levels_of,
+    value_of,
+)
 from opscope.views.plots import round_gap
 from opscope.views.reports import Report, check_trace
 
@@ -19,14 +30,20 @@ COLUMN = 2
 """Narrower spans are added up, or a stream of tiny kernels would look busy all the time."""
 
 LANE_ROWS = 1.7
+MEMORY_ROWS = 1.6
 MAX_ARROWS = 60
 MAX_ROWS = 15
 MAX_TICKS = 7
+MEMORY_NOTE = (
+    "Memory is the bytes that are live as a device gets to each step, all on one scale. "
+    "It leaves out weights, and whatever else was there before the run."
+)
 
 # What is at work is filled, and what waits is an empty box.
 LOOKS = {
     "kernel": (theme.TEAL, 0.3, ""),
     "copy": (theme.AMBER, 0.3, ""),
+    "collective": (theme.PINK, 0.45, ""),
     "launch": (theme.BLUE, 0.55, ""),
     "wait": (theme.RED, 0.0, "4 3"),
     "event": (theme.GREY, 0.0, "1 3"),
@@ -35,26 +52,50 @@ LOOKS = {
 
 
 def timeline(
-    trace: Trace, measured: bool = False, start: float = 0.0, end: float | None = None
+    trace: Trace | MergedTrace, measured: bool = False, start: float = 0.0, end: float | None = None
 ) -> Report:
     """Show who was busy when, in simulated time, or with `measured=True` as it really went.
 
     `start` and `end` are the ends of the axis, in seconds. Give two pictures the same `end` to
-    compare them. `.rows` has the spans that are in the picture.
+    compare them. `.rows` has the spans that are in the picture. Each device of a mesh also gets a
+    chart of its live bytes. The merged traces of several processes have only measured time.
     """
-    lanes = lanes_of(check_trace(trace, "timeline"), is_simulated=not measured)
+    if isinstance(trace, MergedTrace):
+        lanes = lanes_of_ranks(trace)
+        traces = dict(zip(lanes.names, trace.traces, strict=True))
+        places = {name: (each, "cpu") for name, each in traces.items()}
+    else:
+        lanes = lanes_of(check_trace(trace, "timeline"), is_simulated=not measured)
+        traces = dict.fromkeys(lanes.names, trace)
+        devices = [name.split()[0] for name in lanes.names if name.startswith("sim")]
+        places = {name: (trace, name) for name in devices} if trace.is_on_a_mesh else {}
+    memory = {
+        name: levels_of(
+            each, place, [x for x in lanes.spans if f"{x.lane} ".startswith(f"{name} ")]
+        )
+        for name, (each, place) in places.items()
+    }
     last = (lanes.seconds or 1e-9) if end is None else end
     if not (isinstance(start, Real) and isinstance(last, Real) and 0 <= start < last < math.inf):
         raise InvalidArgumentError(
             f"start and end are seconds, with 0 <= start < end, and not {start!r} and {last!r}."
         )
-    return _Timeline(trace, lanes, float(start), float(last))
+    return _Timeline(traces, lanes, memory, float(start), float(last))
 
 
 class _Timeline(Report):
-    def __init__(self, trace: Trace, lanes: Lanes, start: float, end: float) -> None:
-        self._trace, self._lanes, self._start, self._end = trace, lanes, start, end
-        self._left = max(map(width_of, [lanes.clock, *lanes.names])) + 24
+    def __init__(
+        self,
+        traces: dict[str, Trace],
+        lanes: Lanes,
+        memory: dict[str, Levels],
+        start: float,
+        end: float,
+    ) -> None:
+        """`traces` has the trace of each lane."""
+        self._traces, self._lanes, self._start, self._end = traces, lanes, start, end
+        self._memory = memory
+        self._left = max(map(width_of, [lanes.clock, *lanes.names, *map(_title, memory)])) + 24
         spans = [span for span in lanes.spans if span.end >= start and span.start <= end]
         cells = [
             [
@@ -70,6 +111,7 @@ class _Timeline(Report):
         notes = [
             f"In all, {duration(lanes.seconds)} of {lanes.clock} time.",
             *lanes.notes,
+            *[MEMORY_NOTE] * bool(memory),
         ]
         if not lanes.spans and lanes.is_simulated:
             notes = ["No simulated device did any work. measured=True shows what the host did."]
@@ -89,7 +131,8 @@ class _Timeline(Report):
     def svg(self) -> str:
         if not self._lanes.spans:
             return _Sheet().svg
-        sheet, bottom = _Sheet(), self._row(self._lanes.names[-1]) + 1.3
+        sheet, below = _Sheet(), self._row(self._lanes.names[-1]) + 1.3
+        bottom = below + (MEMORY_ROWS + 0.4) * len(self._memory)
         sheet.text(0, 0, self._lanes.clock, theme.MUTED, bold=True)
         for moment in _ticks(self._start, self._end):
             sheet.grid_line(self._x(moment), 1, bottom)
@@ -97,6 +140,8 @@ class _Timeline(Report):
             sheet.text(self._x(moment) - width_of(label) / 2, 0, label, theme.MUTED)
         for lane in self._lanes.names:
             self._lane(sheet, lane, [span for span in self.rows if span.lane == lane])
+        for number, name in enumerate(self._memory):
+            self._memory_chart(sheet, name, below + 0.4 + (MEMORY_ROWS + 0.4) * number)
         waits = [x for x in self.rows if x.after and x.after[0] in self._lanes.names]
         waits = [x for x in waits if x.after[1] >= self._start and x.end <= self._end]
         for span in waits if len(waits) <= MAX_ARROWS else ():
@@ -131,6 +176,15 @@ class _Timeline(Report):
             label = f"{busy / CHART_WIDTH:.0%} busy"
             sheet.text(self._left + CHART_WIDTH + 76 - width_of(label), row, label, theme.MUTED)
 
+    def _memory_chart(self, sheet: "_Sheet", name: str, row: float) -> None:
+        peaks = {key: max((size for _, size in x), default=0) for key, x in self._memory.items()}
+        top = max(peaks.values()) or 1
+        steps = [(self._x(moment), size / top) for moment, size in self._memory[name]]
+        sheet.area(steps, self._x(min(self._end, self._lanes.seconds)), row + MEMORY_ROWS)
+        sheet.text(0, row + MEMORY_ROWS - 1.2, _title(name))
+        label = f"peak {words.scaled(peaks[name], 'B')}"
+        sheet.text(self._left + CHART_WIDTH + 12, row + MEMORY_ROWS - 1.2, label, theme.MUTED)
+
     def _legend(self, sheet: "_Sheet", row: float, waits: list[Span]) -> None:
         x, kinds = self._left, {span.kind for span in self.rows}
         for kind in (kind for kind in LOOKS if kind in kinds):
@@ -151,7 +205,7 @@ class _Timeline(Report):
             sheet.text(self._left, row + 1.2 + number, line, theme.MUTED)
 
     def _label(self, span: Span) -> str:
-        return f"{span.name} {words.last_part(value_of(self._trace, span))}".strip()
+        return f"{span.name} {words.last_part(value_of(self._traces[span.lane], span))}".strip()
 
     def _x(self, moment: float) -> float:
         share = (moment - self._start) / (self._end - self._start)
@@ -159,6 +213,10 @@ class _Timeline(Report):
 
     def _row(self, lane: str) -> float:
         return 1.3 + LANE_ROWS * self._lanes.names.index(lane)
+
+
+def _title(device: str) -> str:
+    return f"{device} memory"
 
 
 def _ticks(start: float, end: float) -> list[float]:
@@ -193,6 +251,16 @@ class _Sheet(Canvas):
         self.has_columns, height = True, min(max(share * ROW, 4), ROW)
         look = {"fill": LOOKS[kind][0]}
         self._add("rect", look, x=x, y=(row + 1) * ROW - height, width=COLUMN, height=height)
+
+    def area(self, steps: list[tuple[float, float]], right: float, floor_row: float) -> None:
+        """Each step is an x, and the share of the full height from there on."""
+        floor, left = floor_row * ROW, steps[0][0] if steps else right
+        corners = (f"H{x:.0f}V{floor - share * MEMORY_ROWS * ROW:.0f}" for x, share in steps)
+        outline = "".join(corner for corner, _ in groupby(corners))
+        look = {"fill": theme.BLUE, "fill-opacity": "0.25", "stroke": theme.BLUE}
+        self._add(
+            "path", {"d": f"M{left:.0f} {floor:.0f}{outline}H{right:.0f}V{floor:.0f}z"} | look
+        )
 
     def grid_line(self, x: float, first_row: float, last_row: float) -> None:
         path = f"M{x:.1f} {first_row * ROW:.0f}V{last_row * ROW:.0f}"

@@ -54,7 +54,9 @@ export function timelinePane(app) {
   // A launch may come long before its kernel. If both do not fit, the kernel is the one to see.
   function subject() {
     const { spans } = present;
-    return spans.find(({ kind }) => kind === "kernel" || kind === "copy") ?? spans.at(-1);
+    return (
+      spans.find(({ kind }) => ["kernel", "copy", "collective"].includes(kind)) ?? spans.at(-1)
+    );
   }
 
   function anchorInView() {
