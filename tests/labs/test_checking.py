@@ -80,7 +80,7 @@ def test_the_verdict_depends_on_no_order_and_no_seed():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((12, print), {}, "1 to 11"),
+        ((13, print), {}, "1 to 12"),
         ((1, print), {"part": "graded"}, "variant"),
         ((3, print), {}, "transforms_needed and cache_key"),
         ((1, [None, []]), {}, "without calling it"),

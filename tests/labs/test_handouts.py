@@ -34,8 +34,8 @@ def python(folder, *arguments, status=0):
     return output
 
 
-def test_a_student_gets_eleven_labs_and_no_sources(course):
-    assert len(list(course.glob("labs/*.ipynb"))) == 11
+def test_a_student_gets_twelve_labs_and_no_sources(course):
+    assert len(list(course.glob("labs/*.ipynb"))) == 12
     assert not (course / "source").exists()
 
 

@@ -24,6 +24,7 @@ from opscope.labs import (
     kernels,
     names,
     nesting,
+    resharding,
     scopes,
     sparse_gradients,
     stream_events,
@@ -35,7 +36,7 @@ from opscope.labs.pictures import Progress, Puzzle, Verdict
 
 _MODULES = (
     *(scopes, kernels, transforms, feeds, nesting, freeing, names, keeping),
-    *(sparse_gradients, stream_events, allocating),
+    *(sparse_gradients, stream_events, allocating, resharding),
 )
 LABS = [module.LAB for module in _MODULES]
 PUZZLES = ("predictions", "bug")
