@@ -249,3 +249,23 @@ def test_a_device_that_is_nearly_full_waits_for_its_streams(run_edited):
     roomy, full = (lesson["run_products"](2, memory) for memory in (None, 192 * 1024))
     assert full.reserved_bytes_by_place == {"sim:0": 192 * 1024}
     assert full.simulated_seconds > roomy.simulated_seconds
+
+
+@pytest.mark.parametrize(
+    ("of_x", "of_w", "said"),
+    [
+        ("Replicate()", "Shard(1)", "nothing is sent\nA rank holds 32 of"),
+        ("Shard(0)", "Shard(0)", "all_gather, 96 bytes\n"),
+        ("Replicate", "Shard(1)", "Placements are a list"),
+        ("Shard(2)", "Shard(1)", "does not fit"),
+    ],
+)
+def test_placements_decide_what_a_layer_sends(run_edited, of_x, of_w, said):
+    lines = "my_x = shard(numbers, mesh, [{}])\n    my_w = shard(weights, mesh, [{}])"
+    old, new = lines.format("Shard(1)", "Shard(0)"), lines.format(of_x, of_w)
+    assert said in run_edited(22, old, new, until="my_x =")[0]
+
+
+def test_a_small_batch_favours_tensor_parallel(run_edited):
+    printed, _ = run_edited(23, "examples = 400", "examples = 40", until="examples = 400")
+    assert re.findall(r"(\d+) µs", printed) == ["301", "175"]
