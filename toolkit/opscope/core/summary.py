@@ -26,6 +26,8 @@ class Stored:
     """In a trace: for each of its parts, the number of its buffer and its bytes."""
 
     pieces: tuple["Piece", ...] = ()
+    is_whole: bool = False
+    """Its entries are all its elements. Under MPI they may be only this rank's piece."""
 
 
 class Piece(NamedTuple):
@@ -119,7 +121,9 @@ class Summary(NamedTuple):
         return f"[{', '.join(shown)}]" if self.shape else shown[0]
 
     def __str__(self) -> str:
-        return self.type if self.place is None else f"{self.type} on {self.place.label}"
+        if self.place is None:
+            return self.type
+        return f"{self.type} {'on' if self.place == self.place.whole else 'as'} {self.place.label}"
 
 
 @cache

@@ -109,7 +109,8 @@ class DistTensor(Payload):
         preview = "; ".join(shown + ["..."] * (len(pieces) > SHOWN_PIECES)) or "no piece is here"
         is_whole = len(pieces) == mesh.size or (bool(pieces) and self.place == mesh.place)
         around = np.asarray if is_whole else _only_a_piece
-        return Stored(f"{self.dtype}{list(self.shape)}", preview, self.nbytes, around, (), pieces)
+        typed = f"{self.dtype}{list(self.shape)}"
+        return Stored(typed, preview, self.nbytes, around, (), pieces, is_whole)
 
 
 OTHER_TENSORS.add(DistTensor)
@@ -121,7 +122,7 @@ def key_text(sharding: Sharding, shape: tuple[int, ...], rank: int) -> str:
     parts = [":" if x.stop - x.start == size else f"{x.start}:{x.stop}" for x, size in pairs]
     part = "all" if set(parts) <= {":"} else f"[{', '.join(parts)}]"
     kind = sharding.placements.pending
-    return part if kind is None else f"its share in the {kind} for {part}"
+    return part if kind is None else f"a share of the {kind}" + f" for {part}" * (part != "all")
 
 
 def _only_a_piece(array: Array) -> Array:

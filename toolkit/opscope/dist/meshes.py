@@ -178,15 +178,19 @@ class Mesh(Displayed):
         return self._text
 
     @cached_property
-    def _text(self) -> str:
+    def members_text(self) -> str:
         numbers: list[Any] = [getattr(each, "number", each) for each in self.members]
         runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0]))
         listed = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        return ("sim:" if self.is_simulated else "ranks ") + listed
+
+    @cached_property
+    def _text(self) -> str:
         axes = [*map(str, self.shape)]
         for axis, name in enumerate(self.names or ()):
             axes[axis] = f"{name if re.fullmatch(_WORD, name) else json.dumps(name)}={axes[axis]}"
         grid = f"; {', '.join(axes)}" if self.names or self.ndim > 1 else ""
-        return f"mesh({'sim:' if self.is_simulated else 'ranks '}{listed}{grid})"
+        return f"mesh({self.members_text}{grid})"
 
 
 class Sharding(Place):

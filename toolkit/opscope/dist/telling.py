@@ -43,7 +43,9 @@ def hop_event(hop: Hop, x: DistTensor, result: DistTensor, transform: Transform,
             return Event("transform", reason, nbytes=size, cost=Cost(0, size, size))
         template = "{name} " + _DID[hop.name] + change + cost
     reason = Reason(template + " {why}", rejected, **facts)
-    return Event("collective", reason, nbytes=nbytes, seconds=perf_counter() - start, started=start)
+    event = Event("collective", reason, nbytes=nbytes, written=result.nbytes)
+    event.started, event.seconds = start, perf_counter() - start
+    return event
 
 
 def _alternatives(hop: Hop, x: DistTensor) -> list[Reason]:

@@ -29,6 +29,9 @@ class Call(Operation):
     needs_gradient: bool = False
     """It left a node for backward to walk."""
 
+    collectives: tuple[tuple[str, int], ...] = ()
+    """Those that ran for it, each with the bytes that a rank sent."""
+
     @property
     def definition(self) -> OpDef:
         return OpDef(name=self.name, kind=self.own_kind) if self.own_kind else find_op(self.name)

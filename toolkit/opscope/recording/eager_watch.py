@@ -220,6 +220,8 @@ class EagerWatch:
     ) -> None:
         event.call, event.source = call, event.source or call.source
         event.results = tuple(value.summary for value in made)
+        if event.kind == "collective":
+            call.collectives += ((event.facts["name"], event.nbytes),)
         self._steps.append((event, read, made))
         self.recorder.record(event)
 
@@ -265,7 +267,7 @@ class Running:
                 made = [
                     watch.new_value(copy, Call("copy", own_kind=Kind.MOVE), origin, "the cache")
                 ]
-            event.written = event.nbytes
+            event.written = event.written or event.nbytes
             event.decision = event.decision.followed_by(Reason("That input is {x}.", x=source))
             self._tell(event, [source], made)
         self.newest = watch.recorder.memory.newest
@@ -293,6 +295,8 @@ class Running:
         if ran is not None:
             ran.decision = ran.decision.followed_by(self._account(read, made, ran.written))
         for each in events:
+            if each.kind == "collective" and call.is_backward and read and not each.facts["why"]:
+                each.decision = each.decision.followed_by(self._for_a_gradient(read))
             arrays = [tensor._plain._array for tensor in tensors] if each is main else []
             self._tell(each, read if each is main else made, made * (each is main), arrays)
 
@@ -321,6 +325,11 @@ class Running:
             results = [Seen(x, x.summary, array) for x, array in zip(made, arrays, strict=True)]
             self.watch.recorder.look_for_flaws(event, inputs, results)
 
+    def _for_a_gradient(self, read: list[EagerValue]) -> Reason:
+        template = "That is {x}: a gradient must lie as its tensor does. This is backward"
+        forward = self.call.forward
+        return Reason(template + ", for {op}" * bool(forward) + ".", x=listed(read), op=forward)
+
     def _account(self, read: list[EagerValue], made: list[EagerValue], written: int) -> Reason:
         call = self.call
         template = "{call} takes {taken} and gives {given}" if read else "{call} gives {given}"
@@ -329,7 +338,8 @@ class Running:
         elif made and not written and any(x.summary.nbytes for x in made):
             template += ", as a view, with no new bytes."
         else:
-            template += ": {size}."
+            ranks = max((len(x.summary.stored.pieces) for x in made if x.summary.stored), default=1)
+            template += ": {size}" + f" on {ranks} ranks" * (ranks > 1) + "."
         if self.from_numpy:
             template += " It read a snapshot of {arrays}, since a NumPy array could change later."
         if call.reason is not None:

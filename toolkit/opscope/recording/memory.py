@@ -14,12 +14,14 @@ import weakref
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from opscope.core.payloads import DENSE, Payload
 from opscope.core.place import CPU, Place
+from opscope.core.summary import Summary
 from opscope.devices import device_at, is_array, place_of
 
 
@@ -68,6 +70,18 @@ class Buffer:
     """For a container, such as a tensor array: the buffers that it holds."""
 
     parts_seen: int = 0
+    is_spread: bool = False
+
+    @property
+    def pieces(self) -> list["Buffer"]:
+        """For a tensor on a mesh: the buffer of each rank."""
+        return self.parts if self.is_spread else []
+
+
+def counted_bytes(summary: Summary) -> int:
+    """What a value's buffer counts as, or on a mesh the buffers of all its pieces."""
+    pieces = [each.summary for each in summary.stored.pieces] if summary.stored else []
+    return sum(each.life.nbytes for each in pieces or [summary] if each.life)
 
 
 class _Watcher(weakref.ref[Any]):
@@ -111,9 +125,11 @@ class Memory:
         if new is not None:
             new.holders[holder] = None
             self.held[holder] = new
-            if origin is new.origin is Origin.CALLER:
-                new.lent[id(data)] = data.nbytes
-                self._count(new, min(new.nbytes, sum(new.lent.values())))
+            lent = zip(new.pieces, data.parts(), strict=True) if new.pieces else [(new, data)]
+            for buffer, array in lent:
+                if origin is buffer.origin is Origin.CALLER:
+                    buffer.lent[id(array)] = array.nbytes
+                    self._count(buffer, min(buffer.nbytes, sum(buffer.lent.values())))
         if old is not None and old is not new:
             self._let_go(old, holder)
             self.sweep()
@@ -135,7 +151,8 @@ class Memory:
 
     def hand_over(self, array: Any) -> None:
         """A result is the caller's from now on, so it counts only while a variable has it."""
-        self.meet(array, Origin.CALLER).origin = Origin.CALLER
+        for part in array.parts() if isinstance(array, Payload) else [array]:
+            self.meet(part, Origin.CALLER).origin = Origin.CALLER
 
     def sweep(self) -> None:
         """Stop counting whatever Python has released since the last look."""
@@ -146,12 +163,19 @@ class Memory:
             else:
                 self._forget(watcher.buffer)
 
+    def buffer_of(self, holder: Any) -> Buffer | None:
+        """Of a tensor on a mesh, return that of the first piece. The others fare alike."""
+        buffer = self.held.get(holder)
+        return buffer and next(iter(buffer.pieces), buffer)
+
     def is_there(self, buffer: Buffer) -> bool:
         return self._buffers.get(buffer.identity) is buffer
 
     def holder_of(self, buffer: Buffer) -> Any:
         """Return a variable that still holds the buffer, or else words for what does."""
-        holders = sorted(buffer.holders, key=lambda each: isinstance(each, _Watcher | Buffer))
+        # Whoever holds a tensor on a mesh holds its pieces.
+        around = (x.holders if getattr(x, "is_spread", False) else [x] for x in buffer.holders)
+        holders = sorted(chain(*around), key=lambda each: isinstance(each, _Watcher | Buffer))
         if not holders:
             return "something outside the run"
         if isinstance(holders[0], Buffer):
@@ -195,7 +219,8 @@ class Memory:
 
     def _home_of(self, payload: Payload) -> Buffer:
         if id(payload) not in self._buffers:
-            self._buffers[id(payload)] = Buffer(id(payload), keepalive=payload)
+            is_spread = payload.is_tensor and payload.kind == DENSE
+            self._buffers[id(payload)] = Buffer(id(payload), keepalive=payload, is_spread=is_spread)
         return self._buffers[id(payload)]
 
     def _dense(self, array: Any, origin: Origin) -> Buffer:

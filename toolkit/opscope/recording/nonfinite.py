@@ -48,6 +48,11 @@ def is_flawed(summary: Summary | None) -> bool:
     return bool(contents.statistics.nans or contents.statistics.infinities)
 
 
+def is_piece(summary: Summary) -> bool:
+    """Under MPI, a trace has only this rank's piece of a tensor that is not replicated."""
+    return summary.kind == "dist_tensor" and _is_stored(summary)
+
+
 class Finder:
     def __init__(self) -> None:
         self.first: dict[str, Event] = {}
@@ -106,16 +111,17 @@ def _finding(
     flaw: Flaw, event: Event, inputs: Sequence[Seen], result: Seen, is_first: bool
 ) -> Reason:
     assert result.summary is not None
-    shape, array = result.summary.shape, result.summary.contents.array
+    array = result.summary.contents.array
+    shape = (
+        result.summary.contents.statistics if is_piece(result.summary) else result.summary
+    ).shape
     size, number = int(np.prod(shape)), _count(flaw, result)
     index = None if array is None else _first_index(flaw.test(array))
     article = "an" if flaw is INFINITY else "a"
     facts = {
         "it": f"the run's first {flaw.noun}" if is_first else f"{article} {flaw.noun}",
         "where": f"{number:,} of the {size:,} elements of " * (size > 1),
-        "result": Reason("the value of {x}", x=result.value)
-        if result.summary.stored
-        else result.value,
+        "result": _named(result, "the value of {x}" if _is_stored(result.summary) else "{x}"),
         "at": f", first at {list(index)}" if index and size > 1 else "",
     }
     if carriers := [each.value for each in inputs if _count(flaw, each)]:
@@ -123,10 +129,13 @@ def _finding(
         return Reason(template, (), carriers=listed(carriers), **facts)
     if event.operation.kind is Kind.FEED and event.kind != "transform":
         return Reason("It brought in {it}, in {where}{result}{at}.", (), **facts)
+    if event.kind == "collective" and not all(map(_has_all, inputs)):
+        template = "It left this rank with {it}, in {where}{result}{at}. See the others' traces."
+        return Reason(template, (), **facts)
     inputs = [each for each in inputs if each.summary and each.summary.contents]
     if not inputs:
         return Reason("It made {it}, in {where}{result}{at}.", (), **facts)
-    lines_up = not any(each.summary and each.summary.stored for each in (*inputs, result))
+    lines_up = all(map(_has_all, (*inputs, result)))
     if event.operation.kind in (Kind.ELEMENTWISE, Kind.MOVE) and index is not None and lines_up:
         causes = listed([_element(each, shape, index) for each in inputs])
         template = "It made {it}, in {where}{result}. " + "At {index}, " * (size > 1) + "{causes}."
@@ -135,6 +144,19 @@ def _finding(
     return Reason(
         "It made {it}, in {where}{result}{at}, where {causes}.", (), causes=causes, **facts
     )
+
+
+def _has_all(seen: Seen) -> bool:
+    return not (seen.summary and _is_stored(seen.summary))
+
+
+def _is_stored(summary: Summary) -> bool:
+    return summary.stored is not None and not summary.stored.is_whole
+
+
+def _named(seen: Seen, template: str = "{x}") -> Any:
+    template = "this rank's piece of {x}" if seen.summary and is_piece(seen.summary) else template
+    return seen.value if template == "{x}" else Reason(template, x=seen.value)
 
 
 def _first_index(mask: Any) -> tuple[int, ...]:
@@ -161,4 +183,4 @@ def _extent(seen: Seen) -> Reason:
         template = "{value} is {found.least:.6g}" + " throughout" * bool(found.shape)
     else:
         template = "{value} goes from {found.least:.6g} to {found.greatest:.6g}"
-    return Reason(template, value=seen.value, found=found)
+    return Reason(template, value=_named(seen), found=found)

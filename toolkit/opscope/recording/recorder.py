@@ -138,7 +138,22 @@ class Recorder(Listener):
         parts = [(self.memory.meet(part, Origin.RUN), part.nbytes) for part in data.parts()]
         stored = replace(data.stored(), buffers=tuple((x.number, size) for x, size in parts))
         contents, life = self._keeper.contents(sample_of(data)), parts[0][0].life if parts else None
-        return summarize(data)._replace(stored=stored, contents=contents, life=life)
+        summary = summarize(data)._replace(stored=stored, contents=contents, life=life)
+        if not stored.pieces:
+            return summary
+        # The pieces of a tensor on a mesh come and go together, so the first one's buffer stands
+        # for them all. Only the sizes are each one's own.
+        buffers = [buffer for buffer, _ in parts]
+        pieces = tuple(
+            piece._replace(summary=piece.summary._replace(life=buffer.life))
+            for piece, buffer in zip(stored.pieces, buffers, strict=True)
+        )
+        return summary._replace(
+            stored=replace(stored, pieces=pieces),
+            buffer=buffers[0].number,
+            buffer_bytes=sum(buffer.nbytes for buffer in buffers),
+            resident=life is None and buffers[0].origin is not Origin.RUN,
+        )
 
     def describe(
         self,

@@ -71,7 +71,7 @@ def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
 
 
 def _told(recorder: Recorder, bound: Bound) -> object:
-    buffer = recorder.memory.held.get(bound.variable)
+    buffer = recorder.memory.buffer_of(bound.variable)
     is_constant = buffer is not None and buffer.origin is Origin.CONSTANT
     return f"the constant {bound.value}" if is_constant else bound.value
 
@@ -87,7 +87,7 @@ def _changes(recorder: Recorder, step: Ran, event: Event) -> tuple[Change, ...]:
         and (cached := written[0].owner) is not None
     ):
         # It stays after the run. The copy of a weight counts no more than the weight does.
-        source = recorder.memory.held.get(step.inputs[0].variable if step.inputs else _WHILE_FED)
+        source = recorder.memory.buffer_of(step.inputs[0].variable if step.inputs else _WHILE_FED)
         if source is not None and source.origin in WEIGHTS:
             origin = Origin.CONSTANT if source.origin is Origin.CONSTANT else Origin.DERIVED
         recorder.memory.meet(cached.array, origin, cached, "the cache")
@@ -107,20 +107,23 @@ def free_event(
     """Empty the variable, and see what that really releases."""
     memory, variable = recorder.memory, bound.variable
     memory.sweep()
-    buffer, live = memory.held.get(variable), sum(memory.live.values())
+    buffer, live = memory.buffer_of(variable), sum(memory.live.values())
+    pieces = memory.held[variable].pieces if buffer else []
     is_feed = buffer is not None and bool(buffer.lent)
     is_text = getattr(variable.value, "texts", None) is not None
     if variable.value is not None:
         release()
     changes = recorder.changed([variable])
     size = count(nbytes := live - sum(memory.live.values()), "byte")
+    size += f" on {len(pieces)} ranks" * (len(pieces) > 1)
     if buffer is not None and buffer.origin is Origin.CALLER and not buffer.holders:
         outcome = f"The run no longer needs the caller's {size}."
-        outcome = outcome if is_feed else f"Its buffer ({size}) is the caller's now."
+        it = f"Its pieces ({size}) are" if pieces[1:] else f"Its buffer ({size}) is"
+        outcome = outcome if is_feed else f"{it} the caller's now."
     elif buffer is not None and memory.is_there(buffer):
         holder = memory.holder_of(buffer)
         where = holder if isinstance(holder, str) else name_text(recorder.homes[holder][1])
-        outcome = f"Its buffer lives on in {where}."
+        outcome = f"Its {'pieces live' if pieces[1:] else 'buffer lives'} on in {where}."
     elif is_text:
         outcome = "It is text, which no count of bytes includes."
     else:

@@ -129,6 +129,8 @@ def _name(event: Event) -> str:
     if (step := event.facts["step"]) != "device":
         return COPIES[step]
     before, after = (event.facts[side].place for side in ("before", "after"))
+    if before.is_spread or after.is_spread:
+        return "onto the mesh" if after.is_spread else "off the mesh"
     return "upload" if before == "cpu" else "download" if after == "cpu" else f"copy from {before}"
 
 

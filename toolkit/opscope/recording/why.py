@@ -129,10 +129,12 @@ class Stories:
         if summary.life is None:
             return ""
         size = count(summary.buffer_bytes, "byte")
+        pieces = len(summary.stored.pieces) if summary.stored else 1
+        it = f"Its {pieces} pieces ({size}) were" if pieces > 1 else f"Its buffer ({size}) was"
         if summary.life.died is None or summary.life.died > self._serials[-1]:
-            return f"Its buffer ({size}) was still alive at the last step."
+            return f"{it} still alive at the last step."
         step = bisect_left(self._serials, summary.life.died)
-        return f"Its buffer ({size}) was gone by step {step}: nothing referred to it any more."
+        return f"{it} gone by step {step}: nothing referred to {'them' if pieces > 1 else 'it'} any more."
 
     def _notes_about(self, names: set[str]) -> list[str]:
         """Forward and backward may each have the same note."""

@@ -97,6 +97,9 @@ class BufferNumbers:
     def describe(self, payload: Any) -> Summary | None:
         if payload is None:
             return None
+        if isinstance(payload, Payload) and (summary := summarize(payload)).kind == "dist_tensor":
+            first = self.describe(next(iter(payload.parts()), None))  # the others go with it
+            return summary._replace(buffer=first and first.buffer)
         # NumPy has one True and one False. That is no sharing that a program brought about.
         if not is_array(payload) or isinstance(payload, np.bool_ | Payload):
             return summarize(payload)

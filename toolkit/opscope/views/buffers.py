@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opscope.core.summary import Summary, count
-from opscope.recording.memory import Life
+from opscope.recording.memory import Life, counted_bytes
 from opscope.recording.trace import Trace, checked_step
 from opscope.views import markup, theme, words
 from opscope.views.canvas import Canvas, width_of
@@ -66,7 +66,9 @@ def lifetimes(trace: Trace, at: int | None = None) -> Report:
             continue
         if life not in rows:
             alive = _steps(serials, life.born, life.died)
-            rows[life] = Lifetime(content.place.label, life.nbytes, steps=alive, former_name=name)
+            rows[life] = Lifetime(
+                content.place.whole.label, counted_bytes(content), steps=alive, former_name=name
+            )
         row = rows[life]
         is_worth_telling = name not in row.names and (is_named or not row.names)
         if is_worth_telling and (step is None or step in steps):

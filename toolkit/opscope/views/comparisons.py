@@ -15,7 +15,7 @@ from opscope.views.markup import tag
 from opscope.views.reports import Report, bars, check_trace, duration_bars, time_bars
 
 MAX_ROWS = 15
-_IF_ANY = ("reserved bytes", "FLOPs")
+_IF_ANY = ("collectives", "reserved bytes", "FLOPs")
 
 Pair = tuple[OpTotals, OpTotals]
 
@@ -78,6 +78,7 @@ def _totals(trace: Trace, places: list[str]) -> Iterator[tuple[str, int]]:
     yield "copies", trace.copies
     yield "copies reused", trace.counts["reuse"]
     yield "bytes moved", trace.bytes_moved
+    yield "collectives", trace.counts["collective"]
     yield "waits", trace.waits
     yield "peak bytes", trace.peak_bytes
     for place in places if len(places) > 1 else ():

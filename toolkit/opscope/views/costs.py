@@ -1,16 +1,21 @@
 """Total a trace's kernels and copies, for `profile`, `compare`, `roofline` and the stepper."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from opscope.core.errors import InvalidArgumentError, did_you_mean
-from opscope.core.events import Cost, Event
+from opscope.core.events import WORK, Cost, Event
+from opscope.core.place import Place
 from opscope.core.summary import count, duration
+from opscope.dist.meshes import Sharding
 from opscope.ir.opdef import OPS, Kind
 from opscope.ops.definition import Op
 from opscope.recording.timing import COPIES
 from opscope.recording.trace import Trace
+from opscope.simulation.present import HOST
+from opscope.views import lanes
 from opscope.views.reports import Bar, duration_bars
 from opscope.views.words import scaled
 
@@ -91,11 +96,24 @@ def totals(calls: list[Event], times: bool) -> tuple[int, int, float, int, int, 
     """Return the numbers of an `OpTotals`, from `calls` on."""
     step = max(calls, key=lambda x: x.seconds if times else _bytes_of(x)).step if calls else 0
     nbytes, seconds = sum(map(_bytes_of, calls)), sum(call.seconds for call in calls)
-    spans = (span for call in calls for span in call.spans if span.is_simulated)
-    simulated = sum(
-        x.end - x.start - x.shared for x in spans if x.kind in ("launch", "kernel", "copy")
-    )
-    return len(calls), nbytes, seconds, step, *cost_of_all(calls), simulated
+    return len(calls), nbytes, seconds, step, *cost_of_all(calls), sum(map(_simulated, calls))
+
+
+def _simulated(call: Event) -> float:
+    """The devices of a mesh work side by side, so there only the slowest counts."""
+    spent = defaultdict[str, float](float)
+    for x in call.spans:
+        if x.is_simulated and x.kind in lanes.WORK:
+            spent[x.lane.split()[0]] += x.end - x.start - x.shared
+    launches = spent.pop(HOST, 0.0)
+    return launches + (max if _place(call).is_spread else sum)([0.0, *spent.values()])
+
+
+def cost_on_one_device(call: Event) -> Cost:
+    """An event on a simulated mesh has the cost of all ranks. Return their mean."""
+    place = _place(call)
+    ranks = place.mesh.size if isinstance(place, Sharding) and place.is_simulated else 1
+    return Cost(*(round(each / ranks) for each in call.cost))
 
 
 def cost_columns(
@@ -117,6 +135,8 @@ def notes_on_costs(trace: Trace) -> Iterator[str]:
             "Simulated time is each call's launch and then its work on the device. Calls overlap: "
             f"the run took {duration(trace.simulated_seconds)}."
         )
+    if trace.hardware is not None and trace.is_on_a_mesh:
+        yield "On a mesh, bytes and FLOPs are of all ranks together, and time is of the slowest."
     if untold := sum(x.kind == "copy" and x.step is None for x in trace.spans):
         copies = count(untold, "copy", "copies")
         yield f"Only on the timeline: {copies} for ox.tensor, .numpy() or the like."
@@ -125,11 +145,11 @@ def notes_on_costs(trace: Trace) -> Iterator[str]:
 
 
 def calls_of(trace: Trace) -> list[Event]:
-    return [event for event in trace.events if event.kind in ("kernel", "transform")]
+    return [event for event in trace.events if event.kind in WORK]
 
 
 def calls_left_out(trace: Trace) -> Iterator[str]:
-    missing = trace.counts["kernel"] + trace.copies - len(calls_of(trace))
+    missing = sum(trace.counts[kind] for kind in WORK) - len(calls_of(trace))
     if missing:
         yield (
             f"{count(missing, 'more call')} ran in trips that the trace left out. "
@@ -146,14 +166,19 @@ def ops_without_rules(trace: Trace) -> Iterator[str]:
 
 
 def kind_of(call: Event) -> str:
+    if call.kind == "collective":
+        return f"collective: {call.facts['name']}"
     if call.kind == "transform":
         return f"copy: {COPIES[call.facts['step']]}"
     return str(call.operation.name if call.operation else call.facts["op"])
 
 
 def place_of(call: Event) -> str:
-    place = call.facts["after"].place if "after" in call.facts else call.facts["place"]
-    return str(place.label)
+    return _place(call).whole.label
+
+
+def _place(call: Event) -> Place:
+    return Place(call.facts["after"].place if "after" in call.facts else call.facts["place"])
 
 
 def module_of(call: Event) -> tuple[str, ...]:
@@ -163,7 +188,7 @@ def module_of(call: Event) -> tuple[str, ...]:
 
 def subject(event: Event) -> str:
     """Tell one op from the others of its kind: by what it copied or made, or else by its line."""
-    names = (*event.inputs, *event.outputs) if event.kind == "transform" else event.outputs
+    names = (*event.inputs, *event.outputs) if event.kind != "kernel" else event.outputs
     if names:
         return f"%{names[0]}"
     return f"line {event.source.number}" if event.source else ""

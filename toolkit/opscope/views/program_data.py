@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opscope.core.events import Event
+from opscope.core.events import WORK, Event
 from opscope.ir.printer import annotated_lines
 from opscope.ir.program import Block, Operation, Program
 from opscope.views import sizes, words
@@ -64,7 +64,7 @@ def program_data(program: Program, events: Sequence[Event]) -> Json:
 def _costs(program: Program, events: Sequence[Event]) -> list[tuple[int, float, int]]:
     totals: dict[Operation, tuple[float, int]] = {}
     for event in events:
-        if event.kind in ("kernel", "transform"):
+        if event.kind in WORK:
             seconds, written = totals.get(event.operation, (0.0, 0))
             totals[event.operation] = seconds + event.seconds, written + event.written
     ran = ((number, totals[op]) for number, op in enumerate(program.walk()) if op in totals)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.views import weights, words
+from opscope.views.collectives import is_collective, sending_lines
 from opscope.views.drawing import Drawing, cluster_name
 from opscope.views.words import Label, Link
 
@@ -32,6 +33,8 @@ def is_drawn(op: Operation) -> bool:
 def role_of(op: Operation) -> str:
     if op.kind is Kind.FEED:
         return "feed"
+    if is_collective(op):
+        return "collective"
     if op.kind is Kind.MOVE:
         return "move"
     if op.name in ("parameter", "constant", "fetch"):
@@ -63,7 +66,7 @@ def label_of(op: Operation, typed: bool = True) -> Label:
     if role == "constant":
         return _constant_label(op, types)
     title, *rest = words.statement(op)
-    return Label(title, [*rest, *words.attribute_lines(op), *types])
+    return Label(title, [*rest, *words.attribute_lines(op), *sending_lines(op), *types])
 
 
 def model_label(op: Operation, names: Mapping[str, str]) -> Label:
@@ -76,7 +79,8 @@ def model_label(op: Operation, names: Mapping[str, str]) -> Label:
     lines = words.path_lines(names[words.subject(op)])
     named = [Link(line, op.results or op.operands) for line in lines]
     types = [line for result in op.results[:1] for line in words.type_lines(result)]
-    return Label(op.name, [*named, *words.attribute_lines(op, with_values=False), *types])
+    settings = words.attribute_lines(op, with_values=False)
+    return Label(op.name, [*named, *settings, *sending_lines(op), *types])
 
 
 def _constant_label(op: Operation, types: list[str]) -> Label:

@@ -15,6 +15,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.core.events import Cost, Event
@@ -93,12 +94,13 @@ def _parts(cost: Cost, hardware: Hardware) -> dict[str, float]:
 def _row(by: str, calls: list[Event], hardware: Hardware, times: bool) -> RooflineRow:
     spent: dict[str, float] = defaultdict(float)
     seconds = []
-    for call in calls:
-        parts = _parts(call.cost, hardware)
+    each = [costs.cost_on_one_device(call) for call in calls]
+    for call, cost in zip(calls, each, strict=True):
+        parts = _parts(cost, hardware)
         for cause, part in parts.items():
             spent[cause] += part
         seconds.append(call.seconds if times else sum(parts.values()))
-    slowest, cost = calls[seconds.index(max(seconds))], costs.cost_of_all(calls)
+    slowest, cost = calls[seconds.index(max(seconds))], reduce(Cost.plus, each)
     name, nbytes = costs.ROW_NAMES[by](slowest), cost.read + cost.written
     bound = max(spent, key=spent.__getitem__)
     return RooflineRow(name, len(calls), cost.flops, nbytes, sum(seconds), bound, slowest.step)
@@ -129,6 +131,8 @@ class Roofline(Report):
             "bound by": [row.bound for row in rows],
         }
         notes = [*self._remarks(rows, len(costs.calls_of(trace)) - len(calls))]
+        if trace.hardware is not None and trace.is_on_a_mesh:
+            notes.append("The roof is one device's, so an op on a mesh counts as its mean rank.")
         notes += [*costs.calls_left_out(trace), *costs.ops_without_rules(trace)]
         super().__init__(rows, [*columns], [*zip(*columns.values(), strict=True)], notes, MAX_ROWS)
 

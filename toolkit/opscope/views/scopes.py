@@ -78,7 +78,8 @@ def _table(rows: list[tuple[str, ...]]) -> str:
 
 def _cells(name: str, kind: str, place: str, preview: str, shares: str) -> list[str]:
     mark = f"background-color:{theme.tint(theme.AMBER, 0.25)};padding:0 4px;border-radius:3px"
-    cells = [tag("b", text(name)), text(kind), text(place), text(preview)]
+    lines = preview.split("; ") if "mesh(" in place else [preview]  # one for each piece
+    cells = [tag("b", text(name)), text(kind), text(place), "<br>".join(map(text, lines))]
     return cells + ([tag("span", text(shares), mark)] if shares else [])
 
 

@@ -51,7 +51,7 @@ def _recorded(program: Program, events: Sequence[Event]) -> Shapes:
     for event in events:
         if len(event.outputs) == len(event.results):
             for name, result in zip(event.outputs, event.results, strict=True):
-                if result.kind == "tensor":
+                if result.kind in ("tensor", "dist_tensor"):
                     seen[event.op, name].add(result.shape)
     ran = {event.op for event in events}
     loops = {event.op for event in events if event.kind == "elided"}

@@ -10,6 +10,7 @@ from typing import Any
 
 from opscope.core.summary import Summary, dtype_name
 from opscope.recording.contents import Statistics
+from opscope.recording.nonfinite import is_piece
 from opscope.views import windows
 from opscope.views.page_budget import box_around, fair_share
 from opscope.views.program_data import Json
@@ -36,6 +37,8 @@ class Tensors:
         key = summary.contents or (summary.type, summary.sample), summary.stored
         if key not in self._numbers:
             self._numbers[key] = len(self._summaries)
+            if summary.contents and is_piece(summary):  # which is all that the trace has of it
+                summary = summary._replace(shape=summary.contents.statistics.shape)
             self._summaries.append(summary)
         return self._numbers[key]
 
@@ -102,14 +105,23 @@ def _outline(summary: Summary) -> Json:
         return empty | ({"texts": _listing(summary.sample)} if summary.holds_text else {})
     outline = {
         "dtype": dtype_name(summary.dtype),
-        "type": f"{summary.type}: {summary.preview}" if summary.stored else summary.type,
+        "type": _type(summary),
         "shape": list(summary.shape),
         "axes": windows.axes_to_show(summary.shape),
         "kept": contents.is_kept,
     }
+    if summary.stored and summary.stored.pieces:
+        pieces = summary.stored.pieces
+        outline["pieces"] = [[*x[:2], x.summary.preview, x.summary.nbytes] for x in pieces]
     if contents.is_measured:
         outline["statistics"] = _statistics(contents.statistics)
     return outline
+
+
+def _type(summary: Summary) -> str:
+    if summary.kind != "dist_tensor":
+        return f"{summary.type}: {summary.preview}" if summary.stored else summary.type
+    return "this rank's piece of " * is_piece(summary) + str(summary)
 
 
 def _listing(texts: tuple[str, ...]) -> str:

@@ -36,7 +36,7 @@ MAX_ROWS = 15
 MAX_TICKS = 7
 MEMORY_NOTE = (
     "Memory is the bytes that are live as a device gets to each step, all on one scale. "
-    "It leaves out weights, and whatever else was there before the run."
+    "Like the trace's peak, it leaves out weights."
 )
 
 # What is at work is filled, and what waits is an empty box.
@@ -172,7 +172,11 @@ class _Timeline(Report):
         for (column, kind), share in columns.items():
             sheet.column(column * COLUMN, row, share, kind)
         if not any(span.kind == "elided" for span in spans):  # which may hide idle time
-            busy = sum(self._x(x.end) - self._x(x.start) for x in spans if x.kind in WORK)
+            # A measured collective may be mostly a wait for the others.
+            work = (
+                x for x in spans if x.kind in WORK and (x.is_simulated or x.kind != "collective")
+            )
+            busy = sum(self._x(x.end) - self._x(x.start) for x in work)
             label = f"{busy / CHART_WIDTH:.0%} busy"
             sheet.text(self._left + CHART_WIDTH + 76 - width_of(label), row, label, theme.MUTED)
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opscope.core.events import Event, Reason
+from opscope.core.events import WORK, Event, Reason
 from opscope.core.gc_pause import cycle_collector_paused
 from opscope.core.place import Place
 from opscope.core.summary import Summary
 from opscope.ir.program import Operation
+from opscope.recording.memory import counted_bytes
 from opscope.recording.nonfinite import INFINITY, NAN
 from opscope.recording.trace import Trace
 from opscope.scope.snapshot import ScopeState
@@ -21,6 +22,7 @@ from opscope.views.program_data import Json, nesting, program_data
 from opscope.views.stories import all_stories
 from opscope.views.tensors import Tensors
 from opscope.views.timeline_data import timeline_data
+from opscope.views.words import place_lines
 
 _PREPARING = ("capture", "plan", "scope", "share")
 
@@ -117,10 +119,10 @@ def _content(content: Summary | None, tensors: Tensors) -> Json | None:
         return None
     return {
         "type": content.type,
-        "place": content.place.label if content.place else "",
+        "place": " ".join(place_lines(content.place)) if content.place else "",
         "preview": content.preview,
         "buffer": content.buffer,
-        "bytes": content.life.nbytes if content.life else 0,
+        "bytes": counted_bytes(content),
         "hollow": content.kind == "hollow",
         "alias": content.alias,
         "tensor": tensors.number(content),
@@ -156,7 +158,7 @@ def _event(
         data["serial"] = event.serial
     if isinstance(why := event.facts.get("why"), Reason) and why.facts.get("routine"):
         data["routine"] = True
-    if event.kind in ("kernel", "transform"):
+    if event.kind in WORK:
         data["seconds"] = round(event.seconds, 7)
     if event.kind == "branch" and "block" in event.facts:
         data["block"] = event.facts["block"]

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
-from opscope.core.place import CPU
+from opscope.core.place import CPU, Place
+from opscope.dist.meshes import Sharding
 from opscope.ir.names import shortened
 from opscope.ir.opdef import Kind
 from opscope.ir.printer import setting_text
@@ -139,12 +140,24 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def place_lines(place: Place) -> list[str]:
+    """A sharding's own text is too long to stand beside every value."""
+    if not isinstance(place, Sharding):
+        return [place.label]
+    placements = ", ".join(map(str, place.placements)).replace("()", "")
+    return [placements, f"on {place.mesh.members_text}" + " (simulated)" * place.is_simulated]
+
+
 def type_lines(value: Value) -> list[str]:
     if value.type is UNTYPED:
         return []
     text, place = str(value.type.on(None)), value.type.place
     if place is None:
         return [text]
+    if place.is_spread:
+        placements, mesh = place_lines(place)
+        line = f"{text} {placements}"
+        return [line, mesh] if len(line) <= PATH_LINE else [text, placements, mesh]
     line = f"{text} on {place.label}"
     return [line] if len(line) <= TYPE_LINE or place == CPU else [text, f"on {place.label}"]
 
@@ -165,7 +178,10 @@ def statement(op: Operation) -> list[str]:
 def attribute_lines(op: Operation, with_values: bool = True) -> list[str]:
     """Without values, one that is a setting is left to its arrow."""
     # The place that a move goes to is in the type of its result.
-    told = ("place",) if op.kind is Kind.MOVE and op.results and op.results[0].type.place else ()
+    is_placed = (
+        (op.kind is Kind.MOVE or op.name == "reshard") and op.results and op.results[0].type.place
+    )
+    told = ("place", "placements", "mesh") if is_placed else ()
     spell = name if with_values else lambda value: "%..."
     shown = {key: item for key, item in op.attributes.items() if key not in told}
     parts = [f"{key}={setting(item, spell)}" for key, item in shown.items()]
@@ -176,4 +192,6 @@ def simulated_places(programs: Iterable[Program]) -> str:
     """Return the footnote that program text needs, where a place stands without its label."""
     places = {value.type.place for program in programs for value in program.values()}
     simulated = sorted(place for place in places if place and place.backend == "sim")
+    if any(place and place.is_spread and place.is_simulated for place in places):
+        return "Each sim device is a simulated accelerator."
     return " ".join(f"{place} is a simulated accelerator." for place in simulated)

@@ -10,6 +10,7 @@ import { button, element, textButton } from "./dom.js";
 import { growthChart } from "./growth.js";
 import { histogram } from "./histogram.js";
 import { inProgramOnShow, makingAt } from "./history.js";
+import { pieceTable } from "./pieces.js";
 import { supplyOf } from "./supply.js";
 import { viewer } from "./viewer.js";
 import { storyBox } from "./why.js";
@@ -84,7 +85,7 @@ export function inspectorPane(app) {
   function showTensor(name, history, [at, number], step) {
     const tensor = supply(number, null)?.tensor ?? tensors[number];
     const { statistics } = tensor;
-    figures.textContent = statistics?.text ?? "";
+    figures.replaceChildren(statistics?.text ?? "", pieceTable(tensor) ?? "");
     figures.dataset.flaw = statistics?.nan ? "nan" : statistics?.inf ? "inf" : "";
     const drawn = [histogram(tensor), growthChart(app, history, at <= step ? at : -2)];
     charts.replaceChildren(...drawn.flatMap((chart) => chart ?? []));

@@ -26,6 +26,9 @@ export function memoryTable(app) {
   /** @param {TraceEvent | null} event */
   const liveAt = (event) => sum((event?.live ?? []).map(([, bytes]) => bytes));
 
+  /** @param {Content} content */
+  const where = ({ place, tensor }) => (app.data.tensors[tensor].pieces ? place : `on ${place}`);
+
   /** @type {(buffer: Buffer, live: number) => HTMLElement} */
   function bufferRow({ holders, content }, live) {
     const names = [...new Set(holders.map((x) => x.content.alias || x.name))].flatMap((name, n) => [
@@ -33,7 +36,7 @@ export function memoryTable(app) {
       valueLink(app, name, `%${name}`),
     ]);
     const size = counted(content.bytes, "byte");
-    const place = app.data.peaks.length > 1 && faint(`on ${content.place}`);
+    const place = app.data.peaks.length > 1 && faint(where(content));
     const row = barRow("div", content.bytes / live, [faint(content.type), place], size);
     row.prepend(element("b", "ox-across", ...names));
     return row;

@@ -6,6 +6,7 @@
 /** @import { Table } from "./tables.js" */
 import { element, textButton } from "./dom.js";
 import { valueLink } from "./links.js";
+import { pieceTable } from "./pieces.js";
 import { holdersOf } from "./state.js";
 import { grouped } from "./words.js";
 
@@ -113,7 +114,8 @@ function changeOf(name, content, before) {
 // `others` are the variables that share its buffer.
 /** @type {(app: App, name: string, content: Content, change: Fate, others: string[]) => Node} */
 function variableRow(app, name, content, change, others) {
-  const preview = element("span", "ox-preview", content.preview);
+  const pieces = pieceTable(app.data.tensors[content.tensor]);
+  const preview = !pieces && element("span", "ox-preview", content.preview);
   const isShort = content.type.endsWith("[]") || !content.place;
   const note = change && element("span", "ox-change", change === "hollowed" ? "freed" : change);
   const head = element(
@@ -134,7 +136,7 @@ function variableRow(app, name, content, change, others) {
     !isShort && preview,
     others.length && element("span", "ox-shares", `shares a buffer with ${someNames(others)}`),
   );
-  return element("div", change ? `ox-variable ox-${change}` : "ox-variable", head, tail);
+  return element("div", change ? `ox-variable ox-${change}` : "ox-variable", head, pieces, tail);
 }
 
 // As many names as fit in about a line, and always the first.
