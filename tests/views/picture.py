@@ -1,8 +1,8 @@
 """Make the pictures in docs/images. It needs Playwright and Chromium.
 
-`python tests/views/picture.py` makes stepper.png, inspector.png and timeline.png. Given a
-model that takes one image, as `x`, it makes costs.png. `python -m tests.views.picture layers FILE`
-makes layers.png from MiniLM's file.
+`python tests/views/picture.py` makes stepper.png, inspector.png, timeline.png and pieces.png.
+Given a model that takes one image, as `x`, it makes costs.png.
+`python -m tests.views.picture layers FILE` makes layers.png from MiniLM's file.
 """
 
 import shutil
@@ -14,6 +14,8 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import opscope as ox
+from opscope.dist import Mesh, Replicate, Shard, shard
+from opscope.views import pieces
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 
@@ -53,6 +55,16 @@ def streams():
     trace = ox.Executor(program, "sim:0", streams=2).trace(feeds)
     step = next(e.step for e in trace.events if e.outputs == ("b",))
     shoot(trace, step, "Escape", "timeline.png", height=940)
+
+
+def on_a_mesh():
+    mesh = Mesh([["sim:0", "sim:1"], ["sim:2", "sim:3"]], names=("data", "model"))
+    w = shard(np.arange(20.0).reshape(4, 5), mesh, [Replicate(), Shard(1)])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(device_scale_factor=1.5)
+        page.set_content(pieces(w).html())
+        page.locator("img").screenshot(path=IMAGES / "pieces.png")
 
 
 def costs(file):
@@ -95,3 +107,4 @@ if __name__ == "__main__":
         branch()
         first_nan()
         streams()
+        on_a_mesh()

@@ -11,7 +11,7 @@ import opscope as ox
 from opscope.views import assets
 from opscope.views.trace_data import trace_data
 from tests.text.samples import texts_trace
-from tests.views import flawed, samples, timed
+from tests.views import flawed, meshed, samples, timed
 
 SCHEMA = json.loads(assets.read("trace.schema.json"))
 PROGRAM = json.loads(assets.read("program.schema.json"))
@@ -50,6 +50,7 @@ TRACES = {
     "overflow": flawed.exploding_trace,
     "stopped": flawed.stopped_trace,
     "texts": texts_trace,
+    "mesh": meshed.captured_trace,
     "every dtype": flawed.oddities_trace,
 }
 

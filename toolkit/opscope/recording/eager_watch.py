@@ -233,6 +233,9 @@ class EagerWatch:
         self.naming.frames.close()
         self.naming.name_the_rest()
         self._untested.clear()
+        # These lead from the first value to the last, and pickle would recurse through all between.
+        for holding in self.tape.holdings:
+            holding.visit.held.clear()
         del self.naming  # it refers back to this watch
         for event, read, made in self._steps:
             event.inputs, event.outputs = (tuple(x.name for x in each) for each in (read, made))

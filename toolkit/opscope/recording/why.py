@@ -134,7 +134,8 @@ class Stories:
         if summary.life.died is None or summary.life.died > self._serials[-1]:
             return f"{it} still alive at the last step."
         step = bisect_left(self._serials, summary.life.died)
-        return f"{it} gone by step {step}: nothing referred to {'them' if pieces > 1 else 'it'} any more."
+        them = "them" if pieces > 1 else "it"
+        return f"{it} gone by step {step}: nothing referred to {them} any more."
 
     def _notes_about(self, names: set[str]) -> list[str]:
         """Forward and backward may each have the same note."""

@@ -128,7 +128,9 @@ def _of_simulated(trace: Trace) -> Iterator[str]:
     used = map(_described, [trace.hardware, *trace.other_hardware])
     yield f"Hardware: {'; and then '.join(used)}."
     kernels = [event for event in trace.events if event.kind == "kernel"]
-    on_cpu = sum(event.facts["place"] == CPU for event in kernels)
+    on_cpu = sum(
+        CPU in (x.facts["place"], getattr(x.facts.get("key"), "backend", "")) for x in kernels
+    )
     at_least = "at least " * (len(kernels) < trace.counts["kernel"])
     ran = f", and {at_least}{count(on_cpu, 'kernel')} that ran on cpu" if on_cpu else ""
     yield f"Simulated time leaves out the host's own computing: Python{ran}."

@@ -155,7 +155,7 @@ class _Pieces(Report):
             for i, j in np.ndindex(len(down), len(across)):
                 x0, y0 = x + margin + sum(widths[:j]), top + head + sum(heights[:i])
                 box = Box(x0, y0, x0 + widths[j], y0 + heights[i])
-                if not j:
+                if labels[i] and not j:
                     plot.write(x0 - PAD, box.middle[1], labels[i], theme.MUTED, align=1)
                 if not i and is_first and self._shape:
                     label = _stretch_text(across[j])
