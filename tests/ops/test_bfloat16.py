@@ -102,11 +102,15 @@ NO_FLOATS = """
     python_int draw draw_global default_rng seed_global global_state set_global_state
     print fail attempt bit_cast
 """
+NEEDS_A_MESH = "reshard"  # tests/dist has it move bfloat16
 
 
 def computes_on_floats(name, op):
     """The ops that only gradient rules use are reached through those."""
-    if not (isinstance(op, KernelOp) and op.is_built_in) or name in NO_FLOATS.split():
+    if not (isinstance(op, KernelOp) and op.is_built_in) or name in [
+        *NO_FLOATS.split(),
+        NEEDS_A_MESH,
+    ]:
         return False
     is_dense = all(slot.kind == DENSE for slot in (*op.signature.slots, op.signature.returns))
     has_floats = any(key.dtype == FLOAT32 for key in op.kernels)

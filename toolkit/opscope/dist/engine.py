@@ -44,7 +44,9 @@ class Engine(Protocol):
     def all_gather(self, group: Group, given: Each, shapes: Sequence[Shape]) -> Blocks:
         """Everyone gets everyone's array. `shapes` are theirs."""
 
-    def all_to_all(self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]) -> Blocks:
+    def all_to_all(
+        self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]
+    ) -> Blocks:
         """Member i gets everyone's block i. `shapes` are those of what each will get."""
 
     def send(self, source: Member, target: Member, array: Any, shape: Shape, dtype: DType) -> Any:
@@ -52,6 +54,9 @@ class Engine(Protocol):
 
     def broadcast(self, group: Group | None, root: Member, array: Array) -> Array:
         """Return the root's array, which may be the very one. No group means every process."""
+
+    def vouch(self, group: Group, fact: Any) -> None:
+        """Note what all of the group should have alike. Their next collective checks that."""
 
     def everyones(self, group: Group | None, fact: Any) -> list[Any]:
         """Return a small fact from each process that has a member of the group."""
@@ -78,7 +83,9 @@ class OneProcess:
     def all_gather(self, group: Group, given: Each, shapes: Sequence[Shape]) -> Blocks:
         return {each: [given[other] for other in group] for each in group}
 
-    def all_to_all(self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]) -> Blocks:
+    def all_to_all(
+        self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]
+    ) -> Blocks:
         return {each: [given[other][i] for other in group] for i, each in enumerate(group)}
 
     def send(self, source: Member, target: Member, array: Any, shape: Shape, dtype: DType) -> Any:
@@ -86,6 +93,9 @@ class OneProcess:
 
     def broadcast(self, group: Group | None, root: Member, array: Array) -> Array:
         return array
+
+    def vouch(self, group: Group, fact: Any) -> None:
+        pass
 
     def everyones(self, group: Group | None, fact: Any) -> list[Any]:
         return [fact]

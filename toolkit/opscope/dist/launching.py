@@ -6,44 +6,36 @@ is broadcast, it reshards on the spot.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opscope.core.errors import InvalidArgumentError, OpscopeError
-from opscope.core.events import Cost, Reason, unheard
-from opscope.core.layout import Layout
-from opscope.core.payloads import DENSE, Array, Hollow
-from opscope.core.place import CPU, Place
+from opscope.core.events import Reason
+from opscope.core.payloads import Array, Hollow
+from opscope.core.place import Place
 from opscope.devices import copy_to, device_at
-from opscope.dispatch import keys, transforms
-from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
-from opscope.dispatch.context import KernelContext, Operand
-from opscope.dispatch.keys import KernelChoice, KernelPolicy
-from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes, rule_arguments
-from opscope.dispatch.registry import KernelOp
-from opscope.dispatch.signature import ANY
-from opscope.dispatch.transforms import Form, Transform, TransformPolicy
+from opscope.dispatch.prepared import resolve_dtypes
+from opscope.dispatch.transforms import Form, Transform
 from opscope.dist.dist_tensor import DistTensor
 from opscope.dist.engine import side_by_side
-from opscope.dist.meshes import Mesh, Sharding
-from opscope.dist.ops import asked_for
+from opscope.dist.meshes import Sharding
 from opscope.dist.placements import neutral
-from opscope.dist.resharding import reshard
-from opscope.dist.rules import rule_of
-from opscope.dist.spmd import Axes, Given, Site, Split, split_by
-from opscope.ir.types import Type
-
 from opscope.dist.planning import Plan, plan_for
+from opscope.dist.resharding import reshard
+from opscope.dist.spmd import Site
 from opscope.ir.opdef import Kind
-from typing import TYPE_CHECKING
+from opscope.ir.types import Type
 
 if TYPE_CHECKING:
     from opscope.dist.prepared import SpmdOp
 
 _AFTER_ALL = Reason("With the sizes and numbers of this run, its rule needs it so after all.")
 _AS_PLANNED = Reason("That is where the rest of the program expects it.")
+
+Settings: TypeAlias = dict[str, Any]
+Launch: TypeAlias = Callable[[list[Any], Settings, Settings], list[Array]]
+"""One rank's work. It takes the operands, all settings, and those that came with the call."""
 
 
 class Launcher:
@@ -54,17 +46,18 @@ class Launcher:
         self.dtypes = resolve_dtypes(self.op, self.context, prepared.types)
         roles = [operand.role for operand in self.context.operands]
         self.tensors = [i for i, role in enumerate(roles) if role != "host"]
-        self.is_read = [role != "metadata" for role in roles]
-        self._latest: tuple[Any, Plan | None] = None, None
+        self.read = [i for i in self.tensors if roles[i] != "metadata"]
+        self._latest: tuple[Any, Any] = None, None
 
     def __call__(self, *given: Any, **late: Any) -> Any:
         data = list(given)
         settings = self.context.settings(data) | late
-        plan = self._plan(data, settings)
+        plan, launches = self._decide(data, settings)
         for i, want in zip(self.tensors, plan.split.wanted, strict=True):
-            data[i] = _moved(data[i], want, "an input", _AFTER_ALL) if self.is_read[i] else data[i]
+            if i in self.read:
+                data[i] = _moved(data[i], want, "an input", _AFTER_ALL)
 
-        by_rank = side_by_side(self.on_rank, partial(self._launch, data, plan, settings, late))
+        by_rank = side_by_side(launches, lambda rank: launches[rank](data, settings, late))
 
         shapes, results = self._whole_shapes(plan, by_rank), []
         for i, dtype in enumerate(self.dtypes.results(len(shapes))):
@@ -73,15 +66,17 @@ class Launcher:
             results.append(_moved(result, self.planned.result(i), "the result", _AS_PLANNED))
         return results if self.op.signature.returns.is_list else results[0]
 
-    def _plan(self, data: list[Any], settings: dict[str, Any]) -> Plan:
+    def _decide(self, data: list[Any], settings: Settings) -> tuple[Plan, dict[int, Launch]]:
+        """A call that is like the one before it decides nothing."""
         key = [each.shape for each in data], settings, self._may_scale_terms(data)
-        latest_key, plan = self._latest
-        if plan is None or key != latest_key:
+        latest_key, decided = self._latest
+        if key != latest_key:
             places = dict(zip(self.tensors, self.planned.wanted, strict=True))
             types = [Type(x.dtype, x.shape, places.get(i)) for i, x in enumerate(data)]
             plan = plan_for(self.op, self.context, types, settings, self.mesh, None, key[-1])
-            self._latest = key, plan
-        return plan
+            decided = plan, {rank: self._launch_for(rank, types, plan) for rank in self.on_rank}
+            self._latest = key, decided
+        return decided  # type: ignore[no-any-return]
 
     def _may_scale_terms(self, data: list[Any]) -> bool:
         """Multiplying or dividing each term of a sum by 0 or infinity could make a NaN."""
@@ -91,31 +86,40 @@ class Launcher:
         numbers = (x.inspected() for x in factors if type(x) is DistTensor and x.pieces)
         return all(np.isfinite(number) and number != 0 for number in numbers)
 
-    def _launch(
-        self, data: list[Any], plan: Plan, settings: dict[str, Any], late: dict[str, Any], rank: int
-    ) -> list[Array]:
+    def _launch_for(self, rank: int, types: list[Type], plan: Plan) -> Launch:
         prepared, device, split = self.on_rank[rank], self.mesh.device(rank), plan.split
-        own, shapes = list(data), [data[i].shape for i in self.tensors]
+        shapes: list[Any] = [types[i].shape for i in self.tensors]
         regions = [x.region(shape, rank) for x, shape in zip(split.wanted, shapes, strict=True)]
-        for i, region in zip(self.tensors, regions, strict=True):
-            if self.is_read[i]:  # if the device has no kernel, each rank falls back to its host
-                own[i] = copy_to(data[i].pieces[rank], prepared.place)
-            else:
-                own[i] = Hollow(tuple(map(len, region)), data[i].dtype)
-
-        launch = partial(prepared.function, *own, **late)
+        hollows = {
+            i: Hollow(tuple(map(len, region)), types[i].dtype)
+            for i, region in zip(self.tensors, regions, strict=True)
+            if i not in self.read
+        }
+        for_pieces = None
         if plan.axes and any(each != self.mesh.place for each in (*split.wanted, *split.results)):
             local = [split.result(i).local_shape(x, rank) for i, x in enumerate(plan.shapes)]
             if _is_idle(plan, regions, local):
-                return [*map(partial(_filled, device, plan.axes.pending), local, self.dtypes.results(len(local)))]
+                fill = partial(_filled, device, plan.axes.pending)
+                return lambda *_: [*map(fill, local, self.dtypes.results(len(local)))]
             if kernel := plan.axes.kernel:
                 site = Site(shapes, regions, local[0])
-                launcher = device_at(prepared.place).launcher(
-                    lambda xp, *inputs, **attributes: kernel(xp, site, *inputs, **attributes), self.op
+                for_pieces = device_at(prepared.place).launcher(
+                    lambda xp, *inputs, **settings: kernel(xp, site, *inputs, **settings), self.op
                 )
-                launch = partial(launcher, *self.context.slots(own), **settings)
-        results = result if isinstance(result := launch(), list) else [result]
-        return [copy_to(np.asarray(x) if isinstance(x, np.generic) else x, device) for x in results]
+
+        def launch(data: list[Any], settings: Settings, late: Settings) -> list[Array]:
+            own = [hollows.get(i, each) for i, each in enumerate(data)]
+            for i in self.read:  # if the device has no kernel, each rank falls back to its host
+                own[i] = copy_to(data[i].pieces[rank], prepared.place)
+            if for_pieces:
+                result = for_pieces(*self.context.slots(own), **settings)
+            else:
+                result = prepared.function(*own, **late)
+            results = result if isinstance(result, list) else [result]
+            arrays = (np.asarray(x) if isinstance(x, np.generic) else x for x in results)
+            return [copy_to(each, device) for each in arrays]
+
+        return launch
 
     def _whole_shapes(self, plan: Plan, by_rank: dict[int, list[Array]]) -> Sequence[Any]:
         """Only its kernel can tell the shape that `nonzero` gives. Such an op has gathered, so each
@@ -141,4 +145,6 @@ def _filled(device: Place, kind: str, shape: tuple[int, ...], dtype: Any) -> Arr
 
 
 def _moved(x: Any, place: Sharding, subject: str, why: Reason) -> Any:
+    if type(x) is DistTensor and x.place is place:
+        return x
     return reshard(x, Transform(("reshard",), Form(x.dtype, place=place), subject, why))

@@ -15,7 +15,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import INDEX_ARRAY
 from opscope.dist.rules import aligned, numbered, rule_for
@@ -39,7 +38,9 @@ def _first_indexed(x: Dims, key: Sequence[Any]) -> int | None:
     is_plain = all(each is ... or each in (INDEX_ARRAY, slice(None)) for each in key)
     if not is_plain or set(marks.strip(".:")) != {"*"}:
         return None
-    return marks.index("*") if "." not in marks.partition("*")[0] else len(x) - len(marks.lstrip(".:"))
+    return (
+        marks.index("*") if "." not in marks.partition("*")[0] else len(x) - len(marks.lstrip(".:"))
+    )
 
 
 def _own(
@@ -48,7 +49,11 @@ def _own(
     """Return a key into this rank's piece, and a mask of the picks that really lie there."""
     key, is_here = [slice(None)] * first, xp.ones((), bool)
     for axis, index in enumerate(indices, first):
-        size, part, index = site.shapes[table][axis], site.regions[table][axis], index.astype("int64")
+        size, part, index = (
+            site.shapes[table][axis],
+            site.regions[table][axis],
+            index.astype("int64"),
+        )
         if (outside := index[(index >= size) | (index < -size * counts_back)]).size:
             raise IndexError(f"index {outside[0]} is outside an axis of size {size}")
         index = index % size - part.start
@@ -96,11 +101,15 @@ def _gather(result: Dims, x: Dims, indices: list[Dims], *, key: Any) -> Axes | N
 
 
 @rule_for("scatter_add")
-def _scatter_add(result: Dims, x: Dims, value: Dims, indices: list[Dims], *, key: Any) -> Axes | None:
+def _scatter_add(
+    result: Dims, x: Dims, value: Dims, indices: list[Dims], *, key: Any
+) -> Axes | None:
     if (first := _first_indexed(x, key)) is None:
         return None
 
-    def kernel(xp: Any, site: Site, x: Array, value: Array, indices: Any, *_: Any, **__: Any) -> Array:
+    def kernel(
+        xp: Any, site: Site, x: Array, value: Array, indices: Any, *_: Any, **__: Any
+    ) -> Array:
         return _add_own(xp, site, 0, xp.array(x), value, indices, first)
 
     table, by_index, picked, shape = _labels(x, indices, first)

@@ -8,7 +8,7 @@ would without any mesh. Its rule is asked about types, and `reshard_steps` about
 >>> x = shard(np.arange(10.0), Mesh(["sim:0", "sim:1"]), [Shard(0)])
 >>> trace = ox.trace(ox.to_static(lambda x: np.sqrt(x.sum())), x)
 >>> [op.name for op in trace.program.walk() if op.name != "shadow_output"]
-['kwarg', 'sum', 'all_reduce', 'sqrt', 'fetch']
+['data', 'sum', 'all_reduce', 'sqrt', 'fetch']
 """
 
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ from opscope.dispatch.transforms import Form
 from opscope.dist.meshes import Sharding
 from opscope.dist.ops import reshard
 from opscope.dist.prepared import SpmdOp, runs_on_host
+from opscope.dist.resharding import FOR_GRADIENT
 from opscope.dist.steps import ReshardPolicy, reshard_steps, route
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Program, Value
@@ -31,7 +32,6 @@ from opscope.passes.lowering import LOWERINGS, Lowering
 
 MAX_SWEEPS = 4
 _AGREED = Reason("All ranks must take the same branch.")
-_FOR_CALLER = Reason("A gradient is sharded as its tensor is.")
 
 
 def lower_on_mesh(
@@ -65,7 +65,11 @@ LOWERINGS.append(lower_on_mesh)
 
 class _OnMesh(Lowering):
     def start(
-        self, mesh: Sharding, places: Mapping[str, str], homes: dict[str, Place], policy: ReshardPolicy
+        self,
+        mesh: Sharding,
+        places: Mapping[str, str],
+        homes: dict[str, Place],
+        policy: ReshardPolicy,
     ) -> None:
         self.mesh, self.homes, self.policy = mesh, homes, policy
         self.places = {name: Place(place) for name, place in places.items()}
@@ -77,7 +81,7 @@ class _OnMesh(Lowering):
         self.known: dict[Value, Any] = {}
 
     def operation(self, op: Operation, owner: Operation | None) -> None:
-        region = (op if op.blocks else owner if op.kind is Kind.TERMINATOR else None)
+        region = op if op.blocks else owner if op.kind is Kind.TERMINATOR else None
         if region is not None:
             controls = region.region.controls if op.blocks else region.region.next_controls
             op.inputs[: len(controls)] = map(self.agreed, op.inputs[: len(controls)])
@@ -144,10 +148,20 @@ class _OnMesh(Lowering):
         values = [operand.item for operand in context.operands]
         # What has been reduced for an earlier reader need not be reduced again.
         values = [self.copies.get((x, "reduced"), x) for x in values]
-        types = [x.type.on(self.mesh) if definition is reshard and None in places else x.type for x in values]
+        types = [
+            x.type.on(self.mesh) if definition is reshard and None in places else x.type
+            for x in values
+        ]
         shapes = [each.type.shape for each in op.results]
         prepared: Any = SpmdOp.choose(
-            definition, context, types, Layout.ANY, mesh or self.mesh, self.choose, shapes, self.known
+            definition,
+            context,
+            types,
+            Layout.ANY,
+            mesh or self.mesh,
+            self.choose,
+            shapes,
+            self.known,
         )
         op.kernel = prepared.choice
         wishes = enumerate(zip(values, prepared.wanted, strict=True))
@@ -163,7 +177,7 @@ class _OnMesh(Lowering):
         if value.type.is_dense and value.name not in self.program.guards:  # a feed keeps its name
             op.inputs = [self.copies.get((value, "reduced"), value)]
             if home := self.places.get(f"export {name}"):
-                op.inputs = [self.need(value, Form(value.type.dtype, place=home), _FOR_CALLER)]
+                op.inputs = [self.need(value, Form(value.type.dtype, place=home), FOR_GRADIENT)]
             if op.inputs[0] is not value and value.name == name:
                 value.name = self.names.fresh(f"{name}.partial")
         super().export(op)

@@ -4,6 +4,10 @@ The hard part is failure. A rank that has died never comes to the next collectiv
 would wait there for ever. So a rank that raises ends the whole job. A rank that only stops, as with
 `sys.exit` or an error in a notebook's cell, says *goodbye*: it tells the others how many
 collectives it took part in. Whoever waits for it in a later one then raises.
+
+MPI's collectives cannot be given up half way, and trust that all ranks call the same one. So before
+each, the ranks *meet*. That is a wait which can be given up, and in which they compare checksums of
+what they are about to do.
 """
 
 import atexit
@@ -11,6 +15,7 @@ import math
 import os
 import sys
 import time
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -45,10 +50,16 @@ class World:
         self._done: Counter[tuple[Member, ...]] = Counter()
         """How many collectives this rank has begun, in each group."""
 
-        self._cell = 0
-        self._goodbyes: dict[int, tuple[int, str, Counter[tuple[Member, ...]]]] = {}
+        self._checksums = np.zeros(self.size, "int64")
+        """For each other rank: of all that the two should have done alike since they last met."""
+
+        self._cell, self._runs = ("", 0), Counter[str]()
+        """In a notebook: the cell's text, and how often that has run. A cell may be for one rank."""
+
+        self._goodbyes: dict[int, tuple[Any, str, Counter[tuple[Member, ...]]]] = {}
         self._saying: list[Any] = []
         self._trouble = ""
+        self._abandoned: Any = None
 
     def is_here(self, member: Member) -> bool:
         if int(member) >= self.size:
@@ -64,7 +75,9 @@ class World:
     def all_reduce(self, group: Group, given: Each, combine: np.ufunc) -> Each:
         mine = np.asarray(given[self.rank], order="C")
         total, (kind, op) = np.empty_like(mine), _reduction(combine, mine.dtype)
-        self._meet(group).Allreduce([_raw(mine), kind], [_raw(total), kind], op)
+        self._meet(group, f"all_reduce of {mine.dtype}{[*mine.shape]}").Allreduce(
+            [_raw(mine), kind], [_raw(total), kind], op
+        )
         return {self.rank: total}
 
     def reduce_scatter(self, group: Group, given: Blocks, combine: np.ufunc) -> Each:
@@ -72,20 +85,26 @@ class World:
         own = blocks[list(group).index(self.rank)]
         total, (kind, op) = np.empty(own.shape, own.dtype), _reduction(combine, own.dtype)
         sizes = [each.size for each in blocks]
-        self._meet(group).Reduce_scatter([_packed(blocks), kind], [_raw(total), kind], sizes, op)
+        self._meet(group, f"reduce_scatter of {own.dtype}{[sum(sizes)]}").Reduce_scatter(
+            [_packed(blocks), kind], [_raw(total), kind], sizes, op
+        )
         return {self.rank: total}
 
     def all_gather(self, group: Group, given: Each, shapes: Sequence[Shape]) -> Blocks:
         mine = given[self.rank]
         room, blocks = _room_for(shapes, mine.dtype)
-        self._meet(group).Allgatherv([_raw(mine), _element(mine.dtype)], room)
+        self._meet(group, f"all_gather of {mine.dtype}{[sum(room[1])]}").Allgatherv(
+            [_raw(mine), _element(mine.dtype)], room
+        )
         return {self.rank: blocks}
 
-    def all_to_all(self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]) -> Blocks:
+    def all_to_all(
+        self, group: Group, given: Blocks, shapes: Mapping[Member, list[Shape]]
+    ) -> Blocks:
         mine = given[self.rank]
         room, blocks = _room_for(shapes[self.rank], mine[0].dtype)
         sent = [_packed(mine), [each.size for each in mine], _element(mine[0].dtype)]
-        self._meet(group).Alltoallv(sent, room)
+        self._meet(group, f"all_to_all of {mine[0].dtype}").Alltoallv(sent, room)
         return {self.rank: blocks}
 
     def send(self, source: Member, target: Member, array: Any, shape: Shape, dtype: DType) -> Any:
@@ -104,24 +123,47 @@ class World:
         group = group or self._everyone
         if len(group) == 1:
             return array
-        own = np.asarray(array, order="C") if root == self.rank else np.empty(array.shape, array.dtype)
-        self._meet(group).Bcast([_raw(own), _element(own.dtype)], list(group).index(root))
+        own = (
+            np.asarray(array, order="C")
+            if root == self.rank
+            else np.empty(array.shape, array.dtype)
+        )
+        self._meet(group, f"broadcast of {own.dtype}{[*own.shape]}").Bcast(
+            [_raw(own), _element(own.dtype)], list(group).index(root)
+        )
         return own
 
     def everyones(self, group: Group | None, fact: Any) -> list[Any]:
-        return list(self._meet(group or self._everyone).allgather(fact))
+        return list(self._meet(group or self._everyone, "exchange of facts").allgather(fact))
 
-    def _meet(self, group: Group) -> Any:
-        """Wait until all of the group are here, and return its communicator."""
+    def vouch(self, group: Group, fact: Any) -> None:
+        text = str(fact).encode()
+        for rank in group if self.rank in group else ():
+            self._checksums[rank] = zlib.crc32(text, self._checksums[rank])
+
+    def _meet(self, group: Group, purpose: str) -> Any:
+        """Wait until all of the group are here for one purpose, and return its communicator."""
         key = tuple(group)
         if key not in self._communicators:
             # Making one cannot be given up half way, so first they all hear from one another.
             for other in sorted(set(key) - {self.rank}):
                 for source, target in sorted([(self.rank, other), (other, self.rank)]):
                     self.send(source, target, np.zeros(1), (1,), np.dtype(float))
-            self._communicators[key] = self._all.Create_group(self._all.group.Incl([*map(int, key)]))
-        self._wait(key, self._communicators[key].Ibarrier)
-        return self._communicators[key]
+            self._communicators[key] = self._all.Create_group(
+                self._all.group.Incl([*map(int, key)])
+            )
+        communicator, members = self._communicators[key], [*map(int, key)]
+        self.vouch(group, (purpose, self._cell[0]))
+        ours, theirs = self._checksums[members], np.empty(len(key), "int64")
+        self._checksums[members] = 0
+        self._wait(key, lambda: communicator.Ialltoall(ours, theirs))
+        if (differ := ours != theirs).any():
+            raise DeviceError(
+                f"Rank {self.rank} has come to this {purpose}, and rank {key[differ.argmax()]} has "
+                "done something else. All ranks must run the same ops on the same Python numbers. "
+                "Look for an `if mesh.rank == 0`, a random number, or an error on one rank."
+            )
+        return communicator
 
     def _wait(self, key: tuple[Member, ...], start: Any) -> None:
         if self._trouble:
@@ -133,26 +175,39 @@ class World:
                 self._goodbyes[status.source] = message.recv()
             for rank, (cell, why, done) in self._goodbyes.items():
                 if rank in key and cell == self._cell and done[key] < self._done[key]:
+                    self._abandoned = request, start  # MPI may yet write to their buffers
                     self._trouble = f"Rank {self.rank} was waiting for rank {rank}, which {why}."
                     raise DeviceError(self._trouble)
             _give_way()
 
     def say_goodbye(self, why: str) -> None:
         others = (rank for rank in self._everyone if rank != self.rank)
-        self._saying += [self._all.isend((self._cell, why, self._done), x, _GOODBYE) for x in others]
+        self._saying = [request for request in self._saying if not request.Test()]
+        self._saying += [
+            self._all.isend((self._cell, why, self._done), x, _GOODBYE) for x in others
+        ]
+
+    def start_of_cell(self, info: Any) -> None:
+        self._runs[info.raw_cell] += 1
+        self._cell = info.raw_cell, self._runs[info.raw_cell]
 
     def end_of_cell(self, result: Any) -> None:
         """In a notebook a process outlives its error. A goodbye then holds only for that cell."""
         error = result.error_before_exec or result.error_in_exec
         self.say_goodbye(f"raised {error!r}" if error else "had come to the end of the cell")
-        self._cell += 1
+        self._cell = "", 1
+        if error:  # or this rank's next meeting could pass for one that another has given up
+            self.vouch(self._everyone, "an error")
 
     def end_of_job(self) -> None:
         """MPI must not be shut down with a message on its way, so each rank hears all goodbyes."""
         if MPI.Is_finalized():
             return
         self.say_goodbye("has ended")
-        status, ended = MPI.Status(), {x for x, said in self._goodbyes.items() if said[1] == "has ended"}
+        status, ended = (
+            MPI.Status(),
+            {x for x, said in self._goodbyes.items() if said[1] == "has ended"},
+        )
         while len(ended) < self.size - 1:
             if (message := self._all.improbe(tag=_GOODBYE, status=status)) is None:
                 time.sleep(0.001)
@@ -175,6 +230,7 @@ def world() -> World:
 
     if engine.size > 1:
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+            shell.events.register("pre_run_cell", engine.start_of_cell)
             shell.events.register("post_run_cell", engine.end_of_cell)
         else:
             sys.excepthook = end_the_job

@@ -26,6 +26,7 @@ COMBINE: dict[str, np.ufunc] = {
     "prod": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
+    "norm": np.hypot,  # the length of a vector is that of its pieces' lengths
 }
 
 
@@ -58,7 +59,7 @@ class Shard(Placement):
 
 @dataclass(frozen=True, repr=False)
 class Partial(Placement):
-    """The tensor is the `sum`, `avg`, `prod`, `max` or `min` of what the ranks hold."""
+    """The tensor is the `sum`, `avg`, `prod`, `max`, `min` or `norm` of what the ranks hold."""
 
     kind: str = "sum"
 
@@ -114,6 +115,10 @@ def fitted(placements: Placements, rank: int, dtype: DType) -> Placements:
     for each in placements:
         if isinstance(each, Shard) and not -rank <= each.dim < rank:
             raise InvalidArgumentError(f"{each} does not fit a tensor of rank {rank}.")
+    if placements.pending == "norm":
+        raise InvalidArgumentError(
+            "Only np.linalg.norm gives Partial('norm'). It cannot be asked for."
+        )
     if placements.pending == "avg" and not is_inexact(dtype):
         raise InvalidTypeError(f"Partial('avg') divides, so it needs floats, and this is {dtype}.")
     return Placements(Shard(x.dim % rank) if isinstance(x, Shard) else x for x in placements)
@@ -130,5 +135,7 @@ def neutral(kind: str, dtype: DType) -> Any:
         return int(kind == "prod")
     if is_bool(dtype):
         return kind == "min"
-    least, most = (-np.inf, np.inf) if is_inexact(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = (
+        (-np.inf, np.inf) if is_inexact(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return least if kind == "max" else most

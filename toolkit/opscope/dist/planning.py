@@ -1,33 +1,18 @@
 """Ask an op's sharding rule about one call, given only its operands' types."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opscope.core.errors import InvalidArgumentError, OpscopeError
-from opscope.core.events import Cost, Reason, unheard
-from opscope.core.layout import Layout
-from opscope.core.payloads import DENSE, Array, Hollow
-from opscope.core.place import CPU, Place
-from opscope.devices import copy_to, device_at
-from opscope.dispatch import keys, transforms
-from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
-from opscope.dispatch.context import KernelContext, Operand
-from opscope.dispatch.keys import KernelChoice, KernelPolicy
-from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes, rule_arguments
-from opscope.dispatch.registry import KernelOp
-from opscope.dispatch.signature import ANY
-from opscope.dispatch.transforms import Form, Transform, TransformPolicy
-from opscope.dist.dist_tensor import DistTensor
-from opscope.dist.engine import side_by_side
+from opscope.core.errors import InvalidArgumentError
+from opscope.core.events import Reason
+from opscope.core.place import Place
+from opscope.dispatch.attributes import UNKNOWN, Undecided
+from opscope.dispatch.context import KernelContext
+from opscope.dispatch.prepared import resolve_dtypes, rule_arguments
 from opscope.dist.meshes import Mesh, Sharding
 from opscope.dist.ops import asked_for
-from opscope.dist.placements import neutral
-from opscope.dist.resharding import reshard
 from opscope.dist.rules import rule_of
-from opscope.dist.spmd import Axes, Given, Site, Split, split_by
+from opscope.dist.spmd import Axes, Given, Split, split_by
 from opscope.ir.types import Type
 
 _NO_RULE = "{op} has no sharding rule{when}, so it gathers, and each rank computes all of it."
@@ -75,7 +60,9 @@ def plan_for(
         why = Reason(_NO_RULE, op=op.name, when=" for these shapes and attributes" * bool(rule))
         return Plan(Split([mesh.place] * len(tensors), [mesh.place], why, []), None, results or ())
 
-    wanted_dtypes = dict(zip(context.ranges, resolve_dtypes(op, context, types).inputs, strict=False))
+    wanted_dtypes = dict(
+        zip(context.ranges, resolve_dtypes(op, context, types).inputs, strict=False)
+    )
     given, taken = [], dict.fromkeys(context.ranges, 0)
     for operand, typed in tensors:
         slot = op.signature.positions[operand.name]
@@ -85,7 +72,9 @@ def plan_for(
         if len(labels) != len(typed.shape or ()):
             raise InvalidArgumentError(f"The sharding rule of {op.name} gave {labels} for {typed}.")
         placements = (typed.place if _is_on(typed.place, mesh) else mesh.place).placements  # type: ignore[union-attr]
-        group = next((i for i, slots in enumerate(axes.linear) if slot in slots and is_linear), None)
+        group = next(
+            (i for i, slots in enumerate(axes.linear) if slot in slots and is_linear), None
+        )
         if (dtype := wanted_dtypes.get(operand.name)) is not None and dtype != typed.dtype:
             placements = mesh.sharding(placements).settled.placements  # a cast is not linear
         is_read, is_addend = operand.role != "metadata", slot in axes.addends
@@ -97,5 +86,3 @@ def plan_for(
 def _is_on(place: Place | None, mesh: Mesh) -> bool:
     """A piece can go to the same rank of another mesh, if that has the same shape."""
     return isinstance(place, Sharding) and place.mesh.shape == mesh.shape
-
-

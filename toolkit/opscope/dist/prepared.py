@@ -8,37 +8,29 @@
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
-import numpy as np
-
-from opscope.core.errors import InvalidArgumentError, OpscopeError
-from opscope.core.events import Cost, Reason, unheard
+from opscope.core.errors import InvalidArgumentError
+from opscope.core.events import Cost, Reason
 from opscope.core.layout import Layout
-from opscope.core.payloads import DENSE, Array, Hollow
+from opscope.core.payloads import DENSE
 from opscope.core.place import CPU, Place
-from opscope.devices import copy_to, device_at
 from opscope.dispatch import keys, transforms
-from opscope.dispatch.attributes import UNKNOWN, Pending, Undecided
-from opscope.dispatch.context import KernelContext, Operand
+from opscope.dispatch.attributes import Pending
+from opscope.dispatch.context import KernelContext
 from opscope.dispatch.keys import KernelChoice, KernelPolicy
-from opscope.dispatch.prepared import PREPARED, PreparedOp, resolve_dtypes, rule_arguments
+from opscope.dispatch.prepared import PREPARED, PreparedOp
 from opscope.dispatch.registry import KernelOp
-from opscope.dispatch.signature import ANY
 from opscope.dispatch.transforms import Form, Transform, TransformPolicy
 from opscope.dist.dist_tensor import DistTensor
-from opscope.dist.engine import side_by_side
-from opscope.dist.meshes import Mesh, Sharding
-from opscope.dist.ops import asked_for
-from opscope.dist.placements import neutral
-from opscope.dist.resharding import reshard
+from opscope.dist.launching import Launcher
+from opscope.dist.meshes import Sharding
+from opscope.dist.planning import plan_for
 from opscope.dist.rules import rule_of
-from opscope.dist.spmd import Axes, Given, Site, Split, split_by
+from opscope.dist.spmd import Split
 from opscope.ir.types import Type
 
-from opscope.dist.launching import Launcher
-from opscope.dist.planning import plan_for
 
 def runs_on_host(op: KernelOp, context: KernelContext) -> bool:
     """A draw or a print must happen once, and only a dense tensor can be on a mesh."""
@@ -65,7 +57,9 @@ class SpmdOp(PreparedOp):
     ) -> PreparedOp:
         assert isinstance(place, Sharding)
         if definition.zero_gradient and isinstance(types[0].place, Sharding):
-            raise InvalidArgumentError("A table on a mesh has a dense gradient. Leave out sparse=True.")
+            raise InvalidArgumentError(
+                "A table on a mesh has a dense gradient. Leave out sparse=True."
+            )
         if runs_on_host(definition, context):
             return PreparedOp.choose(definition, context, types, layout, CPU, policy)
         mesh, items = place.mesh, zip(context.operands, types, strict=True)
@@ -76,7 +70,9 @@ class SpmdOp(PreparedOp):
         rejected = (*split.reason.rejected, *own.reason.rejected)
         why = Reason("{split} {own}", rejected, split=split.reason, own=own.reason)
         home = split.results[0].whole
-        return cls(definition, context, types, KernelChoice(own.expected, own.key, home, why, split))
+        return cls(
+            definition, context, types, KernelChoice(own.expected, own.key, home, why, split)
+        )
 
     @property
     def split(self) -> Split:
@@ -131,11 +127,13 @@ class SpmdOp(PreparedOp):
         total, pairs = Cost(), list(zip(self.context.operands, data, strict=True))
         for rank in self.place.mesh.local_ranks:
             own = [x.pieces.get(rank, x) if type(x) is DistTensor else x for _, x in pairs]
-            made = [x.pieces[rank] for x in result] if isinstance(result, list) else result.pieces[rank]
+            made = (
+                [x.pieces[rank] for x in result]
+                if isinstance(result, list)
+                else result.pieces[rank]
+            )
             total = total.plus(self._on_first.cost(own, made, **settings))
         return total
 
 
 PREPARED["mesh"] = SpmdOp
-
-

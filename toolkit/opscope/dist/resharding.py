@@ -10,7 +10,8 @@
 
 The same step takes a tensor from a single device onto a mesh, and back. Under MPI every process has
 a host of its own, and their arrays might differ, as random draws do. So what enters a mesh is
-always the array of the mesh's first rank.
+always the array of the mesh's first rank. A Python number, like the 2 in `x * 2`, is not worth a
+message. Each rank takes its own, and the next collective checks that they were the same.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,6 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import BOOL
-from opscope.core.errors import DeviceError
 from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.payloads import Array
 from opscope.core.place import CPU, Place
@@ -37,6 +37,8 @@ from opscope.dist.steps import Hop, ReshardPolicy, reshard_steps, route
 from opscope.dist.telling import hop_event
 from opscope.simulation.memory import Data
 from opscope.simulation.present import PRESENT
+
+FOR_GRADIENT = Reason("A gradient is sharded as its tensor is.")
 
 
 def reshard(array: Array, transform: Transform, policy: ReshardPolicy = reshard_steps) -> Array:
@@ -167,16 +169,21 @@ def _report(hop: Hop, x: DistTensor, pieces: Mapping[int, Array]) -> None:
 
 
 def _enter(host: Array, want: Sharding) -> DistTensor:
-    mesh, kind, host = want.mesh, want.placements.pending, np.asarray(host)
+    mesh, host = want.mesh, np.asarray(host)
     if mesh.local_ranks:
-        if len(set(seen := mesh.engine.everyones(mesh.members, f"{host.dtype}{[*host.shape]}"))) > 1:
-            raise DeviceError(f"All ranks must give the same tensor, and they gave {', '.join(seen)}.")
         host = mesh.engine.broadcast(mesh.members, mesh.members[0], host)
+    return _cut_up(host, want)
+
+
+def _cut_up(host: Array, want: Sharding) -> DistTensor:
+    mesh, kind = want.mesh, want.placements.pending
 
     def piece(rank: int) -> Array:
         part = host[as_key(want.region(host.shape, rank))]
         pairs = zip(want.placements, mesh.coordinates(rank), strict=True)
-        if kind in ("sum", "prod") and any(at for each, at in pairs if isinstance(each, Partial)):
+        if kind in ("sum", "prod", "norm") and any(
+            at for each, at in pairs if isinstance(each, Partial)
+        ):
             part = np.full_like(part, neutral(kind, host.dtype))
         return copy_to(np.array(part, order="C"), mesh.device(rank))
 
@@ -213,6 +220,9 @@ class MeshDevice(Device):
         return thing.place if type(thing) is DistTensor else None
 
     def move(self, array: Array, place: Place) -> Array:
+        if isinstance(place, Sharding) and isinstance(array, np.ndarray) and not array.ndim:
+            place.mesh.engine.vouch(place.mesh.members, array)
+            return _cut_up(array, place)
         why = "It is wanted on the host." if place == CPU else f"It is wanted as {place}."
         return reshard(array, Transform(("reshard",), Form(array.dtype, place=place), "", why))
 

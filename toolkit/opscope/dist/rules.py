@@ -133,6 +133,7 @@ _split_reduction = partial(_reduction, may_split=True)
 rule_for("sum", linear=ITSELF)(_split_reduction)
 rule_for("mean", linear=ITSELF, kernel=_share_of_mean)(_split_reduction)
 rule_for("prod", pending="prod")(_split_reduction)
+rule_for("norm", pending="norm")(_split_reduction)
 rule_for("max", "any", pending="max")(_split_reduction)
 rule_for("min", "all", pending="min")(_split_reduction)
 
@@ -153,7 +154,9 @@ def _mean_grad(result: Dims, g: Dims, like: Dims, *, axis: Any) -> Axes:
         kept = [1 if i in gone else size for i, size in enumerate(like.shape)]
         return xp.broadcast_to(share.reshape(kept), like.shape)
 
-    return Axes([_reduction(g, like, axis=axis).result, numbered(like)], numbered(like), kernel=kernel)
+    return Axes(
+        [_reduction(g, like, axis=axis).result, numbered(like)], numbered(like), kernel=kernel
+    )
 
 
 @rule_for("softmax", "log_softmax", "cumsum", "argsort", "partition", "argpartition", "flip")
@@ -210,7 +213,9 @@ def _reshape(result: Dims, x: Dims, *like: Dims, **attributes: Any) -> Axes:
                 old[i] = new[j] = i
                 even[i] = math.gcd(m, n) if m and n and m != n else 0
     labels = [tuple(old), *[tuple(new)] * len(like)]
-    return Axes(labels, tuple(new), even=even, kernel=lambda xp, site, x, *_, **__: x.reshape(site.result))
+    return Axes(
+        labels, tuple(new), even=even, kernel=lambda xp, site, x, *_, **__: x.reshape(site.result)
+    )
 
 
 def _through_key(x: Dims, key: Sequence[Any]) -> tuple[Labels, Labels]:
@@ -312,7 +317,9 @@ def _conv_weight_grad(result: Dims, *inputs: Dims, groups: int, **others: Any) -
 
 
 @rule_for("max_pool", "avg_pool", "max_pool_grad", "avg_pool_grad", "max_pool_by")
-@rule_for("adaptive_avg_pool", "adaptive_max_pool", "adaptive_avg_pool_grad", "adaptive_max_pool_grad")
+@rule_for(
+    "adaptive_avg_pool", "adaptive_max_pool", "adaptive_avg_pool_grad", "adaptive_max_pool_grad"
+)
 def _pooling(result: Dims, *inputs: Dims, **attributes: Any) -> Axes:
     labels = numbered(result, range(2, len(result)))
     return Axes([labels] * len(inputs), labels)

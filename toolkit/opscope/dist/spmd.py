@@ -98,13 +98,17 @@ def split_by(axes: Axes, given: Sequence[Given], results: Sequence[Labels], mesh
     for axis in range(mesh.ndim):
         claims = [(x, at.dim) for x in given if isinstance(at := x.placements[axis], Shard)]
         # First data and then wishes, first what needs no reduction, first the larger in rank.
-        claims.sort(key=lambda x: (not x[0].is_read, x[0].labels[x[1]] not in kept, -len(x[0].labels)))
+        claims.sort(
+            key=lambda x: (not x[0].is_read, x[0].labels[x[1]] not in kept, -len(x[0].labels))
+        )
         chosen.append(None)
         for operand, dim in claims:
             label = operand.labels[dim]
             if why := _why_not(axes, label, chosen, mesh):
                 template = "keeping {name} as Shard({dim}), since {why}"
-                rejected += [Reason(template, name=operand.name, dim=dim, why=why)] * operand.is_read
+                rejected += [
+                    Reason(template, name=operand.name, dim=dim, why=why)
+                ] * operand.is_read
             else:
                 chosen[axis] = label
     summed = [label for label in chosen if label is not None and label not in kept]

@@ -114,7 +114,9 @@ def checked_steps(policy: ReshardPolicy, have: Placements, want: Placements) -> 
     answer, now, steps = policy(have, want), have, []
     start = f"From {have} to {want}, reshard_steps gave"
     if not isinstance(answer, list | tuple) or len(answer) > MAX_STEPS:
-        raise PolicyError(f"{start} {answer!r:.200}. It must give a list of at most {MAX_STEPS} steps.")
+        raise PolicyError(
+            f"{start} {answer!r:.200}. It must give a list of at most {MAX_STEPS} steps."
+        )
     for given in answer:
         step = Step(*given) if isinstance(given, list | tuple) and len(given) == 3 else None
         if not (step and str(step.name) in CHANGES and isinstance(step.to, Placement)):
@@ -146,13 +148,24 @@ class Hop(NamedTuple):
         """By each rank, when they pass the data round a ring. If pieces differ, it is the mean."""
         source, mesh = self.source, self.source.mesh
         if self.axis is None:
-            pairs = ((i, j) for i, j in self.pairs() if mesh.members[i] != self.target.mesh.members[j])
+            pairs = (
+                (i, j) for i, j in self.pairs() if mesh.members[i] != self.target.mesh.members[j]
+            )
             sizes = (math.prod(source.local_shape(shape, sender)) for sender, _ in pairs)
             return round(sum(sizes) * itemsize / mesh.size)
         ranks = mesh.shape[self.axis]
-        share: dict[str, Any] = {"all_reduce": 2, "reduce_scatter": 1, "all_gather": 1, "all_to_all": Fraction(1, ranks)}
+        share: dict[str, Any] = {
+            "all_reduce": 2,
+            "reduce_scatter": 1,
+            "all_gather": 1,
+            "all_to_all": Fraction(1, ranks),
+        }
         # What one group has among its ranks: only the other mesh axes make that less than the whole.
-        others = (n for i, n in enumerate(mesh.shape) if i != self.axis and isinstance(source.placements[i], Shard))
+        others = (
+            n
+            for i, n in enumerate(mesh.shape)
+            if i != self.axis and isinstance(source.placements[i], Shard)
+        )
         held = Fraction(math.prod(shape) * itemsize, math.prod(others))
         return round(held * Fraction(share.get(self.name, 0)) * (ranks - 1) / ranks)
 

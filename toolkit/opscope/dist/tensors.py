@@ -26,7 +26,7 @@ from opscope.dist import ops
 from opscope.dist.dist_tensor import DistTensor
 from opscope.dist.meshes import Mesh, Sharding
 from opscope.dist.placements import Placements, Shard, as_placements, fitted
-from opscope.dist.resharding import reshard
+from opscope.dist.resharding import FOR_GRADIENT, reshard
 from opscope.dist.steps import ReshardPolicy, reshard_steps
 from opscope.eager.calls import call, host_copy
 from opscope.eager.tensors import Tensor, tensor
@@ -55,7 +55,11 @@ class ShardedTensor(Tensor):
         return self.place.placements
 
     def reshard(
-        self, placements: Any, mesh: Mesh | None = None, *, reshard_steps: ReshardPolicy | None = None
+        self,
+        placements: Any,
+        mesh: Mesh | None = None,
+        *,
+        reshard_steps: ReshardPolicy | None = None,
     ) -> Any:
         """Return the same tensor with other placements, or on another mesh. A gradient comes back."""
         target = _target(self, self.mesh if mesh is None else mesh, placements)
@@ -66,7 +70,9 @@ class ShardedTensor(Tensor):
         pieces, mesh = self._plain._array.pieces, self.mesh
         rank = mesh.rank if rank is None else rank
         if rank is not None and (isinstance(rank, bool) or rank not in range(mesh.size)):
-            raise InvalidArgumentError(f"The ranks of {mesh} are 0 to {mesh.size - 1}, not {rank!r}.")
+            raise InvalidArgumentError(
+                f"The ranks of {mesh} are 0 to {mesh.size - 1}, not {rank!r}."
+            )
         if rank not in pieces:
             raise InvalidArgumentError(
                 "Under MPI a process has only its own piece, and that only if it is in the mesh. "
@@ -78,6 +84,12 @@ class ShardedTensor(Tensor):
         return call(_PLAIN, op, inputs, attributes)  # `call` takes its first for a plain Tensor
 
     _operate = _apply
+
+    def _at(self, place: Place) -> Any:
+        """The tape asks this of each gradient, so this is where a pending sum is taken."""
+        if self.place == place.settled:
+            return self
+        return _resharded(self, place.settled, reshard_steps, "the gradient", FOR_GRADIENT)
 
     def _lift(self, array: Any) -> Any:
         return array if isinstance(array, Tensor) else tensor(array, place=self.mesh.place)
@@ -94,7 +106,9 @@ class ShardedTensor(Tensor):
     def __repr__(self) -> str:
         """Under MPI one rank may print by itself, so this must not need the others."""
         data = self._plain._array
-        is_whole = len(data.pieces) == self.mesh.size or (data.pieces and self.place == self.place.whole)
+        is_whole = len(data.pieces) == self.mesh.size or (
+            data.pieces and self.place == self.place.whole
+        )
         start = "tensor(" if is_whole else "tensor(this rank's piece: "
         numbers = np.array2string(data.inspected(), separator=", ", prefix=start)
         more = ", requires_grad=True" if self.requires_grad else ""
@@ -113,7 +127,9 @@ def shard(data: Any, mesh: Mesh, placements: Any, requires_grad: bool = False) -
         if requires_grad:
             raise CaptureError("Make a Tensor that needs a gradient outside the function.")
         handle = as_array(data)
-        return _captured_reshard(handle if isinstance(handle, Captured) else known(handle), placements, mesh)
+        return _captured_reshard(
+            handle if isinstance(handle, Captured) else known(handle), placements, mesh
+        )
     is_on_tape = isinstance(data, Tensor) and data._type.is_dense and not requires_grad
     source = data if is_on_tape else tensor(data, requires_grad=requires_grad).detach()
     result = _resharded(source, _target(source, mesh, placements), reshard_steps)
@@ -138,10 +154,14 @@ def from_local(pieces: Any, mesh: Mesh, placements: Any, requires_grad: bool = F
         )
     own = {rank: host_copy(piece) for rank, piece in zip(ranks, pieces, strict=True)}
     told = mesh.engine.everyones(None, {rank: (x.shape, x.dtype) for rank, x in own.items()})
-    shapes, dtypes = zip(*(x for _, x in sorted(x for each in told for x in each.items())), strict=True)
+    shapes, dtypes = zip(
+        *(x for _, x in sorted(x for each in told for x in each.items())), strict=True
+    )
     if len({*dtypes}) > 1 or len({*map(len, shapes)}) > 1:
         given = ", ".join(f"{dtype}{[*shape]}" for shape, dtype in zip(shapes, dtypes, strict=True))
-        raise InvalidArgumentError(f"The pieces must have one dtype and one rank. They are {given}.")
+        raise InvalidArgumentError(
+            f"The pieces must have one dtype and one rank. They are {given}."
+        )
     sharding = mesh.sharding(fitted(as_placements(placements), len(shapes[0]), dtypes[0]))
 
     def size(dim: int) -> int:
@@ -166,7 +186,9 @@ def from_local(pieces: Any, mesh: Mesh, placements: Any, requires_grad: bool = F
 
 def _checked(mesh: Any) -> Mesh:
     if not isinstance(mesh, Mesh):
-        raise InvalidTypeError(f'A mesh is needed, such as Mesh(["sim:0", "sim:1"]), not {mesh!r:.60}.')
+        raise InvalidTypeError(
+            f'A mesh is needed, such as Mesh(["sim:0", "sim:1"]), not {mesh!r:.60}.'
+        )
     return mesh
 
 
@@ -174,13 +196,19 @@ def _target(x: Tensor, mesh: Mesh, placements: Any) -> Sharding:
     return _checked(mesh).sharding(fitted(as_placements(placements), x.ndim, x.dtype))
 
 
-def _resharded(x: Tensor, target: Place, policy: ReshardPolicy) -> Any:
+def _resharded(
+    x: Tensor,
+    target: Place,
+    policy: ReshardPolicy,
+    subject: str = "the tensor",
+    why: Reason = _ASKED,
+) -> Any:
     """Unlike `to` it has no cache, so the collectives that are asked for are those that run."""
     watch = eager_watch() if target != x.place else None
     running = watch and watch.begin(
         "reshard", [x], arrange=lambda items: (items, {"place": str(target)}), kind=Kind.OTHER
     )
-    transform = Transform(("reshard",), Form(x.dtype, place=target), "the tensor", _ASKED)
+    transform = Transform(("reshard",), Form(x.dtype, place=target), subject, why)
     array = reshard(x._payload.array, transform, policy)
     result = x._copied_as(x._payload if array is x._payload.array else DenseTensor(array))
     if running:

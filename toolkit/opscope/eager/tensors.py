@@ -174,7 +174,7 @@ class Tensor(ArrayLike):
         result._is_scalar = self._is_scalar
         if edge and (keeper := KEEPER.get()):
             dtype, place = result.dtype, result.place
-            keeper.note(lambda x: x._at(place).astype(dtype, copy=False), [self], [result], True)
+            keeper.note(lambda x: x.to(place).astype(dtype, copy=False), [self], [result], True)
         return result
 
     def copy(self, order: str = "C") -> Self:
