@@ -50,7 +50,7 @@ def attention(x, qkv, mix):
 def block(weights, layer, x):
     qkv, mix, up, down = [weights[f"{layer}.{name}"] for name in ("qkv", "mix", "up", "down")]
     x = x + attention(ox.nn.layer_norm(x), qkv, mix)
-    return x + ox.nn.gelu(ox.nn.layer_norm(x) @ up) @ down
+    return x + ox.nn.relu(ox.nn.layer_norm(x) @ up) @ down
 
 
 def head_loss(weights, x, targets):
