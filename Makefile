@@ -5,10 +5,11 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 CUPY ?= .venv-cupy
 TORCH ?= .venv-torch
+MPI ?= .venv-mpi
 WORKSPACE ?= workspace
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-browser test-cupy test-torch lint notebooks docs models bench
+.PHONY: lab test test-browser test-cupy test-torch test-mpi lint notebooks docs models bench
 
 # Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
 lab: $(VENV)/.lab
@@ -16,7 +17,7 @@ lab: $(VENV)/.lab
 
 # The notebooks' stored pictures were laid out by the pinned engine, which is the same everywhere.
 test: $(VENV)/.dev
-	$(BIN)/pytest tests -n 2 --dist loadfile -m "not browser" $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist loadfile -m "not browser and not mpi" $(ARGS)
 	OPSCOPE_LAYOUT=wasi TQDM_DISABLE=1 $(BIN)/pytest notebooks -n 2 --dist loadfile \
 		--nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
 
@@ -34,6 +35,10 @@ test-cupy: $(CUPY)/.cupy
 test-torch: $(TORCH)/.torch
 	OMP_NUM_THREADS=1 $(TORCH)/bin/pytest tests/torch_models tests/docs/test_docs.py -k torch -n 2 \
 		--require-torch $(ARGS)
+
+# The checks of meshes again as real processes on this machine, ranks that fail, and their notebook.
+test-mpi: $(MPI)/.mpi
+	$(MPI)/bin/pytest tests/dist -m mpi --require-mpi $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -59,7 +64,7 @@ models: $(PEERS)/.peers
 bench: $(PEERS)/.peers $(if $(CUDA),$(PEERS)/.cuda$(CUDA))
 	$(PEERS)/bin/python -m tests.benchmarks $(ARGS)
 
-$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip: %/bin/pip:
+$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip $(MPI)/bin/pip: %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $*
 
@@ -75,7 +80,7 @@ node_modules/.package-lock.json: package.json package-lock.json
 
 # The peers have an environment of their own, so that nothing else can come to depend on them.
 $(PEERS)/.peers: pyproject.toml tests/models/requirements.txt | $(PEERS)/bin/pip
-	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --editable . -r tests/models/requirements.txt
+	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --editable ".[mpi]" -r tests/models/requirements.txt
 	@touch $@
 
 $(PEERS)/.cuda%: $(PEERS)/.peers
@@ -88,4 +93,8 @@ $(CUPY)/.cupy: pyproject.toml tests/dry_cupy/requirements.txt | $(CUPY)/bin/pip
 
 $(TORCH)/.torch: pyproject.toml tests/torch_models/requirements.txt | $(TORCH)/bin/pip
 	$(TORCH)/bin/pip install --quiet --disable-pip-version-check --editable ".[torch]" -r tests/torch_models/requirements.txt
+	@touch $@
+
+$(MPI)/.mpi: pyproject.toml tests/dist/requirements.txt | $(MPI)/bin/pip
+	$(MPI)/bin/pip install --quiet --disable-pip-version-check --editable ".[mpi]" -r tests/dist/requirements.txt
 	@touch $@

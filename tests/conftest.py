@@ -22,6 +22,7 @@ settings.load_profile("opscope")
 def pytest_addoption(parser):
     parser.addoption("--dry-cupy", action="store_true", help="run the gpu tests with no GPU")
     parser.addoption("--require-torch", action="store_true", help="fail where PyTorch is missing")
+    parser.addoption("--require-mpi", action="store_true", help="fail where MPI is missing")
 
 
 def set_up_devices(config):
@@ -47,18 +48,19 @@ def another_process(request):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """The point of these two options is that their tests run, so there a skip is a failure."""
+    """The point of these options is that their tests run, so there a skip is a failure."""
     report = yield
-    if report.skipped and any(map(item.config.getoption, ["dry_cupy", "require_torch"])):
+    options = "dry_cupy", "require_torch", "require_mpi"
+    if report.skipped and any(map(item.config.getoption, options)):
         report.outcome = "failed"
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    """A file that needs PyTorch is skipped whole, before it has any tests."""
+    """A file that needs PyTorch or MPI is skipped whole, before it has any tests."""
     report = yield
-    if report.skipped and collector.config.getoption("require_torch"):
+    if report.skipped and any(map(collector.config.getoption, ["require_torch", "require_mpi"])):
         report.outcome, report.longrepr = "failed", report.longrepr[2]
     return report
 

@@ -35,6 +35,7 @@ GROUPS = {
     "steps": ["transformer_step", "many_steps"],
     "recompute": ["checkpoints"],
     "sparse": ["sparse_steps"],
+    "ranks": ["data_parallel"],
     "gpu": ["cuda"],
     "views": ["stepper", "minilm_page"],
 }

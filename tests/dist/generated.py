@@ -79,11 +79,14 @@ P - P.mean(AXIS, keepdims=True) | P + Q.sum(AXIS, keepdims=True) / 4 | P + Q.mea
 P - (P * P).max(AXIS, keepdims=True) | P + np.sin(Q).min() | P + np.cos(Q).prod(AXIS, keepdims=True)
 np.where((P > 0.3).any(AXIS, keepdims=True), P, Q) | np.where((Q > -2).all(), P, Q)
 P + np.expand_dims(Q.argmax(AXIS), AXIS) | P / (1 + np.linalg.norm(Q, axis=AXIS, keepdims=True))
-(P.reshape(-1, P.shape[2]) @ w).reshape(P.shape) | np.sin(P.reshape(P.shape[0], -1)).reshape(P.shape)
-np.sin(P.reshape(P.shape[0], P.shape[1], 2, -1).transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(P.shape)
-P + ox.nn.embedding(ids, w) | P + w[ids] | P * ox.nn.embedding(ids, w, padding_idx=1) | P + w[ids - 2]
+(P.reshape(-1, P.shape[2]) @ w).reshape(P.shape)
+np.sin(P.reshape(P.shape[0], -1)).reshape(P.shape)
+np.sin(P.reshape(P.shape[0], P.shape[1], 2, -1).transpose(0, 2, 1, 3)).swapaxes(1, 2).reshape(P.shape)
+P + ox.nn.embedding(ids, w) | P + w[ids] | P * ox.nn.embedding(ids, w, padding_idx=1)
+P + w[ids - 2]
 P + np.take(w, ids[0], axis=1).T | P + w[ids, ids[::-1]][..., None] | P + Q[:, :, ids[0, :1]]
-P * ox.nn.cross_entropy(Q, ids) | P + np.take_along_axis(Q, ids[..., None], -1) | np.cumsum(P, AXIS) / 3
+P * ox.nn.cross_entropy(Q, ids) | P + np.take_along_axis(Q, ids[..., None], -1)
+np.cumsum(P, AXIS) / 3
 np.concatenate([P[..., 1:], Q[..., :1]], -1) | np.stack([P, Q], AXIS).sum(AXIS) | P[::-1] + Q[0]
 np.concatenate(np.split(P, 2, -1)[::-1], -1) | np.flip(P, AXIS) + np.tril(Q) | np.sort(P, AXIS)
 P + np.broadcast_to(b, P.shape) | P + np.ones_like(Q) | np.einsum("btd,de->bte", P, w)

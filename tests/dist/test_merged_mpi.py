@@ -14,18 +14,15 @@ import pytest
 import opscope as ox
 from opscope.dist import Mesh, Shard, merge, shard
 from opscope.views import pieces, timeline
+from tests.dist.mpiexec import NEEDS_MPI, mpiexec
 from tests.views import meshed
 
-LOCAL = ["-launcher", "fork", "-hosts", "localhost", "-localhost", "127.0.0.1"]
+pytestmark = NEEDS_MPI
 
 
-@pytest.mark.skipif(find_spec("mpi4py") is None, reason="needs the extra mpi")
 def test_the_first_rank_gets_every_trace_on_one_clock(tmp_path):
-    mpiexec = Path(sys.executable).with_name("mpiexec")
-    command = [mpiexec, *LOCAL, "-n", "2", sys.executable, "-m", "tests.dist.test_merged_mpi"]
-    environment = os.environ | {"UCX_TLS": "self,sm"}
-    root = Path(__file__).parents[2]
-    subprocess.run([*command, tmp_path], cwd=root, env=environment, check=True, timeout=120)
+    status, output = mpiexec(2, "-m", "tests.dist.test_merged_mpi", tmp_path, patience=120)
+    assert status == 0, output
     page = (tmp_path / "ranks.html").read_text(encoding="utf-8")
     assert page.count("<iframe") == 2 and "piece of float32[4, 3]" in page
     events = json.loads((tmp_path / "ranks.json").read_text())["traceEvents"]

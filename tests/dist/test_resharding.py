@@ -218,6 +218,10 @@ def test_second_derivatives(mesh):
 
     array = np.linspace(0.5, 1.5, 5)
     twice = ox.grad(lambda x: (ox.grad(loss)(x) ** 2).sum())
-    for way in (twice, ox.to_static(twice), ox.grad(lambda x: (ox.grad(ox.to_static(loss))(x) ** 2).sum())):
+    for way in (
+        twice,
+        ox.to_static(twice),
+        ox.grad(lambda x: (ox.grad(ox.to_static(loss))(x) ** 2).sum()),
+    ):
         found = way(shard(array, mesh, first(mesh, Shard(0))))
         np.testing.assert_allclose(found.numpy(), twice(array))

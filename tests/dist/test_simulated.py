@@ -1,17 +1,32 @@
 """What only a simulated mesh shows: policies, time, scopes, text, and bad input."""
 
 import copy
+import gc
 import itertools
 import pickle
 import re
+import sys
 
 import numpy as np
 import pytest
+import strategies
+import transformer
 
 import opscope as ox
 from opscope.core.errors import PolicyError
 from opscope.core.place import Place
-from opscope.dist import Axes, Mesh, Partial, Replicate, Shard, Step, from_local, reshard_steps, shard
+from opscope.devices import device_at
+from opscope.dist import (
+    Axes,
+    Mesh,
+    Partial,
+    Replicate,
+    Shard,
+    Step,
+    from_local,
+    reshard_steps,
+    shard,
+)
 from opscope.dist.placements import Placements
 from opscope.dist.steps import checked_steps
 from opscope.ops import define
@@ -35,7 +50,9 @@ def test_five_over_four_ranks_and_ten():
 def test_the_default_policy_gets_everywhere_on_three_axes():
     options = [R, Shard(0), Shard(1)]
     for ours, theirs in [("sum", "sum"), ("sum", "max")]:
-        sources, targets = (itertools.product([*options, Partial(x)], repeat=3) for x in (ours, theirs))
+        sources, targets = (
+            itertools.product([*options, Partial(x)], repeat=3) for x in (ours, theirs)
+        )
         for have, want in itertools.product(sources, targets):
             assert len(checked_steps(reshard_steps, Placements(have), Placements(want))) <= 6
 
@@ -74,7 +91,9 @@ def test_a_collective_takes_its_bytes_over_the_link_on_a_stream_of_its_own():
     x = shard(np.ones(1000, "float32"), simulated(4), [Partial()])
     with ox.Hardware(link_bandwidth=1e3, launch=0):
         trace = ox.trace(lambda: x.reshard([R]))
-    spans = [(x.lane, x.start, x.end) for x in trace.spans if x.is_simulated and x.kind == "collective"]
+    spans = [
+        (x.lane, x.start, x.end) for x in trace.spans if x.is_simulated and x.kind == "collective"
+    ]
     assert spans == [(f"sim:{rank} collectives", 0, 6) for rank in range(4)]
     assert trace.bytes_moved == 4 * 6000
 
@@ -225,3 +244,39 @@ ONES = np.ones((2, 2))
 def test_a_mistake_is_named(mistake, said):
     with pytest.raises(ox.OpscopeError, match=re.escape(said)):
         mistake()
+
+
+def test_without_the_extra_a_world_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.delitem(sys.modules, "opscope.dist.mpi", raising=False)
+    with pytest.raises(ox.OpscopeError, match=re.escape('pip install "opscope[mpi]"')):
+        Mesh.world()
+
+
+def test_sharded_state_and_weights_take_a_quarter_of_the_bytes_on_four_devices():
+    def held(strategy):
+        """What the fullest device has after a step: for the optimiser, and in all."""
+        gc.collect()
+        devices = [device_at(Place(f"sim:{i}")) for i in range(4)]
+        before = [each.allocated_bytes for each in devices]
+        training = strategy(simulated(4), transformer.initial_weights(layers=1))
+        training.step(*next(transformer.batches(1, rows=4)))
+        total = max(each.allocated_bytes - old for each, old in zip(devices, before, strict=True))
+        weights = sum(w.local(0).nbytes for w in training.weights.values())
+        return total - weights, total
+
+    state, total = held(strategies.data_parallel)
+    assert 0.2 < held(strategies.sharded_state)[0] / state < 0.35
+    assert 0.2 < held(strategies.sharded_weights)[1] / total < 0.35
+
+
+@pytest.mark.parametrize(("stages", "parts"), [(2, 1), (3, 3)])
+def test_a_pipelines_stages_are_idle_for_the_bubble(stages, parts):
+    weights = transformer.initial_weights(layers=stages)
+    training = strategies.pipeline(simulated(stages), weights, micro_batches=parts)
+    batch = next(transformer.batches(1, rows=parts))
+    with ox.Hardware(flops=1e6):
+        trace = ox.trace(lambda: training.loss(training.weights, *batch).backward())
+    busy = sum(x.end - x.start for x in trace.spans if x.is_simulated and x.kind == "kernel")
+    idle = 1 - busy / (stages * trace.simulated_seconds)
+    assert idle == pytest.approx((stages - 1) / (parts + stages - 1), abs=0.03)

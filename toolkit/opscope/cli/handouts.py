@@ -14,7 +14,8 @@ PYTEST_INI = """\
 # With nbval installed, `pytest` runs each notebook here and compares it with its saved outputs.
 [pytest]
 addopts = --nbval --nbval-current-env
-norecursedirs = .* venv release submitted autograded feedback
+# The notebook in parallel/ needs MPI. Name it to run it.
+norecursedirs = .* venv parallel release submitted autograded feedback
 """
 
 CONFTEST = '''\
