@@ -18,6 +18,7 @@ An op with the name of a NumPy function has that function's meaning. In a signat
 list of tensors and `=...` marks an attribute that must be given. Where a backend has no kernel, the
 op falls back to the CPU. `data`, `constant`, `if` and the other structural ops are in
 [The text form](text-form.md), and `transform` and `shadow_feed` come from [lowering](passes.md).
+`reshard` and the collectives are in [Many devices](distributed.md#resharding).
 
 An op whose name ends in `_grad` is a fused step of some gradient rule, and has a gradient too.
 Those under "Retired" are there for programs that were saved with them.
