@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -6,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from opscope.core.errors import DeviceError
 from opscope.devices.cuda import require_gpu
+
+os.environ.setdefault("OPSCOPE_CACHE", "")  # tests leave no compiled kernels in the user's cache
 
 # The same examples on every run, and no limit on time: speed belongs in the benchmarks.
 settings.register_profile(

@@ -15,6 +15,7 @@ from opscope.formats.text import parse
 from opscope.functional.transformations import grad, jvp, value_and_grad, vjp
 from opscope.ir.program import Program
 from opscope.jit.static import to_static
+from opscope.native import instructions  # noqa: F401 (it registers)
 from opscope.ops.strings import Vocab
 from opscope.recompute.wrapper import checkpoint
 from opscope.recording.trace import Trace

@@ -106,6 +106,13 @@ class KernelMemoryError(KernelError, MemoryError):
 class TripLimitError(OpscopeError, RuntimeError):
     """A loop reached `max_trips`."""
 
+    @classmethod
+    def after(cls, trips: int) -> "TripLimitError":
+        return cls(
+            f"its condition is still true after {trips:,} trips, which is max_trips. If the loop "
+            "does end, pass a larger max_trips."
+        )
+
 
 class DeviceError(OpscopeError, RuntimeError):
     """A device is missing, or data is on the wrong one."""

@@ -63,7 +63,7 @@ def transform_lasting(
     source = form_of(tensor.array).place
     if source and source.is_spread and source == source.settled:
         return DenseTensor(array)  # to keep a gathered weight would undo the point of sharding it
-    _forget_other_versions(tensor)
+    forget_other_versions(tensor)
     entry = tensor.cache[key] = Entry(tensor.version, transform.want, DenseTensor(array))
     return entry.result
 
@@ -74,7 +74,7 @@ def conform(tensor: DenseTensor, want: Form, subject: str, why: Reason | str) ->
     return transform_lasting(tensor, Transform(steps, want, subject, why)) if steps else tensor
 
 
-def _forget_other_versions(tensor: DenseTensor) -> None:
+def forget_other_versions(tensor: DenseTensor) -> None:
     for key, entry in list(tensor.cache.items()):
         if entry.version != tensor.version:
             tensor.cache.pop(key, None)

@@ -6,7 +6,7 @@ block's `table` holds its bindings.
 """
 
 import operator
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from opscope.core.payloads import PAYLOADS, DenseTensor
 from opscope.dispatch.prepared import PREPARED
 from opscope.dispatch.registry import KernelOp
 from opscope.executor.call import Call
-from opscope.executor.control_flow import INSTRUCTIONS
+from opscope.executor.control_flow import INSTRUCTIONS, RegionInstruction
 from opscope.executor.feed_fetch import FeedInstruction, FetchInstruction
 from opscope.executor.garbage_collection import Order, plan_releases
 from opscope.executor.instructions import (
@@ -36,6 +36,9 @@ from opscope.ops.variants import policies_for
 from opscope.passes.aliases import Aliases, lasting_values
 from opscope.scope.scope import Scope
 from opscope.scope.variable import Variable
+
+STAND_INS: list[Callable[[RegionInstruction, "ScopeBuilder"], Instruction | None]] = []
+"""Each may offer to run an op with blocks in another way, as `native` does with one kernel."""
 
 
 class ScopeBuilder:
@@ -123,7 +126,8 @@ class ScopeBuilder:
         if isinstance(definition, KernelOp):
             return self._kernel(op, definition, table)
         if op.blocks:
-            return INSTRUCTIONS[op.name](op, self, table)
+            usual = INSTRUCTIONS[op.name](op, self, table)
+            return next(filter(None, (wrap(usual, self) for wrap in STAND_INS)), usual)
         inputs = [table[value] for value in op.inputs]
         if op is self.program.block.end:
             return FetchInstruction(op, inputs, self._objections_to_handing_over(op), self.call)

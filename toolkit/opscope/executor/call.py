@@ -48,10 +48,7 @@ class Call:
                 length *= 4
             elif self.progress is not None:
                 self.progress.reach(remark=f"trip {done:,}")
-        raise TripLimitError(
-            f"its condition is still true after {done:,} trips, which is max_trips. If the loop "
-            "does end, pass a larger max_trips."
-        )
+        raise TripLimitError.after(done)
 
 
 def milestones(instructions: Sequence[Instruction]) -> dict[Instruction, int]:

@@ -48,8 +48,9 @@ class Executor:
     """Runs its own copy of a program. Threads may share one: their runs take turns.
 
     - `place`: `"cpu"`, `"cuda:N"`, or `"sim:N"` for a simulated accelerator.
-    - `mode`: `"serial"`; `"parallel"` for a dependency graph on a thread pool; or `"compiled"` for
-      the same instructions as Python source.
+    - `mode`: `"serial"`; `"parallel"` for a dependency graph on a thread pool; `"compiled"` for
+      the same instructions as Python source; or `"native"` for fused kernels in machine code.
+    - `threads`: how many a native kernel may use. By default there is one for each core.
     - `passes`: names or functions. None is all the built-in ones, and `[]` is only lowering.
     - `max_trips`: a loop that wants more trips than this is an error.
     - `skip_gc_vars`: the names of values to leave in the scope when a run ends.
@@ -57,8 +58,8 @@ class Executor:
     - `streams`: on an accelerator, 1 runs all in order. N gives N streams for kernels, one for
       uploads and one for downloads.
     - `policies`: `choose_kernel`, `transforms_needed`, `cache_key`, `removable_feeds`,
-      `outside_inputs`, `last_users`, `events_needed`, `choose_block` and `reshard_steps` each take
-      a function that replaces the built-in one.
+      `outside_inputs`, `last_users`, `events_needed`, `choose_block`, `reshard_steps` and
+      `fusion_groups` each take a function that replaces the built-in one.
     """
 
     @takes_options

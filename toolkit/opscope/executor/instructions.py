@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opscope.core.errors import OpscopeError
-from opscope.core.events import Event, Reason
+from opscope.core.events import Cost, Event, Reason
 from opscope.dispatch.checks import kernel_error
 from opscope.dispatch.prepared import PreparedOp
 from opscope.dispatch.transform_cache import CachePolicy, transform_lasting
@@ -105,9 +105,12 @@ class KernelInstruction(CallInstruction):
         self.peeks = [binding for binding, operand in roles if operand.role == "metadata"]
 
     def events(self, emitted: list[Event]) -> list[Event]:
+        return [*emitted, Event("kernel", self.reason, cost=self.cost())]
+
+    def cost(self) -> Cost:
+        """Of the step that has just run, and has freed nothing yet."""
         data, results = ([x.variable.value for x in each] for each in (self.inputs, self.outputs))
-        cost = self.prepared.cost(data, results if self.gives_list else results[0])
-        return [*emitted, Event("kernel", self.reason, cost=cost)]
+        return self.prepared.cost(data, results if self.gives_list else results[0])
 
     @cached_property
     def reason(self) -> Reason:

@@ -20,14 +20,15 @@ from opscope.executor import garbage_collection
 from opscope.ir import analysis
 from opscope.ir.program import Block, Program, Value
 from opscope.passes import shadow_feeds
+from opscope.passes.fusion_groups import FusionPolicy, fusion_groups
 from opscope.passes.phases import declaration_of, name_of
 from opscope.passes.pipeline import resolve_passes
 from opscope.recording.recorder import active_recorder
 from opscope.recording.timeline import Limits
 from opscope.recording.tracing import record
 
-MODES = ("serial", "parallel", "compiled")
-MAX_STREAMS = 64
+MODES = ("serial", "parallel", "compiled", "native")
+MAX_STREAMS, MAX_THREADS = 64, 256
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -42,6 +43,7 @@ class Policies(NamedTuple):
     last_users: garbage_collection.UserPolicy = garbage_collection.last_users
     unify_names: Callable[[Program, Program], Mapping[str, str]] = naming.unify_names
     backward_keeps: Callable[[Program], object] = splitting.backward_keeps
+    fusion_groups: FusionPolicy = fusion_groups
     accumulate: Callable[[Any, Any], Any] | None = None
     """The kernels of `add` for a sparse gradient take this one, and have its default."""
 
@@ -63,6 +65,7 @@ class Options:
     schedule_seed: int | None = None
     policies: Policies = Policies()
     streams: int = 1
+    threads: Any = None
 
     @classmethod
     def of(cls, **keywords: Any) -> "Options":
@@ -77,19 +80,20 @@ class Options:
     def __post_init__(self) -> None:
         self.place = device_at(Place(self.place)).place
         if self.mode not in MODES:
-            message = f"mode is 'serial', 'parallel' or 'compiled', not {self.mode!r}."
+            message = f"mode is 'serial', 'parallel', 'compiled' or 'native', not {self.mode!r}."
             raise InvalidArgumentError(message)
-        self.passes = resolve_passes(self.passes)
-        offered = ["place", "places", *Policies._fields]
+        self.passes = resolve_passes(self.passes, fuses=self.mode == "native")
+        offered = ["place", "places", "mode", *Policies._fields]
         for each in self.passes:
             for name in (x for x in declaration_of(each).takes if x not in offered):
                 message = f"{name_of(each)} takes {name}, which an executor does not offer."
                 raise InvalidArgumentError(message + did_you_mean(name, offered))
         self.max_trips = whole_number("max_trips", self.max_trips)
-        if isinstance(self.streams, bool) or self.streams not in range(1, MAX_STREAMS + 1):
-            message = f"streams is a whole number from 1 to {MAX_STREAMS}, not {self.streams!r}."
-            raise InvalidArgumentError(message)
-        self.streams = int(self.streams)
+        self.streams = _from_one_to(MAX_STREAMS, "streams", self.streams)
+        if self.threads is not None:
+            self.threads = _from_one_to(MAX_THREADS, "threads", self.threads)
+            if self.mode != "native":
+                raise InvalidArgumentError("threads is for the kernels of mode='native'.")
         names = [self.skip_gc_vars] if isinstance(self.skip_gc_vars, str) else self.skip_gc_vars
         if not isinstance(names, Iterable):
             raise InvalidTypeError(f"skip_gc_vars takes a list of names, not {names!r}.")
@@ -106,6 +110,12 @@ class Options:
         if self.replaced and active_recorder() is None:
             return record(lambda: work(*arguments), Limits(max_bytes=0)).outputs
         return work(*arguments)
+
+
+def _from_one_to(most: int, name: str, given: Any) -> int:
+    if isinstance(given, bool) or given not in range(1, most + 1):
+        raise InvalidArgumentError(f"{name} is a whole number from 1 to {most}, not {given!r}.")
+    return int(given)
 
 
 _SETTINGS = {each.name: each.default for each in fields(Options) if each.name != "policies"}

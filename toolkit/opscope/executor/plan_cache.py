@@ -40,7 +40,12 @@ class Lowerings:
     def stages(self, places: Mapping[str, Place]) -> Stages:
         key, options = tuple(places.values()), self.options
         if key not in self._stages:
-            offered = {"place": options.place, "places": places, **options.replaced}
+            offered = {
+                "place": options.place,
+                "places": places,
+                "mode": options.mode,
+                **options.replaced,
+            }
             self._stages[key] = run_passes(self.program, options.passes, **offered)
         return self._stages[key]
 

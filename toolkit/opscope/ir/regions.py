@@ -45,6 +45,10 @@ class Region:
 
     takes_arguments: bool = True
 
+    is_kernel: bool = False
+    """The block runs as one kernel. So its inputs must be in place first, and its results are
+    new."""
+
     controls: tuple[str, ...] = ()
     """What the op's first inputs are, such as "a condition". Only the inputs after them flow."""
 

@@ -48,7 +48,10 @@ def prepare_halves(
         halves.forward.name = program.name
     halves.forward.skip_gc_vars = program.skip_gc_vars
     cut = list(map(lowers, options.passes)).index(True)
-    early, offered = options.passes[:cut], {"place": options.place, **options.replaced}
+    early, offered = (
+        options.passes[:cut],
+        {"place": options.place, "mode": options.mode, **options.replaced},
+    )
     stages = [run_passes(half, early, **offered) for half in (halves.forward, halves.backward)]
     forward, backward = (each[-1].program.copy() for each in stages)
     renames = options.policies.unify_names(forward, backward)

@@ -8,7 +8,7 @@ from opscope.ops.definition import Namespace
 
 # erf(x) = tanh(x * P(x * x)) for a smooth P. These are its coefficients, highest first, fitted for
 # the least relative error up to 4. From there on, erf rounds to 1 in float32.
-_COEFFICIENTS = np.array(
+ERF_COEFFICIENTS = np.array(
     [
         5.42163295e-09,
         2.75753912e-08,
@@ -27,10 +27,10 @@ _COEFFICIENTS = np.array(
 def erf(xp: Namespace, x: Array) -> Array:
     clipped = np.atleast_1d(x).astype("float32", copy=False).clip(-4, 4)
     squared = np.square(clipped)
-    y = squared * _COEFFICIENTS[0]
-    for coefficient in _COEFFICIENTS[1:-1]:  # Horner's rule, in one buffer
+    y = squared * ERF_COEFFICIENTS[0]
+    for coefficient in ERF_COEFFICIENTS[1:-1]:  # Horner's rule, in one buffer
         y += coefficient
         y *= squared
-    y += _COEFFICIENTS[-1]
+    y += ERF_COEFFICIENTS[-1]
     y *= clipped
     return np.tanh(y, out=y).astype(x.dtype, copy=False).reshape(x.shape)

@@ -57,7 +57,7 @@ def cost_of(op: "Op", slots: Sequence[Any], attributes: Mapping[str, Any], resul
     else:
         counted = {Kind.ELEMENTWISE: results, Kind.REDUCTION: arrays_in(inputs)}.get(op.kind, [])
         flops = counted[0].size if counted else 0
-    read, written = [sum(map(_stored, each)) for each in inputs], sum(map(_stored, made))
+    read, written = [sum(map(stored_bytes, each)) for each in inputs], sum(map(stored_bytes, made))
     if op.part is not None and any(inputs[:1]) and (is_in_place or not op.writes_part):
         part = min(ask("part") * inputs[0][0].dtype.itemsize, read[0])  # indices may repeat
         read[0] = 0 if op.writes_part and not flops else part  # `x[i] += v` reads, `x[i] = v` not
@@ -65,7 +65,7 @@ def cost_of(op: "Op", slots: Sequence[Any], attributes: Mapping[str, Any], resul
     return Cost(flops, sum(read), written)
 
 
-def _stored(array: Array) -> int:
+def stored_bytes(array: Array) -> int:
     """An axis that broadcasting has repeated is in memory only once."""
     sizes = (n if step else min(n, 1) for n, step in zip(array.shape, array.strides, strict=True))
     return math.prod(sizes) * int(array.dtype.itemsize)

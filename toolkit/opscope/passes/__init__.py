@@ -4,6 +4,8 @@ from opscope.core.events import Reason
 from opscope.passes.batch_norms import fold_batch_norm
 from opscope.passes.dead_code import dce
 from opscope.passes.folding import fold
+from opscope.passes.fusion import fuse
+from opscope.passes.fusion_groups import Group, Node, fusion_groups
 from opscope.passes.hoisting import hoist
 from opscope.passes.inplace import inplace
 from opscope.passes.lowering import lower
@@ -15,6 +17,8 @@ from opscope.passes.subexpressions import cse
 
 __all__ = [
     "DEFAULT_PASSES",
+    "Group",
+    "Node",
     "Phase",
     "Reason",
     "ShadowFeed",
@@ -23,6 +27,8 @@ __all__ = [
     "declare_pass",
     "fold",
     "fold_batch_norm",
+    "fuse",
+    "fusion_groups",
     "hoist",
     "inplace",
     "lower",

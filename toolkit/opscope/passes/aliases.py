@@ -37,7 +37,7 @@ class Aliases:
         """For each value, the results that may share its buffer."""
 
         for op, values in zip(block.ops, self.reads, strict=True):
-            if op.blocks:
+            if op.blocks and not op.region.is_kernel:
                 for result, shared in _shared_through(op, lasting):
                     for value in shared.intersection(values):
                         self.views[value].append(result)
@@ -54,7 +54,7 @@ class Aliases:
             return "is the caller's" if op.kind is Kind.FEED else f"is a {op.kind}"
         if value in self.lasting:
             return "may be the caller's, or be kept in a cache"
-        if op.blocks:
+        if op.blocks and not op.region.is_kernel:
             return f"is a result of the {op.name}, so it may be another value under a new name"
         is_new = allocates(op, self.lasting)
         return "" if is_new else f"may be a view of what {op.name} was given"
@@ -87,6 +87,8 @@ class Aliases:
 
 def allocates(op: Operation, lasting: set[Value]) -> bool:
     """Is it certain that the op's results have new buffers?"""
+    if op.blocks:
+        return op.region.is_kernel
     if op.kind is Kind.MOVE:
         before, now = op.inputs[0].type, op.results[0].type
         copies = before.dtype != now.dtype or before.place not in (None, now.place)

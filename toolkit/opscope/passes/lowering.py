@@ -33,6 +33,7 @@ from opscope.passes.phases import Phase, declare_pass
 _TO_CALLER = Reason("The caller gets NumPy arrays.")
 _IN_BLOCKS = Reason("The results of if and while live where the program runs.")
 _ONE_KIND = Reason("Another path gives this payload, and a value has only one.")
+_IN_KERNEL = Reason("A fused kernel reads it.")
 _INDEXED = Reason("A loop reads a part of it on each trip.")
 
 
@@ -107,6 +108,8 @@ class Lowering:
             self.join_places(op, op)
             if op.region.repeats:
                 self.bring_what_is_indexed(op)
+            if op.region.is_kernel:
+                self.bring_inputs_of(op)
             for block in op.blocks:
                 self.block(block, op)
             for result in op.results:
@@ -124,6 +127,14 @@ class Lowering:
                 kernels = kernel_op(op.name).kernels_for(whole.type.dtype)
                 if KernelKey(self.place.backend, Layout.ANY, whole.type.dtype) in kernels:
                     self.need(whole, Form(whole.type.dtype, place=self.place), _INDEXED)
+
+    def bring_inputs_of(self, fused: Operation) -> None:
+        """A kernel cannot stop half way for a copy from another place."""
+        inner = [op for op in fused.walk() if op is not fused]
+        outside = (x for op in inner for x in op.definition.buffers_read(op) if x in self.forms)
+        moved = {x: self.need(x, Form(x.type.dtype, place=self.place), _IN_KERNEL) for x in outside}
+        for op in inner:
+            op.replace_operands(moved)
 
     def source(self, op: Operation) -> None:
         [value], layout = op.results, Layout.ROW_MAJOR

@@ -47,7 +47,8 @@ def declare_pass(
 ) -> Callable[[_AnyPass], _AnyPass]:
     """`takes` names the keywords that the pass wants from its executor.
 
-    They can be `place`, `places` (where each feed is), and policies that the user has replaced.
+    They can be `place`, `mode`, `places` (where each feed is), and policies that the user has
+    replaced.
     """
     phases = (runs_in,) if isinstance(runs_in, Phase) else tuple(runs_in)
     if not phases or not all(isinstance(x, Phase) for x in (*phases, leads_to or Phase.GRAPH)):

@@ -17,6 +17,7 @@ from opscope.ops.inference import infer_types
 from opscope.passes.batch_norms import fold_batch_norm
 from opscope.passes.dead_code import dce
 from opscope.passes.folding import fold
+from opscope.passes.fusion import fuse
 from opscope.passes.hoisting import hoist
 from opscope.passes.inplace import inplace
 from opscope.passes.lowering import lower
@@ -30,10 +31,11 @@ BUILT_IN: dict[str, Pass] = {
     for each in (fold, cse, fold_batch_norm, hoist, dce, lower, remove_shadow_feed, inplace)
 }
 DEFAULT_PASSES = tuple(BUILT_IN)
+BUILT_IN["fuse"] = fuse
 
 
-def resolve_passes(chosen: Iterable[str | Pass] | None) -> tuple[Pass, ...]:
-    """Turn names into passes. Nothing runs without lowering, so it is added if it is missing."""
+def resolve_passes(chosen: Iterable[str | Pass] | None, fuses: bool = False) -> tuple[Pass, ...]:
+    """Turn names into passes. Lowering is added if it is missing, and with `fuses` so is `fuse`."""
     if chosen is None:
         chosen = DEFAULT_PASSES
     if isinstance(chosen, str) or not isinstance(chosen, Iterable):
@@ -42,6 +44,8 @@ def resolve_passes(chosen: Iterable[str | Pass] | None) -> tuple[Pass, ...]:
     if not any(map(lowers, passes)):
         late = (i for i, x in enumerate(passes) if Phase.GRAPH not in declaration_of(x).runs_in)
         passes.insert(next(late, len(passes)), lower)
+    if fuses and fuse not in map(unwrapped, passes):
+        passes.insert(next((i for i, x in enumerate(passes) if x is inplace), len(passes)), fuse)
     phase, reached_by = Phase.GRAPH, dict[Phase, str]()
     for each in passes:
         runs_in, leads_to, _ = declaration_of(each)

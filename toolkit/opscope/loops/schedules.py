@@ -1,0 +1,295 @@
+"""Choose the steps for each nest. It goes by the nest's strides and extents, never by its ops.
+
+There are three cases:
+
+- With no inner loops, the loop along which the result lies in memory is vectorised.
+- If the inputs lie along that loop too, or can be packed so, it is vectorised as well, and a tile
+  of sums is kept in registers. Products, convolutions, pooling and sums of columns are like that.
+- Otherwise the inner loop is vectorised, as for the sum of a row.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from opscope.loops import steps
+from opscope.loops.expressions import Expr, Index, Var, index, product, substitute, value_of, walk
+from opscope.loops.nests import If, Kernel, Nest, Packed, Statement, inside, with_bodies
+
+STEPS = ("reorder", "tile", "vectorise", "unroll", "parallelise")
+CLASSES = (2, 4, 16, 64, math.inf)
+"""An open size is known only as being from one of these up to the next. So few kernels serve
+all."""
+
+PANEL_BYTES = 640 * 1024
+"""What a product's inner loops may read over and over, and still find in the core's own cache."""
+
+WORK_FOR_THREADS = 100_000
+MOST_TAPS = 25
+
+
+@dataclass(frozen=True)
+class Target:
+    vector_bytes: int = 32
+    registers: int = 16
+    has_threads: bool = False
+
+
+class Tiled(NamedTuple):
+    """A nest, and the steps that are yet to be done to it."""
+
+    nest: Nest
+    lanes: Sequence[Var] = ()
+    unrolled: Sequence[Var] = ()
+    only_if: Var | None = None
+
+
+def schedule(kernel: Kernel, target: Target, until: str = STEPS[-1]) -> Kernel:
+    """Return the kernel as it is after the steps up to this one."""
+    lists: dict[str, Any] = {x: [*getattr(kernel, x)] for x in ("scratch", "packed", "guards")}
+    scheduler = Scheduler(replace(kernel, **lists), target, STEPS[: STEPS.index(until) + 1])
+    scheduler.kernel.body = with_bodies(kernel.body, scheduler.statements)
+    return scheduler.kernel
+
+
+class Scheduler:
+    def __init__(self, kernel: Kernel, target: Target, chosen: Sequence[str]) -> None:
+        self.kernel, self.target, self.chosen = kernel, target, chosen
+
+    def statements(self, body: Sequence[Statement]) -> list[Statement]:
+        result: list[Statement] = []
+        for is_nest, run in groupby(body, lambda each: isinstance(each, Nest)):
+            listed: Any = list(run)
+            nests = [*map(in_memory_order, listed)] if is_nest else []
+            result += [] if is_nest else listed
+            while nests:
+                count, rows, inner = _longest_with_shared_rows(nests)
+                result += self.rows(rows, inner) if count > 1 else self.alone(nests[0])
+                nests = nests[count:]
+        return result
+
+    def rows(self, rows: Sequence[Var], nests: Sequence[Nest]) -> Sequence[Statement]:
+        body = [self.finished(each) for nest in nests for each in self.tiled(nest)]
+        return self.threaded(rows, body, sum(map(_work, nests), index(0)) * _trips(rows))
+
+    def alone(self, nest: Nest) -> Iterator[Statement]:
+        for tiled in self.tiled(nest):
+            done = self.finished(tiled)
+            # Tiles may overlap, which threads must not do if a nest reads what it writes.
+            outer = () if done.reads & done.writes else _enough_for_threads(done.loops)
+            body = self.threaded(
+                outer, [replace(done, loops=done.loops[len(outer) :])], _work(tiled.nest)
+            )
+            yield from body if tiled.only_if is None else [If(tiled.only_if.differs(0), body)]
+
+    def threaded(
+        self, loops: Sequence[Var], body: Sequence[Statement], work: Index
+    ) -> Sequence[Statement]:
+        is_wanted = "parallelise" in self.chosen and self.target.has_threads and loops
+        if is_wanted and self.kernel.is_at_least(work, WORK_FOR_THREADS):
+            return steps.parallelise(loops, body)
+        return inside(loops, body)
+
+    def finished(self, tiled: Tiled) -> Nest:
+        nest = tiled.nest
+        for loop in tiled.lanes if "vectorise" in self.chosen else ():
+            nest = steps.vectorise(nest, loop)
+        ones = [each for each in (*nest.loops, *nest.inner) if each.extent.number == 1]
+        for loop in dict.fromkeys([*ones, *tiled.unrolled]) if "unroll" in self.chosen else ():
+            nest = steps.unroll(nest, loop)
+        return nest
+
+    # What is known of open sizes
+
+    def least(self, size: Index) -> int:
+        """Return a size, or if it is open the least of its class."""
+        if size.number is not None:
+            return size.number
+        low = max((each for each in CLASSES if each <= value_of(size)), default=1)
+        self.kernel.guards.append((size, low, min(x for x in CLASSES if x > low) - 1))
+        return int(low)
+
+    # Tiling
+
+    def tiled(self, nest: Nest) -> list[Tiled]:
+        if "tile" not in self.chosen or not (nest.loops or nest.inner):
+            return [Tiled(nest)]
+        widest = max(4, *(x.dtype.itemsize for x in _numbers(nest)))
+        lanes = self.target.vector_bytes // widest
+        if not nest.inner:
+            return [self.along(nest, nest.loops[-1], lanes)]
+        if nest.loops:
+            column, read = (
+                nest.loops[-1],
+                [x for x in walk(nest.accumulators[0].update) if x.op == "load"],
+            )
+            packed = self.worth_packing(nest)
+            lies_along = all(
+                x is packed or x.args[1].stride(column) in (index(0), index(1)) for x in read
+            )
+            if lies_along and self.least(column.extent) >= min(
+                4, self.least(nest.inner[-1].extent)
+            ):
+                return self.in_registers(nest, lanes, packed)
+        # Four vectors of sums, since each addition must wait for the one before it.
+        is_short = sum(1 for _ in walk(nest.accumulators[0].update)) < 16
+        return [self.along(nest, nest.inner[-1], lanes * (4 if is_short else 1))]
+
+    def along(self, nest: Nest, loop: Var, lanes: int) -> Tiled:
+        nest, _, within = steps.tile(nest, loop, self.width(loop, lanes))
+        return Tiled(nest, [within] * (within.extent.number != 1))
+
+    def width(self, loop: Var, most: int) -> int:
+        """Return the widest vector, of a power of two, that a loop can fill."""
+        return min(most, 1 << self.least(loop.extent).bit_length() - 1)
+
+    def worth_packing(self, nest: Nest) -> Expr | None:
+        """Of a product, return the factor that differs along the vector, if a copy of it would
+        pay."""
+        update, column = nest.accumulators[0].update, nest.loops[-1]
+        factors: list[Expr] = [each for each in update.args[:2] if column in each.free]
+        if update.op != "fma" or not factors or factors[-1].op != "load":
+            return None
+        buffer, position = factors[-1].args
+        uses = _trips([each for each in nest.loops if each not in position.free])
+        if buffer in self.kernel.lasting and all(
+            isinstance(x, Var) == (x in (*nest.loops, *nest.inner)) for x in position.free
+        ):
+            return factors[-1]
+        is_near = position.stride(column) is index(1) and self.least(column.extent) < 256
+        return factors[-1] if self.least(uses) >= 4 and not is_near else None
+
+    def in_registers(self, nest: Nest, lanes: int, packed: Expr | None) -> list[Tiled]:
+        update, column = nest.accumulators[0].update, nest.loops[-1]
+        lanes, taps = self.width(column, lanes), _trips(nest.inner).number or math.inf
+        # Rows pay if they share a factor. Windows also share cells, once their taps are written
+        # out.
+        sharing = [x for x in nest.loops[:-1] if any(x not in y.free for y in update.args[:-1])]
+        is_window = all(column in each.free for each in update.args[:-1]) and taps <= MOST_TAPS
+        row = next(reversed(nest.loops[:-1] if is_window else sharing), None)
+        height = 1 if row is None else self.least(row.extent)
+        if is_window:
+            rows, vectors = min(range(1, 1 + min(height, 4)), key=lambda n: (-height % n, -n)), 1
+        else:
+            panel = self.least(_trips(nest.inner)) * self.target.vector_bytes
+            rows, vectors = tile_shape(
+                height, self.least(column.extent) / lanes, panel, self.target
+            )
+
+        outer, row_tiles, in_row = list(nest.loops[:-1]), None, []
+        if row is not None:
+            nest, row_tiles, within = steps.tile(nest, row, rows)
+            outer[outer.index(row)], in_row = row_tiles, [within]
+        position = next((i for i, x in enumerate(update.args) if x is packed), None)
+        nest, panels, across = steps.tile(nest, column, lanes * vectors)
+        nest, vector, lane = steps.tile(nest, across, lanes)
+        # What is larger is read once, in the outer loops, while the smaller comes from the cache.
+        factor = nest.accumulators[0].update.args[1 if position is None else position]
+        shared = [each for each in outer if each not in factor.free]
+        fits = not self.kernel.is_at_least(
+            _trips([panels, *nest.inner]) * lanes * vectors * factor.dtype.itemsize, PANEL_BYTES
+        )
+        if not (is_window or fits):
+            outer = [*(each for each in outer if each not in shared), panels, *shared]
+        else:
+            outer.append(panels)
+        nest, before = steps.reorder(nest, [*outer, *in_row, vector, lane]), []
+        if position is not None:
+            order = [*outer, *nest.inner, vector, lane]
+            copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
+            before = [
+                Tiled(copying, [copying.loops[-1]] * (lanes > 1), (), self.keep(copying, factor))
+            ]
+        unrolled = [*(nest.inner[::-1] if is_window else ()), vector, *in_row]
+        return [*before, Tiled(nest, [lane] * (lanes > 1), unrolled)]
+
+    def keep(self, copying: Nest, factor: Expr) -> Var | None:
+        """A weight is packed once, and kept with it. Return what tells the kernel to pack it."""
+        [store], source = copying.stores, factor.args[0]
+        is_fixed = all(each in copying.loops for each in store.value.args[1].free)
+        if source not in self.kernel.lasting or not is_fixed or store.buffer.size.number is None:
+            self.kernel.scratch.append(store.buffer)
+            return None
+        corners: list[Any] = [
+            dict.fromkeys(copying.loops, 0) | {x: n}
+            for x in copying.loops
+            for n in (1, x.extent - 1)
+        ]
+        layout = tuple(substitute(store.value.args[1], each).number for each in corners)
+        due = Var(f"pack{len(self.kernel.packed) + 1}")
+        self.kernel.packed.append(
+            Packed(store.buffer, source, due, (layout, store.buffer.size.number))
+        )
+        return due
+
+
+def tile_shape(rows: int, vectors: float, panel: int, target: Target) -> tuple[int, int]:
+    """Choose how many rows and vectors of sums a product keeps in registers.
+
+    A step loads one number for each row and one vector for each column, and then does a
+    multiply-add for each sum. A core does two of either in a cycle, and one multiply-add takes four
+    to finish.
+    """
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, width = shape
+        step = max(height * width / 2, (height + width) / 2, 4) + (height + 2 * width) / 16 + 0.5
+        step *= 1.3 if width * panel > PANEL_BYTES and width > 1 else 1
+        return math.ceil(rows / height) * math.ceil(vectors / width) * step
+
+    shapes = [
+        (m, n) for m in range(1, min(rows, 14) + 1) for n in range(1, min(int(vectors), 8) + 1)
+    ]
+    return min((x for x in shapes if (x[0] + 1) * x[1] + 1 <= target.registers), key=cycles)
+
+
+def in_memory_order(nest: Nest) -> Nest:
+    position = nest.stores[0].position
+    loops = sorted(nest.loops, key=lambda each: -abs(value_of(position.stride(each) or index(0))))
+    return steps.collapse(steps.reorder(nest, loops))
+
+
+def _longest_with_shared_rows(nests: Sequence[Nest]) -> tuple[int, Any, Any]:
+    """A run starts with a reduction along rows, as a softmax or a layer norm does."""
+    first, best = nests[0], (1, None, None)
+    read = [x for total in first.accumulators for x in walk(total.update) if x.op == "load"]
+    is_along = first.inner and any(x.args[1].stride(first.inner[-1]) is index(1) for x in read)
+    if first.loops and is_along:
+        products = (
+            i for i, x in enumerate(nests) if x.inner and x.accumulators[0].update.op == "fma"
+        )
+        for count in range(2, next(products, len(nests)) + 1):
+            if (shared := steps.share_rows(nests[:count], len(first.loops))) is None:
+                break
+            best = (count, *shared)  # type: ignore[assignment]
+    return best
+
+
+def _enough_for_threads(loops: Sequence[Var]) -> Sequence[Var]:
+    """Return the first few loops. The innermost is left alone if it can be, since its trips are
+    short."""
+    for count in range(1, len(loops)):
+        if (_trips(loops[:count]).number or 0) >= 32 or count == len(loops) - 1 > 1:
+            return loops[:count]
+    return loops
+
+
+def _trips(loops: Sequence[Var]) -> Index:
+    return product(each.extent for each in loops)
+
+
+def _work(nest: Nest) -> Index:
+    return _trips([*nest.loops, *nest.inner]) * min(len(_numbers(nest)), 4)
+
+
+def _numbers(nest: Nest) -> list[Expr]:
+    """The expressions that become vectors, which those in a position seldom do."""
+    found: dict[Expr, None] = {}
+    todo = [*(x.update for x in nest.accumulators), *(x.value for x in nest.stores)]
+    for expr in todo:  # it grows as it is read
+        if expr not in found and not isinstance(expr, Index):
+            found[expr] = None
+            todo += [] if expr.op == "load" else expr.parts
+    return [*found] or [index(0)]

@@ -1,0 +1,54 @@
+"""Which ops have a loop form. It goes by types alone, so that a pass can ask before any run."""
+
+from opscope.core.dtypes import DType, is_integer
+from opscope.dispatch.registry import KernelOp
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Operation, Value, find
+from opscope.loops import products  # noqa: F401 (it registers rules)
+from opscope.loops.indexing import PYTHON_OPERATORS
+from opscope.loops.rules import RULES
+
+MAX_OPS_IN_A_LOOP = 2000
+_MAY_BE_TENSORS = ("key", "condition", "value", "lr", "step", "beta1", "beta2", "eps")
+
+
+def why_no_loop_form(op: Operation) -> str:
+    """Return nothing if an op can be compiled, with all that is in its blocks."""
+    ops = list(op.walk())
+    if len(ops) > MAX_OPS_IN_A_LOOP:
+        return f"it has more than {MAX_OPS_IN_A_LOOP:,} ops"
+    return next(filter(None, map(_why_not, ops)), "")
+
+
+def has_arithmetic(dtype: DType) -> bool:
+    return dtype.name in ("bool", "float32", "float64") or is_integer(dtype)
+
+
+def _why_not(op: Operation) -> str:
+    definition = op.definition
+    is_known = op.name in (*RULES, "if", "while", "fused")
+    if not (is_known or op.kind in (Kind.TERMINATOR, Kind.CONSTANT)):
+        return f"{op.name} has no loop form"
+    if isinstance(definition, KernelOp) and op.kernel and not definition.is_trusted(op.kernel.key):
+        return f"{op.name} has a kernel of the user's"
+    for given in (value.type for value in (*op.operands, *op.results)):
+        if not given.is_dense or not has_arithmetic(given.dtype):
+            return f"there are no loops for {given.dtype if given.is_dense else 'a ' + given.kind}"
+    for name, setting in op.attributes.items():
+        slices = (
+            [each for each in setting if isinstance(each, slice)]
+            if isinstance(setting, list | tuple)
+            else []
+        )
+        tensors = find(
+            slices if name in _MAY_BE_TENSORS else setting, lambda x: isinstance(x, Value)
+        )
+        if tensors and name != "out":
+            return f"only a run can tell the {name} of {op.name}"
+    if op.name == "transform" and "place" in op.attributes:
+        return "it copies to another place"
+    if op.name == "take" and op.inputs[1].type.shape != ():
+        return "take has an array of indices"
+    if op.name == "python_int" and op.attributes["operator"] not in PYTHON_OPERATORS:
+        return f"Python's {op.attributes['operator']} has no loop form"
+    return ""

@@ -1,0 +1,236 @@
+"""An op with blocks as one kernel: a fused group, or in native mode a whole `if` or `while`.
+
+`OneKernel` stands in front of the op's usual instruction. If a call turns out to have no kernel, as
+with an empty tensor, that instruction runs after all, and a trace says why.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from opscope.core.events import Cost, Event, Reason, emit, listener
+from opscope.core.payloads import DenseTensor
+from opscope.core.place import CPU, Place
+from opscope.core.summary import count
+from opscope.devices import on_its_device
+from opscope.dispatch.checks import kernel_error
+from opscope.executor.build import STAND_INS, ScopeBuilder
+from opscope.executor.control_flow import INSTRUCTIONS, BranchInstruction, RegionInstruction
+from opscope.executor.instructions import Dead, Instruction, Step
+from opscope.executor.value_info import Binding
+from opscope.executor.watch import Watch
+from opscope.ir.opdef import Kind
+from opscope.ir.program import Block, Operation, Value
+from opscope.ir.verifier import locate
+from opscope.loops.nests import Unsupported
+from opscope.loops.support import why_no_loop_form
+from opscope.native.costs import flops_of, traffic_of
+from opscope.native.host import Host
+from opscope.native.kernels import Failed, Kernels
+from opscope.native.simulated import run_as_one_launch
+from opscope.passes.aliases import Aliases, with_sources
+
+MOST_NAMES = 8
+
+
+class OpByOp(BranchInstruction):
+    """The usual instruction of a `fused`. Its results must be new buffers, as a kernel's would
+    be."""
+
+    def __init__(self, op: Operation, builder: ScopeBuilder, table: Any) -> None:
+        super().__init__(op, builder, table)
+        [block], aliases = op.blocks, Aliases(op.blocks[0], builder.aliases.lasting)
+        pairs = enumerate(zip(block.end.inputs, self.outputs, strict=True))
+        self.may_be_shared = [
+            result.variable
+            for i, (x, result) in pairs
+            if aliases.why_not_fresh(x) or x in block.end.inputs[:i]
+        ]
+
+    def bind(self, watch: Watch, dead: Dead) -> Step:
+        block = watch.block(self, 0)
+
+        def step() -> None:
+            block()
+            for variable in self.may_be_shared:
+                variable.value = on_its_device(variable.value, lambda x: x.copy(order="K"))
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def entry_event(self, number: int) -> Event:
+        return Event(
+            "branch", Reason("The ops of this group run one by one, each with its usual kernel.")
+        )
+
+
+INSTRUCTIONS["fused"] = OpByOp
+
+
+class OneKernel(Instruction):
+    def __init__(self, usual: RegionInstruction, place: Place) -> None:
+        super().__init__(usual.op, list(dict.fromkeys(usual.reads)), usual.outputs)
+        self.usual, self.place = usual, place
+        self.has_run = False
+        """The last step was one kernel, and did not fall back."""
+
+    def launch(self) -> None:
+        """Set the results, or raise `Unsupported` with nothing done."""
+        raise NotImplementedError
+
+    def how(self) -> tuple[Reason, Cost]:
+        raise NotImplementedError
+
+    def bind(self, watch: Watch, dead: Dead) -> Step:
+        usual: list[Step] = []
+
+        def step() -> None:
+            try:
+                self.launch()
+                self.has_run = True
+            except Unsupported as why:
+                if listener() is not None:
+                    template = "{op} is not run as one kernel, because {why}."
+                    emit(
+                        Event("plan", Reason(template, ("one kernel",), op=self.text, why=str(why)))
+                    )
+                usual[:] = usual or [watch.step(self.usual, ())]
+                usual[0]()
+                self.has_run = False
+            for variable in dead:
+                variable.value = None
+
+        return step
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        if not self.has_run:
+            return []
+        how, cost = self.how()
+        names = [op.name for op in computing(self.op)]
+        listed = ", ".join(names[:MOST_NAMES] + ["..."] * (len(names) > MOST_NAMES))
+        template = "Ran {op} on {place.label}, as one kernel for {number}: {names}. {how}"
+        facts = {"op": self.text, "place": self.place, "ops": names, "names": listed, "how": how}
+        rejected = ("a kernel for each op, with every value in between going through memory",)
+        return [
+            Event(
+                "kernel",
+                Reason(template, rejected, number=count(len(names), "op"), **facts),
+                cost=cost,
+            )
+        ]
+
+    def traffic(self) -> Cost:
+        inputs, outputs = ([x.variable.value for x in each] for each in (self.data, self.outputs))
+        return traffic_of(inputs, outputs)
+
+    @cached_property
+    def data(self) -> list[Binding]:
+        """The inputs of which more than the shape is read."""
+        read = {x for op in self.op.walk() for x in op.definition.buffers_read(op)}
+        return [each for each in self.inputs if each.value in read]
+
+
+def computing(op: Operation) -> list[Operation]:
+    return [
+        x
+        for x in op.walk()
+        if x is not op and not x.blocks and x.kind not in (Kind.TERMINATOR, Kind.CONSTANT)
+    ]
+
+
+class Simulated(OneKernel):
+    """NumPy still computes op by op. The device is told of one launch."""
+
+    def launch(self) -> None:
+        self.flops = run_as_one_launch(self)
+
+    def how(self) -> tuple[Reason, Cost]:
+        how = Reason("It reads only its inputs from memory, and writes only its results.")
+        return how, self.traffic()._replace(flops=self.flops)
+
+
+class Generated(OneKernel):
+    def __init__(
+        self, usual: RegionInstruction, place: Place, builder: ScopeBuilder, backend: Any
+    ) -> None:
+        super().__init__(usual, place)
+        known = _constants(builder)
+        inner = [x for op in self.op.walk() if op.kind is Kind.CONSTANT for x in op.results]
+        given = [each.value for each in self.inputs]
+        numbers = {x: known[x] for x in (*given, *inner) if x in known and not x.type.shape}
+        self.variables = [each.variable for each in self.inputs if each.value not in numbers]
+        self.tables = [DenseTensor(np.array(known[x])) for x in inner if x not in numbers]
+        values = [x for x in (*given, *inner) if x not in numbers]
+        self.kernels = Kernels(self.op, values, numbers, _taken(self.op, given), backend)
+        self.results = [each.variable for each in self.outputs]
+
+    def launch(self) -> None:
+        data, owners = [x.value for x in self.variables], [x.owner for x in self.variables]
+        if self.tables:
+            data, owners = data + [x.array for x in self.tables], owners + self.tables
+        try:
+            results = self.kernels(data, owners)
+        except Failed as failed:
+            error = kernel_error(failed.op.name, failed.error, [], locate(failed.op))
+            error.op = failed.op
+            raise error from None
+        for variable, result in zip(self.results, results, strict=True):
+            variable.value = result
+
+    def how(self) -> tuple[Reason, Cost]:
+        template = "It is generated machine code."
+        if any(op.blocks and op.name != "fused" for op in self.op.walk()):
+            return Reason(
+                f"{template} No trip or branch in it is recorded, nor their cost."
+            ), Cost()
+        flops = flops_of(self.op, {x.value: x.variable.value for x in self.inputs})
+        return Reason(template, compiled=self.kernels.latest), self.traffic()._replace(flops=flops)
+
+
+_CONSTANTS: WeakKeyDictionary[ScopeBuilder, dict[Value, Any]] = WeakKeyDictionary()
+
+
+def _constants(builder: ScopeBuilder) -> dict[Value, Any]:
+    """What a constant becomes when lowering casts it, or moves it, is known too."""
+    if builder not in _CONSTANTS:
+        known = _CONSTANTS[builder] = {}
+        for op in builder.program.walk():
+            if op.kind is Kind.CONSTANT:
+                known[op.results[0]] = op.attributes["value"]
+            elif op.kind is Kind.MOVE and op.inputs[0] in known and op.inputs[0].type.shape == ():
+                with np.errstate(all="ignore"):
+                    known[op.results[0]] = known[op.inputs[0]].real.astype(op.results[0].type.dtype)
+    return _CONSTANTS[builder]
+
+
+def _taken(op: Operation, given: Sequence[Value]) -> list[Value]:
+    """Return the inputs that the in-place pass has let a loop or a branch write over."""
+    if op.name == "fused":
+        return []
+    outs = [each.attributes["out"] for each in op.walk() if "out" in each.attributes]
+    overwritten = with_sources(Block(ops=[op]), outs)
+    return [value for value in given if value in overwritten]
+
+
+def one_kernel(usual: RegionInstruction, builder: ScopeBuilder) -> Instruction | None:
+    op, options = usual.op, builder.options
+    if op.name != "fused" and options.mode != "native":
+        return None
+    ops = computing(op)
+    places = {x.type.place for each in ops for x in each.results}
+    if len(places) != 1 or not (place := places.pop()) or any("place" in x.attributes for x in ops):
+        return None
+    if op.name == "fused" and place.backend == "sim":
+        return Simulated(usual, place)
+    kept = builder.program.skip_gc_vars
+    is_kept = any(x.name in kept for block in op.blocks for x in block.values())
+    if options.mode != "native" or is_kept or why_no_loop_form(op) or place != CPU:
+        return None
+    return Generated(usual, place, builder, Host(options.threads, options.max_trips))
+
+
+STAND_INS.append(one_kernel)

@@ -1,0 +1,54 @@
+"""A fused group on `sim`. No code is generated: the point is what the cost model makes of it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from opscope.core.events import listener, unheard
+from opscope.devices import device_at
+from opscope.executor.instructions import Instruction, KernelInstruction, Step
+from opscope.executor.watch import Watch
+from opscope.simulation.memory import Data
+from opscope.simulation.present import PRESENT
+
+if TYPE_CHECKING:
+    from opscope.native.instructions import OneKernel
+
+
+class _Counting(Watch):
+    flops = 0
+
+    def step(self, instruction: Instruction, releases: Sequence[Any]) -> Step:
+        run = instruction.bind(self, ())
+
+        def step() -> None:
+            run()
+            if isinstance(instruction, KernelInstruction):
+                self.flops += instruction.cost().flops
+            self.free(instruction, releases)
+
+        return step
+
+
+def run_as_one_launch(fused: "OneKernel") -> int:
+    """Run the ops while the machine is not looking, and then tell it of one kernel. Return its
+    FLOPs."""
+    machine, watch = PRESENT.machine, _Counting(fused.usual.call)
+    step = fused.usual.bind(watch if machine or listener() else Watch(watch.call), ())
+    PRESENT.machine = None
+    try:
+        with unheard():
+            step()
+    finally:
+        PRESENT.machine = machine
+    if machine is not None:
+        device, data = (
+            device_at(fused.place),
+            ([x.variable.value for x in each] for each in (fused.data, fused.outputs)),
+        )
+        reads, writes = (
+            [Data(x, device.allocation_of(x)) for x in each if device.place_of(x)] for each in data
+        )
+        machine.kernel(
+            fused.place, "fused", fused.traffic()._replace(flops=watch.flops), reads, writes
+        )
+    return watch.flops

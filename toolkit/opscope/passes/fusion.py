@@ -1,0 +1,222 @@
+"""The pass `fuse`: put each group of ops into the block of a `fused` op, which is one kernel.
+
+>>> import opscope as ox
+>>> print(fuse(ox.parse("%x = data() : float32[8]  %a = exp(%x)  %y = tanh(%a)  fetch(%y)")))
+opscope 1
+%x = data() : float32[8]
+%y = fused() : float32[8] {
+  %a = exp(%x) : float32[8]
+  %y.inner = tanh(%a) : float32[8]
+  yield(%y.inner)
+}
+fetch(%y)
+
+It only says what belongs together. `native/instructions.py` decides how a group runs.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opscope.core.dtypes import FLOAT32
+from opscope.core.events import Reason
+from opscope.core.summary import count
+from opscope.ir.analysis import reads
+from opscope.ir.names import Namer
+from opscope.ir.opdef import SOURCES, Kind
+from opscope.ir.printer import brief_text
+from opscope.ir.program import Block, Operation, Program, Value
+from opscope.ir.regions import Region
+from opscope.ir.structural import structural
+from opscope.loops.formulas import FROM_LIBRARY
+from opscope.loops.support import why_no_loop_form
+from opscope.ops.definition import op_named
+from opscope.passes.fusion_groups import FusionPolicy, Group, Node, fusion_groups
+from opscope.passes.fusion_order import checked_groups, in_order
+from opscope.passes.inplace import inplace
+from opscope.passes.phases import declare_pass
+
+structural(
+    "fused", Kind.CONTROL, region=Region(blocks=("body",), takes_arguments=False, is_kernel=True)
+)
+
+FEW_ELEMENTS = 256
+FEW_OPS = 16
+_ROLES = {
+    Kind.ELEMENTWISE: "elementwise",
+    Kind.VIEW: "view",
+    Kind.REDUCTION: "reduction",
+    Kind.CONTRACTION: "product",
+}
+_COMPOSITES = {
+    **dict.fromkeys(
+        ["zeros_like", "full", "mean_grad", "batch_norm", "sgd", "adam"], "elementwise"
+    ),
+    **dict.fromkeys(["softmax", "log_softmax", "layer_norm", "layer_norm_grad"], "reduction"),
+    "max_pool": "product",
+    "detach": "view",
+}
+"""The roles of the ops whose kind does not tell."""
+
+
+@declare_pass(takes=["mode", "fusion_groups"])
+def fuse(
+    program: Program, mode: str = "serial", fusion_groups: FusionPolicy = fusion_groups
+) -> Program:
+    """In native mode it leaves out what has no loop form, and makes a group even of a lone
+    product."""
+    program = program.copy()
+    overwrites = [op.attributes.pop("out") for op in program.walk() if "out" in op.attributes]
+    _Fuser(program, mode == "native", fusion_groups).block(program.block)
+    if overwrites:  # ops have moved, so what may be overwritten is worked out again
+        notes, program = program.notes, inplace(program)
+        program.notes[:0] = notes
+    return program
+
+
+class _Fuser:
+    def __init__(self, program: Program, is_native: bool, policy: FusionPolicy) -> None:
+        self.program, self.is_native, self.policy = program, is_native, policy
+        self.names = Namer(value.name for value in program.values())
+        self.makers = {value: op for op in program.walk() for value in op.results}
+
+    def block(self, block: Block) -> None:
+        for op in (each for each in block.ops if each.blocks and each.name != "fused"):
+            if self.is_native and (why := why_no_loop_form(op)):
+                self.explain(op, Reason("It is not compiled whole, since {why}.", why=why))
+            for inner in op.blocks:
+                self.block(inner)
+        *ops, end = block.ops
+        nodes = self.nodes(ops, end)
+        if all(node.role == "other" for node in nodes):
+            return
+        groups = [x for x in checked_groups(self.policy(nodes), nodes) if self.pays(x, ops, nodes)]
+        made = {group.members[-1]: self.fused(group, ops) for group in groups}
+        block.ops = [*(made.get(last, ops[last]) for last in in_order(groups, nodes)), end]
+
+    def nodes(self, ops: Sequence[Operation], end: Operation) -> list[Node]:
+        numbers = {value: number for number, op in enumerate(ops) for value in op.results}
+        kept, nodes = self.program.skip_gc_vars, []
+        for number, op in enumerate(ops):
+            role = _COMPOSITES.get(op.name) or _ROLES.get(op.kind, "other")
+            if op.kind is Kind.MOVE:
+                role = "elementwise" if "dtype" in op.attributes else "view"
+            if why := self.why_alone(op, role):
+                role = "other"
+                if self.is_native and op.kernel and op.kind is not Kind.VIEW:
+                    self.explain(op, Reason("It has its usual kernel, since {why}.", why=why))
+            sources = tuple(dict.fromkeys(numbers[x] for x in reads(op) if x in numbers))
+            is_read_later = any(x in end.inputs or x.name in kept for x in op.results)
+            nbytes = sum(value.type.nbytes or 0 for value in op.results)
+            has_effects = op.kind not in SOURCES and any(x.definition.effects for x in op.walk())
+            axes = _reduced_axes(op) if role == "reduction" else None
+            nodes.append(
+                Node(number, op.name, role, sources, is_read_later, nbytes, axes, why, has_effects)
+            )
+        return nodes
+
+    def why_alone(self, op: Operation, role: str) -> str:
+        if op.blocks or op.definition.effects:
+            return f"{op.name} must keep its turn"
+        if op.kind is Kind.EXPORT:
+            return "it must be in memory for another program"
+        places = {value.type.place for value in (*op.results, *op.definition.buffers_read(op))}
+        if role == "other" or len(op.results) > 1 and role == "view":
+            return f"{op.name} has no loop form that could be part of another's"
+        if "place" in op.attributes or any(each and each.is_spread for each in places):
+            return "it moves a tensor, or runs on a mesh"
+        if op.kernel and op.kernel.key.backend != op.kernel.expected.backend:
+            return f"{op.name} falls back to the host"
+        maker = self.makers.get(op.inputs[0]) if op.kind is Kind.MOVE else None
+        if (
+            maker
+            and maker.kind in (Kind.PARAMETER, Kind.CONSTANT, Kind.MOVE)
+            and (role != "view" or not self.is_native)
+        ):
+            return "its result can be cached"
+        why = why_no_loop_form(op)
+        if not self.is_native:  # then no code is needed, and the op's kind is promise enough
+            is_dense = all(value.type.is_dense for value in (*op.operands, *op.results))
+            return "" if is_dense and (role == "elementwise" or "only a run" not in why) else why
+        is_large = op.results[0].type.size not in range(FEW_ELEMENTS + 1)
+        if not why and is_large and self.calls_library(op):
+            return f"NumPy's {op.name} takes a vector at a time, and the C library's does not"
+        return why
+
+    def calls_library(self, op: Operation) -> bool:
+        if op.name == "power" and op.results[0].type.dtype != FLOAT32:
+            maker = self.makers.get(op.inputs[1])
+            exponent = maker.attributes["value"] if maker and maker.kind is Kind.CONSTANT else None
+            return exponent is None or exponent.ndim > 0 or exponent not in (1, 2, 3, 4)
+        return op.name in FROM_LIBRARY and op.name not in ("erf", "erfc", "fmod", "power")
+
+    def pays(self, group: Group, ops: Sequence[Operation], nodes: Sequence[Node]) -> bool:
+        """One op alone saves no traffic. But machine code for it may be faster than NumPy's passes,
+        unless it is on single numbers, where the call would cost more than all the arithmetic."""
+        working = [ops[x] for x in group.members if nodes[x].role != "view"]
+        if not self.is_native:
+            return len(working) > 1
+        is_tiny = all(x.type.shape == () for op in working for x in (*op.operands, *op.results))
+        is_simple = len(working) < 2 and all(
+            op.kind in (Kind.ELEMENTWISE, Kind.MOVE) for op in working
+        )
+        if pays := not (is_simple or (is_tiny and len(working) < FEW_OPS)):
+            return pays
+        why = "a kernel for so few single numbers would not pay" if is_tiny else group.why
+        for op in working:
+            template = (
+                "It has its usual kernel, since {why}."
+                if is_tiny
+                else "It is fused with nothing: {why}."
+            )
+            self.explain(op, Reason(template, why=why or "the policy left it alone"))
+        return False
+
+    def explain(self, op: Operation, why: Reason) -> None:
+        op.reason = op.reason.followed_by(why) if op.reason else why
+        self.program.note(
+            Reason("{op}: {why}", op=brief_text(op), why=why), *op.results, done=False
+        )
+
+    def fused(self, group: Group, ops: Sequence[Operation]) -> Operation:
+        """What is read outside keeps its name, and gets a twin inside."""
+        members = [ops[number] for number in group.members]
+        results = [value for number in group.kept for value in ops[number].results]
+        twins = {x: Value(self.names.fresh(f"{x.name}.inner"), x.type) for x in results}
+        for op in members:
+            op.replace_operands(twins)
+            op.results = [twins.get(each, each) for each in op.results]
+        end = Operation("yield", list(twins.values())).credit(members[-1].provenance)
+        fused = Operation("fused", [], {}, results, [Block([], [*members, end])])
+        names = ", ".join(op.name for op in members)
+        facts: dict[str, Any] = {
+            "number": count(len(members), "op"),
+            "names": names,
+            "why": group.why or "the policy says so",
+        }
+        fused.reason = Reason("The group ends here: {why}.", **facts)
+        self.program.note(
+            Reason("Fused {number}: {names}. The group ends there: {why}.", **facts), *results
+        )
+        chief = next((op for op in members if op.kind is Kind.CONTRACTION), members[-1])
+        return fused.credit(chief.provenance)
+
+
+def _reduced_axes(op: Operation) -> Any:
+    """Count the axes from the end, so that those of a tensor and of its statistics agree."""
+    shape, axis = (
+        op.inputs[0].type.shape,
+        op.attributes.get("axis", op_named(op.name).signature.defaults.get("axis")),
+    )
+    if shape is None or op.name == "sum_like":
+        like = op.results[0].type.shape
+        kept = None if like is None else ((1,) * len(shape or ()) + like)[len(like) :]
+        return (
+            op
+            if kept is None or shape is None
+            else tuple(i - len(shape) for i, n in enumerate(kept) if n == 1)
+        )
+    listed = (
+        range(len(shape)) if axis is None else axis if isinstance(axis, list | tuple) else [axis]
+    )
+    axes = sorted(each % max(len(shape), 1) - len(shape) for each in listed)
+    return tuple(range(axes[0], 0) if op.name.startswith("layer_norm") else axes)

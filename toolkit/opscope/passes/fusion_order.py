@@ -1,0 +1,85 @@
+"""Check the groups that a policy gave, and find an order in which they and the other ops can
+run."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from opscope.core.errors import PolicyError
+from opscope.passes.fusion_groups import Group, Node
+
+
+def checked_groups(answer: Any, nodes: Sequence[Node]) -> list[Group]:
+    """A wrong group could lose a value, or could never run."""
+    groups, home = [], dict[int, list[int]]()
+    by_number = dict(enumerate(nodes))
+    for given in answer if isinstance(answer, list | tuple) else [answer]:
+        try:
+            group = Group(*given)
+            members, kept = (sorted({by_number[x].number for x in each}) for each in group[:2])
+        except (TypeError, KeyError):
+            raise PolicyError(
+                f"fusion_groups gave {given!r:.200}. It must give a list of Group(members, kept), "
+                "each with two lists of the nodes' numbers."
+            ) from None
+        for node in (nodes[x] for x in members):
+            if node.role == "other":
+                raise PolicyError(f"fusion_groups put {_named(node)} in a group, but {node.why}.")
+            if home.setdefault(node.number, members) is not members:
+                raise PolicyError(f"fusion_groups put {_named(node)} in two groups.")
+        if stray := set(kept) - set(members):
+            raise PolicyError(
+                f"The group {members} keeps {_named(nodes[min(stray)])}, which is not in it."
+            )
+        groups.append(Group(members, kept, str(group.why)))
+    written = {number for group in groups for number in group.kept}
+    for node in nodes:
+        wanted = [x for x in node.reads if home.get(x) is not home.get(node.number)]
+        for source in [*wanted, *[node.number] * node.is_read_later]:
+            if source in home and source not in written:
+                reader = "the rest of the program" if source == node.number else _named(node)
+                raise PolicyError(
+                    f"The group {home[source]} does not keep {_named(nodes[source])}, "
+                    f"but {reader} reads it."
+                )
+    in_order(groups := [each for each in groups if each.members], nodes)
+    return groups
+
+
+def _named(node: Node) -> str:
+    return f"node {node.number} ({node.name})"
+
+
+def in_order(groups: Sequence[Group], nodes: Sequence[Node]) -> list[int]:
+    """Order the groups and the other ops, as nearly as they were. A group goes by its last
+    member."""
+    unit = [node.number for node in nodes]
+    for group in groups:
+        for number in group.members:
+            unit[number] = group.members[-1]
+    needs: dict[int, set[int]] = {each: set() for each in unit}
+    turns = [node.number for node in nodes if node.has_effects]
+    for earlier, later in [
+        *((x, node.number) for node in nodes for x in node.reads),
+        *zip(turns, turns[1:], strict=False),
+    ]:
+        needs[unit[later]] |= {unit[earlier]} - {unit[later]}
+    waiting = defaultdict(list)
+    for later, earliers in needs.items():
+        for earlier in earliers:
+            waiting[earlier].append(later)
+    ready, order = sorted(each for each in needs if not needs[each]), []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for later in waiting[done]:
+            needs[later].remove(done)
+            if not needs[later]:
+                heapq.heappush(ready, later)
+    if len(order) < len(needs):
+        stuck = next(x for x in groups if needs[x.members[-1]])
+        raise PolicyError(
+            f"fusion_groups made a cycle: the group {list(stuck.members)} needs a result that can "
+            "be made only after it has run."
+        )
+    return order
