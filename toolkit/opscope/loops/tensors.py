@@ -11,7 +11,7 @@ kernel's results, the result of a reduction, and what a broadcast would compute 
 >>> y = loops.stored(loops.map(lambda x: apply("tanh", x + 1), x))
 >>> print(body_text(loops.body))
 for i in range(8):
-    t2[i] = np.tanh(t1[i] + float32(1.0))
+    t2[i] = np.tanh(t1[i] + 1.0)
 """
 
 import itertools

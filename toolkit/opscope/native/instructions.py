@@ -23,7 +23,7 @@ from opscope.executor.instructions import Dead, Instruction, Step
 from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.ir.opdef import Kind
-from opscope.ir.program import Block, Operation, Value
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import locate
 from opscope.loops.nests import Unsupported
 from opscope.loops.support import why_no_loop_form
@@ -158,7 +158,7 @@ class Generated(OneKernel):
         self, usual: RegionInstruction, place: Place, builder: ScopeBuilder, backend: Any
     ) -> None:
         super().__init__(usual, place)
-        known = _constants(builder)
+        known = constants_of(builder.program)
         inner = [x for op in self.op.walk() if op.kind is Kind.CONSTANT for x in op.results]
         given = [each.value for each in self.inputs]
         numbers = {x: known[x] for x in (*given, *inner) if x in known and not x.type.shape}
@@ -183,28 +183,28 @@ class Generated(OneKernel):
 
     def how(self) -> tuple[Reason, Cost]:
         template = "It is generated machine code."
+        facts: dict[str, Any] = {"compiled": self.kernels.latest, "inputs": self.kernels.values}
         if any(op.blocks and op.name != "fused" for op in self.op.walk()):
-            return Reason(
-                f"{template} No trip or branch in it is recorded, nor their cost."
-            ), Cost()
+            template += " No trip or branch in it is recorded, nor their cost."
+            return Reason(template, **facts), Cost()
         flops = flops_of(self.op, {x.value: x.variable.value for x in self.inputs})
-        return Reason(template, compiled=self.kernels.latest), self.traffic()._replace(flops=flops)
+        return Reason(template, **facts), self.traffic()._replace(flops=flops)
 
 
-_CONSTANTS: WeakKeyDictionary[ScopeBuilder, dict[Value, Any]] = WeakKeyDictionary()
+_CONSTANTS: WeakKeyDictionary[Program, dict[Value, Any]] = WeakKeyDictionary()
 
 
-def _constants(builder: ScopeBuilder) -> dict[Value, Any]:
+def constants_of(program: Program) -> dict[Value, Any]:
     """What a constant becomes when lowering casts it, or moves it, is known too."""
-    if builder not in _CONSTANTS:
-        known = _CONSTANTS[builder] = {}
-        for op in builder.program.walk():
+    if program not in _CONSTANTS:
+        known = _CONSTANTS[program] = {}
+        for op in program.walk():
             if op.kind is Kind.CONSTANT:
                 known[op.results[0]] = op.attributes["value"]
             elif op.kind is Kind.MOVE and op.inputs[0] in known and op.inputs[0].type.shape == ():
                 with np.errstate(all="ignore"):
                     known[op.results[0]] = known[op.inputs[0]].real.astype(op.results[0].type.dtype)
-    return _CONSTANTS[builder]
+    return _CONSTANTS[program]
 
 
 def _taken(op: Operation, given: Sequence[Value]) -> list[Value]:

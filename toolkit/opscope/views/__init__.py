@@ -5,6 +5,8 @@ from opscope.views.buffers import lifetimes
 from opscope.views.bundles import mimebundle as mimebundle
 from opscope.views.comparisons import compare
 from opscope.views.explorer import ScopeExplorer
+from opscope.views.groups import kernels
+from opscope.views.kernel_texts import kernel
 from opscope.views.mesh_pieces import pieces
 from opscope.views.pages import save_html as save_html
 from opscope.views.perfetto import save_perfetto as save_perfetto
@@ -20,6 +22,8 @@ __all__ = [
     "Stepper",
     "address_space",
     "compare",
+    "kernel",
+    "kernels",
     "lifetimes",
     "pieces",
     "profile",

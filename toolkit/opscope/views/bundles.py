@@ -19,6 +19,8 @@ from opscope.scope.snapshot import ScopeState
 from opscope.views import markup
 from opscope.views.diffs import stages_html
 from opscope.views.halves import halves_svg
+from opscope.views.kernel_panes import kernel_html
+from opscope.views.kernel_texts import KernelView
 from opscope.views.merged_ranks import merged_html
 from opscope.views.mesh_pieces import mesh_forms
 from opscope.views.prepared_op import prepared_html
@@ -74,6 +76,11 @@ def _(pair: ProgramPair) -> Any:
 @mimebundle.register
 def _(prepared: PreparedOp) -> Any:
     return {"text/plain": repr(prepared), "text/html": prepared_html(prepared)}
+
+
+@mimebundle.register
+def _(view: KernelView) -> Any:
+    return {"text/plain": repr(view), "text/html": kernel_html(view)}
 
 
 @mimebundle.register

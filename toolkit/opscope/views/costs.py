@@ -12,7 +12,7 @@ from opscope.core.summary import count, duration
 from opscope.dist.meshes import Sharding
 from opscope.ir.opdef import OPS, Kind
 from opscope.ops.definition import Op
-from opscope.recording.timing import COPIES
+from opscope.recording.timing import COPIES, name_of_kernel
 from opscope.recording.trace import Trace
 from opscope.simulation.present import HOST
 from opscope.views import lanes
@@ -170,7 +170,7 @@ def kind_of(call: Event) -> str:
         return f"collective: {call.facts['name']}"
     if call.kind == "transform":
         return f"copy: {COPIES[call.facts['step']]}"
-    return str(call.operation.name if call.operation else call.facts["op"])
+    return name_of_kernel(call)
 
 
 def place_of(call: Event) -> str:
