@@ -63,6 +63,7 @@ def test_without_llvmlite_only_the_assembly_is_missing(monkeypatch):
     page = html(views.kernel(traced(passes=FUSED)))
     assert 'pip install "opscope[native]"' in page
     assert "x float&gt;" in page
+    assert "__global__" in page
     assert "max reads it" in page
 
 

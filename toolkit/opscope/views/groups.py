@@ -56,6 +56,10 @@ class Group:
         return self._how.get("compiled")
 
     @property
+    def ran_on_a_gpu(self) -> bool:
+        return bool(self.compiled and self.event and self.event.facts["place"].backend == "cuda")
+
+    @property
     def ran_as(self) -> str:
         if self.event is None:
             return ""

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 
-from opscope.core.errors import DeviceError
+from opscope.core.errors import DeviceError, InvalidArgumentError
 from opscope.core.summary import count
 from opscope.ir.program import Value
 from opscope.loops.nests import Kernel
@@ -129,6 +129,11 @@ def _code(view: KernelView) -> str:
             parts.insert(0, _fold("Inner loop", remark, hot, True))
     lines = view.llvm.strip().splitlines()
     parts.append(_fold("LLVM IR", _length(lines), _lines(lines)))
+    try:
+        lines = view.cuda.strip().splitlines()
+        parts.append(_fold("CUDA C", _length(lines), _lines(lines), view.group.ran_on_a_gpu))
+    except InvalidArgumentError as error:
+        parts.append(tag("div", aside(str(error)), _SMALL))
     return "".join(parts)
 
 

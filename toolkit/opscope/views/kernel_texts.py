@@ -1,4 +1,4 @@
-"""The kernel of a fused group, in each form that it takes: ops, loops, LLVM IR and assembly.
+"""The kernel of a fused group, in each form that it takes: ops, loops, assembly and CUDA C.
 
 >>> import opscope as ox
 >>> program = ox.parse("%x = data() : float32[64]  %a = exp(%x)  %y = tanh(%a)  fetch(%y)")
@@ -32,6 +32,8 @@ from opscope.loops.expressions import Var, value_of
 from opscope.loops.nests import For, Kernel, Unsupported, statements
 from opscope.loops.python import python_function, python_text
 from opscope.loops.schedules import STEPS, Target, schedule
+from opscope.native.cuda_c import cuda_text
+from opscope.native.cuda_schedule import cuda_schedule
 from opscope.native.llvm import llvm_text
 from opscope.recording.trace import Trace
 from opscope.views.groups import Group, chosen_group, groups_of
@@ -105,7 +107,7 @@ def _ops_text(group: Operation) -> str:
 
 
 class KernelView(Displayed):
-    """`ops`, `why`, `loops`, `llvm` and `assembly` are the texts, and `run` runs the loops."""
+    """`ops`, `why`, `loops`, `llvm`, `assembly` and `cuda` are the texts. `run` runs the loops."""
 
     def __init__(
         self, group: Group, groups: list[Group], processor: Processor, may_be_as_run: bool
@@ -129,6 +131,7 @@ class KernelView(Displayed):
         except Unsupported as why:
             self.no_loops = f"It has no loops to show, since {why}."
             return
+        may_be_as_run &= not group.ran_on_a_gpu
         ran = group.compiled.kernel if group.compiled and may_be_as_run else None
         target = Target(processor.vector_bytes, processor.registers, not ran or has_threads(ran))
         self.kernels = {PLAIN: plain} | {step: schedule(plain, target, step) for step in STEPS}
@@ -154,6 +157,16 @@ class KernelView(Displayed):
             raise DeviceError('Assembly needs llvmlite: pip install "opscope[native]"') from None
         return jit.Processor(*self.processor.for_llvm).assembly(self.llvm)
 
+    @cached_property
+    def cuda(self) -> str:
+        """CUDA C. It has a schedule of its own, which starts from the plain loops."""
+        if self.group.op.name != "fused":
+            raise InvalidArgumentError(f"On a GPU a whole {self.group.op.name} is not compiled.")
+        try:
+            return cuda_text(cuda_schedule(self._after(PLAIN)))
+        except Unsupported as why:
+            raise InvalidArgumentError(f"There is no CUDA C for it, since {why}.") from None
+
     @property
     def standing(self) -> str:
         """What ran, and whether it is what is shown."""
@@ -163,6 +176,11 @@ class KernelView(Displayed):
             return f"{group.how_it_ran} {self.no_loops}"
         if self.is_what_ran:
             return f"This is the kernel that ran. It is for {made_for}."
+        if group.ran_on_a_gpu:
+            return (
+                "The plain loops and the CUDA C are those of the kernel that ran. The steps and "
+                f"the assembly are for {made_for}."
+            )
         if group.compiled:
             return (
                 "The plain loops are those of the kernel that ran. The steps after them are for "
