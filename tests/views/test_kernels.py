@@ -60,7 +60,7 @@ def test_without_llvmlite_only_the_assembly_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     monkeypatch.delitem(sys.modules, "opscope.native.jit", raising=False)
     monkeypatch.delattr("opscope.native.jit", raising=False)
-    page = html(views.kernel(traced(passes=FUSED)))
+    page = html(views.kernel(traced(passes=FUSED), "e"))
     assert 'pip install "opscope[native]"' in page
     assert "x float&gt;" in page
     assert "__global__" in page
