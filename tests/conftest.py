@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption("--dry-cupy", action="store_true", help="run the gpu tests with no GPU")
     parser.addoption("--require-torch", action="store_true", help="fail where PyTorch is missing")
     parser.addoption("--require-mpi", action="store_true", help="fail where MPI is missing")
+    parser.addoption("--require-native", action="store_true", help="fail where llvmlite is missing")
 
 
 def set_up_devices(config):
@@ -53,7 +54,7 @@ def another_process(request):
 def pytest_runtest_makereport(item):
     """The point of these options is that their tests run, so there a skip is a failure."""
     report = yield
-    options = "dry_cupy", "require_torch", "require_mpi"
+    options = "dry_cupy", "require_torch", "require_mpi", "require_native"
     if report.skipped and any(map(item.config.getoption, options)):
         report.outcome = "failed"
     return report

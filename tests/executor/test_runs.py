@@ -251,7 +251,7 @@ def test_a_run_is_right_after_the_user_drops_the_plan_s_scope():
     ("options", "message"),
     [
         ({"place": "gpu"}, "'gpu' is not a place"),
-        ({"mode": "fast"}, "'serial', 'parallel' or 'compiled'"),
+        ({"mode": "fast"}, "'serial', 'parallel', 'compiled' or 'native'"),
         ({"passes": ["dse"]}, "no pass 'dse'"),
         ({"passes": "cse"}, "takes a list"),
         ({"passes": ["inplace", "lower"]}, "must come after lower"),

@@ -63,6 +63,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+def is_signed(dtype: DType) -> bool:
+    """Of the integers, only those that can be negative."""
+    return dtype.kind == "i"
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or is_bfloat16(dtype)
 

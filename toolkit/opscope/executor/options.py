@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
 from opscope.autodiff import naming, splitting
 from opscope.core.errors import (
+    DeviceError,
     InvalidArgumentError,
     InvalidTypeError,
     PolicyError,
@@ -82,6 +84,8 @@ class Options:
         if self.mode not in MODES:
             message = f"mode is 'serial', 'parallel', 'compiled' or 'native', not {self.mode!r}."
             raise InvalidArgumentError(message)
+        if self.mode == "native" and self.place == CPU and not find_spec("llvmlite"):
+            raise DeviceError("mode='native' needs llvmlite: pip install \"opscope[native]\"")
         self.passes = resolve_passes(self.passes, fuses=self.mode == "native")
         offered = ["place", "places", "mode", *Policies._fields]
         for each in self.passes:

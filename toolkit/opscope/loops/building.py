@@ -38,6 +38,7 @@ from opscope.loops.nests import (
     Nest,
     Poll,
     Result,
+    Statement,
     Unsupported,
     While,
 )
@@ -272,11 +273,20 @@ class _Builder(Loops):
             again, *values = self.block_values(block, homes)
             self.op = op
             self.move([go, *homes], [scalar(single(self, again, BOOL)), *values])
-            nests = (each for each in body if isinstance(each, Nest))
-            work = (product(each.extent for each in (*nest.loops, *nest.inner)) for nest in nests)
-            self.body.append(Poll(sum(work, index(len(body)))))
+            self.body.append(Poll(_work(body)))
         self.body.append(While(go.at(), body))
         return homes
+
+
+def _work(body: Sequence[Statement]) -> Index:
+    """The most that one pass through it does. An inner `while` counts its own trips."""
+    work = index(len(body))
+    for each in body:
+        if isinstance(each, Nest):
+            work += product(loop.extent for loop in (*each.loops, *each.inner))
+        elif isinstance(each, If):
+            work += _work([*each.body, *each.otherwise])
+    return work
 
 
 def _is_there(x: Tensor, home: Tensor) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, FLOAT32, is_float
+from opscope.core.dtypes import BOOL, FLOAT32, is_float, is_signed
 from opscope.kernels.erf import ERF_COEFFICIENTS
 from opscope.loops.expressions import Expr, apply, cast, constant, where
 
@@ -92,13 +92,9 @@ _ON_BOOLS: dict[str, Callable[..., Expr]] = {
 # Integers. Dividing by 0 gives 0 in NumPy, and would stop the whole process on a CPU.
 
 
-def _is_signed(x: Expr) -> bool:
-    return x.dtype.kind == "i"
-
-
 def _divided(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """C's quotient and remainder. The least integer over -1 would stop the process too."""
-    is_minus_one = y.equals(-1) if _is_signed(y) else constant(False, BOOL)
+    is_minus_one = y.equals(-1) if is_signed(y.dtype) else constant(False, BOOL)
     quotient = where(
         is_minus_one, -x, apply("quotient", x, where(y.equals(0) | is_minus_one, 1, y))
     )
@@ -136,7 +132,7 @@ def _to_integer(x: Expr, dtype: Any) -> Expr | None:
 _ON_INTEGERS: dict[str, Callable[..., Expr]] = {
     "fma": lambda x, y, z: x * y + z,
     "negative": lambda x: 0 - x,
-    "abs": lambda x: where(x < 0, -x, x) if _is_signed(x) else x,
+    "abs": lambda x: where(x < 0, -x, x) if is_signed(x.dtype) else x,
     "floor_divide": lambda x, y: _rounded_down(*_divided(x, y), y)[0],
     "remainder": lambda x, y: _rounded_down(*_divided(x, y), y)[1],
     "fmod": lambda x, y: _divided(x, y)[1],
@@ -268,6 +264,13 @@ def _log1p(x: Expr) -> Expr:
     y = x + 1
     lost = where((y > 0) & (y < np.inf), (x - (y - 1)) / y, 0)
     return where(y.equals(1), x, apply("log", y) + lost)
+
+
+@_formula
+def _logaddexp(x: Expr, y: Expr) -> Expr:
+    """Two equal infinities have no difference, so equal numbers are a case of their own."""
+    rest = apply("log1p", apply("exp", -abs(x - y)))
+    return where(x.equals(y), x + math.log(2), apply("maximum", x, y) + rest)
 
 
 @_formula

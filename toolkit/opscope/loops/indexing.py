@@ -24,16 +24,11 @@ from opscope.loops.expressions import (
 from opscope.loops.nests import (
     Unsupported,
 )
-from opscope.loops.rules import reshaped, rule_for
+from opscope.loops.rules import by_squaring, reshaped, rule_for
 from opscope.loops.tensors import ONE, Loops, Tensor, scalar
+from opscope.ops.visible import failure_named
 
-PYTHON_OPERATORS = {
-    "+": "add",
-    "-": "subtract",
-    "*": "multiply",
-    "//": "floor_divide",
-    "%": "remainder",
-}
+_UFUNCS = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
 
 
 def single(loops: Loops, x: Any, dtype: DType) -> Expr:
@@ -131,8 +126,15 @@ def require(loops: Loops, x: Tensor, *, condition: Any, message: str) -> Tensor:
 def python_int(loops: Loops, x: Tensor, y: Tensor, *, operator: str, dtype: DType) -> Tensor:
     """Python's integers never wrap, so a result that does not fit is an error."""
     a, b = single(loops, x, INT64), single(loops, y, INT64)
-    result = apply(PYTHON_OPERATORS[operator], a, b)
-    exact = apply(PYTHON_OPERATORS[operator], *(cast(each, np.float64) for each in (a, b)))
+    rough = cast(a, np.float64), cast(b, np.float64)
+    if operator == "**":
+        result, exact = by_squaring(a, b), where(b < 0, np.nan, apply("power", *rough))
+    elif operator == "<<":
+        loops.check(b >= 0, lambda *_: ValueError("negative shift count"))
+        scale = apply("exp2", apply("minimum", rough[1], 64))
+        result, exact = apply("left_shift", a, b), rough[0] * scale
+    else:
+        result, exact = apply(_UFUNCS[operator], a, b), apply(_UFUNCS[operator], *rough)
     # A result that has wrapped is off by 2 ** 64 or more, which even a float can tell.
     fits = abs(cast(result, np.float64) - exact) < 2.0**62
     problem = f"the result of {operator} is no integer that fits {dtype}. Use a float"
@@ -146,4 +148,17 @@ def python_int(loops: Loops, x: Tensor, y: Tensor, *, operator: str, dtype: DTyp
     return scalar(cast(result, dtype))
 
 
+@rule_for("fail")
+def fail(loops: Loops, values: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
+    """This is `raise` and `assert`. A check reports one integer, so a message can show one."""
+
+    def error(number: int, sizes: Mapping[Var, int]) -> Exception:
+        shown = [np.array(number).astype(each.dtype) for each in values]
+        return failure_named(shown, **attributes)
+
+    loops.check(constant(False, BOOL), error, *(cast(each.at(), INT64) for each in values))
+    return []
+
+
+rule_for("attempt")(lambda loops, values: [])
 rule_for("additem")(lambda loops, *inputs, key: setitem(loops, *inputs, key=key, adds=True))

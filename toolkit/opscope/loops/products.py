@@ -145,6 +145,7 @@ def _conv(
     weight = _in_memory(loops, weight)
     filters, channels, *window = map(loops.fixed, weight.shape)
     loops.same(x.shape[1], index(channels * groups))
+    loops.same(index(filters), index(filters // groups * groups))
     axes, zero = _windows(loops, x, window, **settings), constant(0, x.dtype)
     space, is_depthwise = (
         [index(axis.steps) for axis in axes],

@@ -70,13 +70,28 @@ for _name in ("positive", "copy", "conjugate"):
     _elementwise(_name, lambda x: x)
 
 
+def by_squaring(x: Expr, exponent: Expr) -> Expr:
+    """An integer's power is the product of `x`, `x ** 2`, `x ** 4` and so on, by the bits of the
+    exponent."""
+    result, known = constant(1, x.dtype), number_of(exponent)
+    for bit in range(x.dtype.itemsize * 8 if known is None else int(known).bit_length()):
+        is_set = (exponent & constant(1 << bit, exponent.dtype)).differs(0)
+        result, x = where(is_set, result * x, result), x * x
+    return result
+
+
 @rule_for("power")
 def _power(loops: Loops, x: Tensor, y: Tensor) -> Tensor:
     exponent = number_of(y.sample)
     if exponent in (1, 2, 3, 4):
         return loops.map(lambda x, y: reduce(Expr.__mul__, [x] * int(exponent)), x, y)
     if not is_float(x.dtype):
-        raise Unsupported("an integer's power must be a constant from 1 to 4")
+        if y.shape:
+            raise Unsupported("an integer's exponent must be a single number")
+        if exponent is None or exponent < 0:
+            problem = "Integers to negative integer powers are not allowed."
+            loops.check(y.at() >= 0, lambda *_: ValueError(problem))
+        return loops.map(by_squaring, x, y)
     if y.shape:
         return loops.map(partial(apply, "power"), x, y)
     # NumPy takes the square root if it can, which differs for -0.0 and for minus infinity.
@@ -175,6 +190,22 @@ RULES["all"], RULES["any"] = (
 )
 
 
+def _position_of(op: str, loops: Loops, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+    """The least position that holds the best number. A NaN is better than any."""
+    axes, best = _axes(x, axis), _reduction(loops, op, x, axis)
+    steps = {i: product(x.shape[j] for j in axes if j > i) for i in axes}
+    is_best = loops.map(lambda x, best: x.equals(best) | x.differs(x), x, best)
+
+    def position(at: Sequence[Index]) -> Expr:
+        flat = sum((at[i] * step for i, step in steps.items()), index(0))
+        return where(is_best.at(*at), flat, np.iinfo(INT64).max)
+
+    return _reduction(loops, "minimum", Tensor(x.shape, INT64, position), axis, keepdims)
+
+
+RULES["argmax"], RULES["argmin"] = (partial(_position_of, x) for x in ("maximum", "minimum"))
+
+
 @rule_for("mean")
 def _mean(loops: Loops, x: Tensor, *, axis: Any, keepdims: bool = True) -> Tensor:
     return _shared(loops, _reduction(loops, "add", x, axis, keepdims), x, axis)
@@ -267,6 +298,13 @@ def _itself(loops: Loops, x: Tensor) -> Tensor:
 
 
 rule_for("keep_gradient")(lambda loops, x, old: x)
+
+
+@rule_for("ensure_shape")
+def _ensure_shape(loops: Loops, x: Tensor, *, shape: Sequence[int]) -> Tensor:
+    for size, wanted in zip(x.shape, shape, strict=True):
+        loops.same(size, size if wanted == -1 else index(wanted))
+    return x
 
 
 def reshaped(loops: Loops, x: Tensor, shape: Sequence[Index]) -> Tensor:

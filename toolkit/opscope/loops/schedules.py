@@ -50,13 +50,16 @@ def schedule(kernel: Kernel, target: Target, until: str = STEPS[-1]) -> Kernel:
     """Return the kernel as it is after the steps up to this one."""
     lists: dict[str, Any] = {x: [*getattr(kernel, x)] for x in ("scratch", "packed", "guards")}
     scheduler = Scheduler(replace(kernel, **lists), target, STEPS[: STEPS.index(until) + 1])
-    scheduler.kernel.body = with_bodies(kernel.body, scheduler.statements)
+    body = with_bodies(kernel.body, scheduler.statements)
+    scheduler.kernel.body = [*scheduler.packing, *body]
     return scheduler.kernel
 
 
 class Scheduler:
     def __init__(self, kernel: Kernel, target: Target, chosen: Sequence[str]) -> None:
         self.kernel, self.target, self.chosen = kernel, target, chosen
+        self.packing: list[Statement] = []
+        """It goes first, since a packed weight is kept even if its branch was not taken."""
 
     def statements(self, body: Sequence[Statement]) -> list[Statement]:
         result: list[Statement] = []
@@ -82,7 +85,10 @@ class Scheduler:
             body = self.threaded(
                 outer, [replace(done, loops=done.loops[len(outer) :])], _work(tiled.nest)
             )
-            yield from body if tiled.only_if is None else [If(tiled.only_if.differs(0), body)]
+            if tiled.only_if is None:
+                yield from body
+            else:
+                self.packing.append(If(tiled.only_if.differs(0), body))
 
     def threaded(
         self, loops: Sequence[Var], body: Sequence[Statement], work: Index

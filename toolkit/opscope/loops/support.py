@@ -4,8 +4,7 @@ from opscope.core.dtypes import DType, is_integer
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Value, find
-from opscope.loops import products  # noqa: F401 (it registers rules)
-from opscope.loops.indexing import PYTHON_OPERATORS
+from opscope.loops import indexing, products  # noqa: F401 (they register rules)
 from opscope.loops.rules import RULES
 
 MAX_OPS_IN_A_LOOP = 2000
@@ -49,6 +48,7 @@ def _why_not(op: Operation) -> str:
         return "it copies to another place"
     if op.name == "take" and op.inputs[1].type.shape != ():
         return "take has an array of indices"
-    if op.name == "python_int" and op.attributes["operator"] not in PYTHON_OPERATORS:
-        return f"Python's {op.attributes['operator']} has no loop form"
+    shown = [each.type for each in op.operands] if op.name == "fail" else []
+    if shown[1:] or any(each.shape != () or not is_integer(each.dtype) for each in shown):
+        return "an error's message shows something other than one integer"
     return ""

@@ -84,7 +84,7 @@ def _literal(number: Any) -> str:
     if not np.isfinite(number):
         bits = number.view(f"i{dtype.itemsize}")
         return f"{_BIT_CASTS[bits.dtype.name, dtype.name]}({_literal(bits)})"
-    if dtype.kind == "i" and number == np.iinfo(dtype).min:
+    if is_signed(dtype) and number == np.iinfo(dtype).min:
         return f"({_literal(number + 1)} - 1)"  # C reads the digits first, and they do not fit
     # These are the fewest digits that read back as the same float, whatever NumPy's print options.
     digits = float(np.format_float_scientific(number)) if is_float(dtype) else int(number)

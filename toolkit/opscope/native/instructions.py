@@ -177,7 +177,7 @@ class Generated(OneKernel):
         except Failed as failed:
             error = kernel_error(failed.op.name, failed.error, [], locate(failed.op))
             error.op = failed.op
-            raise error from None
+            raise error from failed.error
         for variable, result in zip(self.results, results, strict=True):
             variable.value = result
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, INT64, DType, is_float
+from opscope.core.dtypes import BOOL, INT64, DType, is_float, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of, ramp
 from opscope.loops.formulas import FROM_LIBRARY, expanded
 from opscope.loops.nests import Assign, For, Kernel, Statement, Store, statements
@@ -58,6 +58,10 @@ def _type(dtype: DType, lanes: int = 1, in_memory: bool = False) -> str:
     name = {"float32": "float", "float64": "double"}.get(dtype.name, f"i{dtype.itemsize * 8}")
     name = "i1" if dtype == BOOL and not in_memory else name
     return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def _family(dtype: DType) -> int:
+    return 0 if is_float(dtype) else 1 if is_signed(dtype) else 2
 
 
 def _suffix(dtype: DType, lanes: int) -> str:
@@ -162,7 +166,7 @@ class _Function(Renderer):
             return self.cast(args[0], expr.dtype)
         operands = [self.typed(each, lanes) for each in args]
         if op in _INSTRUCTIONS:
-            instruction = _INSTRUCTIONS[op]["fi".find(args[0].dtype.kind)]
+            instruction = _INSTRUCTIONS[op][_family(args[0].dtype)]
             return self.let(f"{instruction} {operands[0]}, {self.widened(args[1], lanes)}")
         if op in _INTRINSICS:
             return self.call(
@@ -224,12 +228,12 @@ class _Function(Renderer):
         bits = [1 if each == BOOL else each.itemsize * 8 for each in (x.dtype, dtype)]
         if is_float(dtype):
             resized = "fpext" if bits[0] < bits[1] else "fptrunc"
-            instruction = {"f": resized, "i": "sitofp"}.get(x.dtype.kind, "uitofp")
+            instruction = (resized, "sitofp", "uitofp")[_family(x.dtype)]
         elif bits[0] == bits[1]:
             return self.value(x)
         else:
             instruction = (
-                "trunc" if bits[0] > bits[1] else "sext" if x.dtype.kind == "i" else "zext"
+                "trunc" if bits[0] > bits[1] else "sext" if is_signed(x.dtype) else "zext"
             )
         return self.let(f"{instruction} {self.typed(x, x.lanes)} to {_type(dtype, x.lanes)}")
 

@@ -174,7 +174,7 @@ class Pool:
         self._words = (_WORD * 64)()
         self.address = ctypes.addressof(self._words)
         self._alarms: list[threading.Event] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def wake(self, threads: int) -> None:
         if len(self._alarms) < threads - 1:
@@ -187,7 +187,7 @@ class Pool:
         """A forked process has none of them, and nobody there will finish a job that was under
         way."""
         ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
-        self._alarms, self._lock = [], threading.Lock()
+        self._alarms, self._lock = [], threading.RLock()
 
     def _hire(self, count: int) -> None:
         with self._lock:

@@ -62,13 +62,17 @@ def fail(
     xp: Namespace, values: list[Array], *, error: str, text: str, number: int = 0
 ) -> list[Array]:
     """Raise the built-in exception of this name. `number` tells a program's `fail` ops apart."""
+    raise failure_named(values, error, text)
+
+
+def failure_named(values: list[Array], error: str, text: str, number: int = 0) -> Exception:
     kind = getattr(builtins, error, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         raise ValueError(f"{error} is none of Python's exceptions")
     failure = kind.__new__(kind)
     failure.args = (f"{error}: {filled_in(text, values)}".removesuffix(": "),)
     failure.values = [np.array(each) for each in values]  # type: ignore[attr-defined]
-    raise failure
+    return failure
 
 
 @define(effects=(Effect.ATTEMPT,), **_NO_RESULTS)

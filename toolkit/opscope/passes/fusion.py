@@ -80,7 +80,7 @@ class _Fuser:
         self.makers = {value: op for op in program.walk() for value in op.results}
 
     def block(self, block: Block) -> None:
-        for op in (each for each in block.ops if each.blocks and each.name != "fused"):
+        for op in (each for each in block.ops if each.blocks and not each.region.is_kernel):
             if self.is_native and (why := why_no_loop_form(op)):
                 self.explain(op, Reason("It is not compiled whole, since {why}.", why=why))
             for inner in op.blocks:
