@@ -203,7 +203,7 @@ class Scheduler:
             outer.append(panels)
         nest, before = steps.reorder(nest, [*outer, *in_row, vector, lane]), []
         if position is not None:
-            order = [*outer, *nest.inner, vector, lane]
+            order = [*outer, *nest.inner, *in_row, vector, lane]
             copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
             before = [
                 Tiled(copying, [copying.loops[-1]] * (lanes > 1), (), self.keep(copying, factor))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope.core.dtypes import BOOL, DType, is_float, is_integer
+from opscope.core.dtypes import BOOL, DType, is_float, is_integer, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, index, number_of
 from opscope.loops.formulas import FROM_LIBRARY, expanded
 from opscope.loops.nests import For, Kernel, Nest, Statement, Store, statements

@@ -232,9 +232,7 @@ class _Function(Renderer):
         elif bits[0] == bits[1]:
             return self.value(x)
         else:
-            instruction = (
-                "trunc" if bits[0] > bits[1] else "sext" if is_signed(x.dtype) else "zext"
-            )
+            instruction = "trunc" if bits[0] > bits[1] else "sext" if is_signed(x.dtype) else "zext"
         return self.let(f"{instruction} {self.typed(x, x.lanes)} to {_type(dtype, x.lanes)}")
 
     def lane_by_lane(self, name: str, expr: Expr, operands: list[str]) -> str:
