@@ -6,6 +6,7 @@ nothing is downloaded. Each call starts and ends with arrays on the host, so it 
 
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests.benchmarks.timing import SLOW_ROUNDS, compare
 from tests.models import zoo
 
 BATCHES = (1, 32)
+MODES = ("serial", "native")
 
 
 def models():
@@ -70,15 +72,17 @@ def race_model(name, model, x, place, rounds):
     import torch
 
     model = pooled(model).cpu()
-    executor = ox.Executor(exported(model, torch.from_numpy(x)), place)
+    program = exported(model, torch.from_numpy(x))
     model.to(place)
 
     @torch.inference_mode()
     def theirs():
         return model(torch.from_numpy(x).to(place)).cpu().numpy()
 
-    label = f"{name}, batch {len(x)}: serial / PyTorch eager"
-    compare(label, lambda: executor.run({"x": x})[0], theirs, rounds, rtol=1e-3, atol=1e-3)
+    for mode in MODES:
+        run = ox.Executor(program, place, mode=mode).run
+        label = f"{name}, batch {len(x)}: {mode} / PyTorch eager"
+        compare(label, lambda run=run: run({"x": x})[0], theirs, rounds, rtol=1e-3, atol=1e-3)
 
 
 def race_chain(place, rounds):
@@ -92,8 +96,10 @@ def race_chain(place, rounds):
 
     x = np.linspace(-1, 1, 16, dtype="float32")
     ours, theirs = ox.tensor(x, place=place), torch.from_numpy(x).to(place)
-    static = ox.to_static(lambda v: chain(np.tanh, v, v), place=place)
-    contenders = {"eager": lambda: chain(np.tanh, ours, ours).numpy(), "serial": lambda: static(x)}
+    contenders = {"eager": lambda: chain(np.tanh, ours, ours).numpy()}
+    for mode in MODES:
+        static = ox.to_static(lambda v: chain(np.tanh, v, v), place=place, mode=mode)
+        contenders[mode] = partial(static, x)
     for mode, run in contenders.items():
         label = f"chain: {mode} / PyTorch eager"
         compare(label, run, lambda: chain(torch.tanh, theirs, theirs).cpu().numpy(), rounds)

@@ -15,6 +15,7 @@ from opscope.core.payloads import map_dense
 from opscope.devices import DEVICES, arrays_in
 from opscope.devices.cuda import CudaDevice
 from opscope.kernels import cuda
+from opscope.native.cuda import Launch
 from opscope.ops import gathering, selection
 from opscope.sparse import SelectedRows
 from tests.dry_cupy import no_driver
@@ -56,6 +57,8 @@ def is_row_numbers(things, size):
 
 class DryDevice(CudaDevice):
     def launch(self, kernel, /, *inputs, **attributes):
+        if isinstance(getattr(kernel, "__self__", None), Launch):
+            return self.launch_generated(kernel, *inputs)
         on_host = [map_dense(lambda x: memory_of(x).copy(order="K"), each) for each in inputs]
         # If NumPy refuses, its error stands. CuPy has only zeros to go by, so it cannot be asked.
         expected = IN_NUMPY.get(inspect.unwrap(kernel), kernel)(np, *on_host, **attributes)
@@ -76,6 +79,16 @@ class DryDevice(CudaDevice):
                 raise KernelFault(f"{kernel.__name__} gives {type(got)} {types_of}: CuPy, NumPy")
             memory_of(got)[...] = wanted
         return result
+
+    def launch_generated(self, kernel, *inputs):
+        """These need no help from NumPy."""
+        with _one_at_a_time:
+            no_driver.uploads.clear()
+            no_driver.faults.clear()
+            results = super().launch(kernel, *inputs)
+            if no_driver.faults or no_driver.uploads:
+                raise KernelFault(f"a generated kernel: {no_driver.faults or 'it uploads data'}")
+        return results
 
     def copy(self, target, source):
         with _one_at_a_time:

@@ -2,7 +2,7 @@
 
 All of CuPy's host code then runs: its signatures, dtype loops, shapes, strides and errors. Device
 memory is ordinary memory, and a copy is a memmove. But a launch does nothing, so whatever a kernel
-should have computed is left as zeros.
+should have computed is left as zeros. Only our generated kernels do run: see `cuda_c.py`.
 """
 
 import ctypes
@@ -12,8 +12,10 @@ import os
 import sys
 import types
 
+from tests.dry_cupy import cuda_c
+
 OBJECT, INT, POINTER = ctypes.py_object, ctypes.c_int, ctypes.c_ssize_t
-HOST_TO_DEVICE, NOT_READY = 1, 600
+HOST_TO_DEVICE, NOT_READY, IDLE = 1, 600, 1
 MILLISECONDS = 0.25
 """From any event to any other."""
 
@@ -26,6 +28,13 @@ calls = None
 busy = False
 """While a test sets this, no event is done."""
 
+faults = []
+"""What went wrong in a launch. An exception could not get out through CuPy's C."""
+
+GUARD = b"\xff" * 256
+"""It lies before and after each allocation. As floats it is NaN, so to read it does harm too."""
+
+_sizes = {}
 _handles = itertools.count(16, 16)
 _capsules = ctypes.PyDLL(None)
 _capsules.PyCapsule_GetName.restype = ctypes.c_void_p
@@ -58,6 +67,38 @@ def answering(answer):
 
 def _allocate(size):
     return _libc.calloc(size or 1, 1)
+
+
+def _allocate_guarded(size):
+    address = _allocate(size + 2 * len(GUARD)) + len(GUARD)
+    for zone in (address - len(GUARD), address + size):
+        ctypes.memmove(zone, GUARD, len(GUARD))
+    _sizes[address] = size
+    return address
+
+
+def _free_guarded(address, sizes=_sizes, free=_libc.free, before=len(GUARD)):  # noqa: B008
+    """It has all that it needs as arguments, since Python may be shutting down."""
+    del sizes[address]
+    free(address - before)
+
+
+def _function_of(module, name):
+    return cuda_c.function_of(module, name) if module else IDLE
+
+
+def _launch(function, *arguments):
+    if function == IDLE:
+        return
+    (blocks, *others), (threads, *more) = arguments[:3], arguments[3:6]
+    if problem := cuda_c.launch(function, blocks, threads, arguments[-1]):
+        faults.append(problem)
+    if {*others, *more} != {1}:
+        faults.append("its grid has more than one dimension")
+    _noting("launchKernel")(arguments[-2])
+    zones = (x for at, size in list(_sizes.items()) for x in (at - len(GUARD), at + size))
+    if any(ctypes.string_at(zone, len(GUARD)) != GUARD for zone in zones):
+        faults.append("it wrote outside its buffers")
 
 
 def _copy(target, source, size, direction):
@@ -104,9 +145,9 @@ def _replace_runtime(runtime):
     _replace_streams(runtime)
     for name in ("eventCreate", "eventCreateWithFlags", "streamCreateWithPriority"):
         replace(runtime, name, _handles.__next__, POINTER)
-    for name in ("malloc", "hostAlloc"):
-        replace(runtime, name, _allocate, POINTER, [POINTER])
-    replace(runtime, "free", _libc.free, takes=[POINTER])
+    replace(runtime, "hostAlloc", _allocate, POINTER, [POINTER])
+    replace(runtime, "malloc", _allocate_guarded, POINTER, [POINTER])
+    replace(runtime, "free", _free_guarded, takes=[POINTER])
     for name in ("memcpy", "memcpyAsync"):
         replace(runtime, name, _copy, takes=[POINTER, POINTER, POINTER, INT])
     for name in ("memset", "memsetAsync"):
@@ -129,17 +170,20 @@ def import_cupy():
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB's reductions are compiled in, and would need a GPU
     _replace_runtime(importlib.import_module("cupy_backends.cuda.api.runtime"))
     driver = importlib.import_module("cupy_backends.cuda.api.driver")
-    for name in ("launchKernel", "moduleUnload", "funcSetAttribute"):
+    for name in ("moduleUnload", "funcSetAttribute"):
         replace(driver, name, answering(None))
-    replace(driver, "moduleGetFunction", answering(1), POINTER)
+    replace(driver, "launchKernel", _launch, takes=[POINTER, *[INT] * 7, POINTER, POINTER])
+    replace(driver, "moduleGetFunction", _function_of, POINTER, [POINTER, OBJECT])
     cupy = importlib.import_module("cupy")
 
-    def compile_nothing(*arguments, name_expressions=None, **keywords):
+    def compile_only_ours(source, options=(), *, name_expressions=None, **keywords):
         module = cupy.cuda.function.Module()
+        if source.startswith(cuda_c.START):
+            module.ptr = cuda_c.compiled(source, tuple(options))
         module._set_mapping(dict.fromkeys(name_expressions or (), "kernel"))
         return module
 
-    cupy.cuda.compiler._compile_module_with_cache = compile_nothing
+    cupy.cuda.compiler._compile_module_with_cache = compile_only_ours
     libraries = importlib.import_module("cupy_backends.cuda.libs")
     for name in ("cublas", "cusolver"):
         sys.modules[f"{libraries.__name__}.{name}"] = library = _IdleLibrary(name)

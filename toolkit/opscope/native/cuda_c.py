@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.core.dtypes import BOOL, DType, is_float, is_integer, is_signed
-from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, index, number_of
+from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of
 from opscope.loops.formulas import FROM_LIBRARY, expanded
-from opscope.loops.nests import For, Kernel, Nest, Statement, Store, statements
+from opscope.loops.nests import Assign, For, Kernel, Nest, Statement, Store, statements
 from opscope.loops.rendering import Renderer
-from opscope.native.cuda_schedule import WARP
 
 OPTIONS = ("--fmad=false",)
 """Or the compiler would round `a * b + c` once, where NumPy rounds twice."""
@@ -66,7 +65,8 @@ def cuda_functions(kernel: Kernel) -> list[Function]:
         exprs += [x.extent for x in exprs if isinstance(x, Var)]
         used = {x for x in parts if isinstance(x, Buffer)}.union(*(x.free for x in exprs))
         buffers = [each for each in kernel.buffers if each in used]
-        numbers = [each for each in kernel.numbers if each in used]
+        own = {each[0] for each in statements([loop]) if isinstance(each, Assign | For)}
+        numbers = sorted((x for x in used - own if isinstance(x, Var)), key=lambda x: x.serial)
         lanes = max(x.lanes for x in exprs)
         functions.append(Function(f"kernel{number}", loop, lanes, buffers, numbers))
     return functions
@@ -92,6 +92,10 @@ def _literal(number: Any) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
+def _is_in_place(body: Sequence[Statement]) -> bool:
+    return any(isinstance(each, Store) and each.buffer in each.value.free for each in body)
+
+
 class _Cuda(Renderer):
     def __init__(self, function: Function) -> None:
         super().__init__()
@@ -113,7 +117,7 @@ class _Cuda(Renderer):
         name, loop, lanes, buffers, numbers = self.function
         written = {each.buffer for each in statements([loop]) if isinstance(each, Store)}
         parameters = [self.parameter(each, each in written) for each in buffers]
-        parameters += [f"long long {self.name(each)}" for each in numbers]
+        parameters += [f"{_TYPES[each.dtype.name]} {self.name(each)}" for each in numbers]
         listed = ",".join(f"\n    {each}" for each in parameters)
         with self.braces(f'extern "C" __global__ void {name}({listed})', ()):
             self.line("const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;")
@@ -135,11 +139,11 @@ class _Cuda(Renderer):
     def compute(self, expr: Expr) -> str:
         if isinstance(expr, Var):
             return self.name(expr)
+        if (number := number_of(expr)) is not None:
+            return _literal(number)
         if isinstance(expr, Index):
             text = self.polynomial(expr)
             return text if text.isalnum() else f"({text})"
-        if expr.op == "constant":
-            return _literal(number_of(expr))
         if expr.op == "ramp":
             return "lane"
         if expr.op == "across":
@@ -160,8 +164,11 @@ class _Cuda(Renderer):
 
     def across(self, op: str, vector: Expr) -> str:
         """Each thread combines its number with that of the one 16 lanes away, then 8, and so on."""
-        for halvings in range(1, WARP.bit_length()):
-            other = apply("shuffle", vector, index(WARP >> halvings), dtype=vector.dtype)
+        lanes = vector.lanes
+        for halvings in range(1, lanes.bit_length()):
+            other = apply(
+                "shuffle", vector, constant(lanes >> halvings, np.int32), dtype=vector.dtype
+            )
             vector = apply(op, vector, other)
         return self.value(vector)
 
@@ -213,3 +220,5 @@ class _Cuda(Renderer):
                 self.emit([each])
                 if lanes > 1 and isinstance(each, Nest) and position < len(body):
                     self.line("__syncwarp();")  # the next nest reads what other lanes have stored
+            if lanes > 1 and not is_parallel and _is_in_place(body):
+                self.line("__syncwarp();")  # and so may the next trip, since tiles can overlap

@@ -10,31 +10,44 @@ lane in each thread. So there are two cases:
 A thread cannot wait for those of other warps, so a nest that needs their results is a new launch.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opscope.loops import steps
-from opscope.loops.expressions import Var, index, product, walk
+from opscope.loops.expressions import Expr, Var, index, load, product, walk
 from opscope.loops.nests import Kernel, Nest, Statement, Unsupported
 from opscope.loops.schedules import STEPS, Scheduler, Target
+from opscope.passes.fusion import ENOUGH_THREADS, MANY_TRIPS, WARP
 
-WARP = 32
-MANY_TRIPS = 512
-ENOUGH_THREADS = 8192
-"""With fewer threads than this, each of many trips, most of a GPU would stand and wait."""
-
-PRODUCTS = "a product is best left to CuPy's libraries"
+LITTLE_WORK = 10
 
 
 def cuda_schedule(kernel: Kernel) -> Kernel:
     """Return the kernel with a parallel loop for each launch, or raise `Unsupported`."""
-    for each in kernel.body:
-        if not isinstance(each, Nest):
-            raise Unsupported("it has a check, a branch or a loop, which only the host can follow")
-        if any(total.update.op == "fma" for total in each.accumulators):
-            raise Unsupported(PRODUCTS)
+    nests = [each for each in kernel.body if isinstance(each, Nest)]
+    if len(nests) < len(kernel.body):
+        raise Unsupported("it has a check, a branch or a loop, which only the host can follow")
+    if any(total.update.op == "fma" for nest in nests for total in nest.accumulators):
+        raise Unsupported("on a GPU a product is left to CuPy")
     scheduler = _Launches(replace(kernel, guards=[*kernel.guards]), Target(), STEPS)
-    return replace(scheduler.kernel, body=scheduler.statements(kernel.body))
+    launches = scheduler.statements([*_without_small_launches(kernel, nests)])
+    return replace(scheduler.kernel, body=launches)
+
+
+def _without_small_launches(kernel: Kernel, nests: Sequence[Nest]) -> Iterator[Nest]:
+    """A single number that takes little work is not worth a launch. Each thread works it out."""
+    known: dict[Expr, Expr] = {}
+    writers = Counter(buffer for nest in nests for buffer in nest.writes)
+    for nest in (each.substituted(known) for each in nests):
+        is_small = (
+            not (nest.loops or nest.accumulators) and len([*walk(*nest.exprs)]) <= LITTLE_WORK
+        )
+        stays_true = all(writers[buffer] < 2 for buffer in nest.reads | nest.writes)
+        if is_small and stays_true and nest.writes <= set(kernel.scratch):
+            known |= {load(each.buffer, each.position): each.value for each in nest.stores}
+        else:
+            yield nest
 
 
 class _Launches(Scheduler):

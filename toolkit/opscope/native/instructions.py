@@ -28,6 +28,7 @@ from opscope.ir.verifier import locate
 from opscope.loops.nests import Unsupported
 from opscope.loops.support import why_no_loop_form
 from opscope.native.costs import flops_of, traffic_of
+from opscope.native.cuda import Gpu
 from opscope.native.host import Host
 from opscope.native.kernels import Failed, Kernels
 from opscope.native.simulated import run_as_one_launch
@@ -182,13 +183,28 @@ class Generated(OneKernel):
             variable.value = result
 
     def how(self) -> tuple[Reason, Cost]:
-        template = "It is generated machine code."
+        template = f"It is generated {self.code()}."
         facts: dict[str, Any] = {"compiled": self.kernels.latest, "inputs": self.kernels.values}
         if any(op.blocks and op.name != "fused" for op in self.op.walk()):
             template += " No trip or branch in it is recorded, nor their cost."
             return Reason(template, **facts), Cost()
         flops = flops_of(self.op, {x.value: x.variable.value for x in self.inputs})
         return Reason(template, **facts), self.traffic()._replace(flops=flops)
+
+    def code(self) -> str:
+        return "machine code"
+
+
+class GeneratedCuda(Generated):
+    def __init__(self, usual: RegionInstruction, place: Place, builder: ScopeBuilder) -> None:
+        super().__init__(usual, place, builder, gpu := Gpu(place))
+        gpu.is_on_host = [each.type.place != place for each in self.kernels.values]
+
+    def code(self) -> str:
+        assert self.kernels.latest is not None
+        if (launches := len(self.kernels.latest.kernel.body)) == 1:
+            return "CUDA C, in one launch"
+        return f"CUDA C, in {launches} launches, each of which waits for the one before"
 
 
 _CONSTANTS: WeakKeyDictionary[Program, dict[Value, Any]] = WeakKeyDictionary()
@@ -228,7 +244,12 @@ def one_kernel(usual: RegionInstruction, builder: ScopeBuilder) -> Instruction |
         return Simulated(usual, place)
     kept = builder.program.skip_gc_vars
     is_kept = any(x.name in kept for block in op.blocks for x in block.values())
-    if options.mode != "native" or is_kept or why_no_loop_form(op) or place != CPU:
+    if options.mode != "native" or is_kept or why_no_loop_form(op):
+        return None
+    if op.name == "fused" and place.backend == "cuda":
+        # A plan for streams knows only the usual instruction, and would give ours no events.
+        return GeneratedCuda(usual, place, builder) if options.streams == 1 else None
+    if place != CPU or options.place.backend == "cuda":  # which must work without llvmlite
         return None
     return Generated(usual, place, builder, Host(options.threads, options.max_trips))
 

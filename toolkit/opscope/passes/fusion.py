@@ -41,6 +41,11 @@ structural(
 
 FEW_ELEMENTS = 256
 FEW_OPS = 16
+WARP = 32
+MANY_TRIPS = 512
+ENOUGH_THREADS = 8192
+"""With fewer threads than this, each of many trips, most of a GPU would stand and wait."""
+
 _ROLES = {
     Kind.ELEMENTWISE: "elementwise",
     Kind.VIEW: "view",
@@ -81,7 +86,7 @@ class _Fuser:
 
     def block(self, block: Block) -> None:
         for op in (each for each in block.ops if each.blocks and not each.region.is_kernel):
-            if self.is_native and (why := why_no_loop_form(op)):
+            if self.is_native and (why := _why_not_on_a_gpu(op) or why_no_loop_form(op)):
                 self.explain(op, Reason("It is not compiled whole, since {why}.", why=why))
             for inner in op.blocks:
                 self.block(inner)
@@ -137,6 +142,8 @@ class _Fuser:
         if not self.is_native:  # then no code is needed, and the op's kind is promise enough
             is_dense = all(value.type.is_dense for value in (*op.operands, *op.results))
             return "" if is_dense and (role == "elementwise" or "only a run" not in why) else why
+        if _is_on_a_gpu(op):
+            return why or _why_not_on_a_gpu(op, role)
         is_large = op.results[0].type.size not in range(FEW_ELEMENTS + 1)
         if not why and is_large and self.calls_library(op):
             return f"NumPy's {op.name} takes a vector at a time, and the C library's does not"
@@ -159,6 +166,8 @@ class _Fuser:
         is_simple = len(working) < 2 and all(
             op.kind in (Kind.ELEMENTWISE, Kind.MOVE) for op in working
         )
+        if any(map(_is_on_a_gpu, working)):  # any launch that is saved pays, and nothing else does
+            is_tiny, is_simple = False, len(working) < 2 and working[0].name not in _COMPOSITES
         if pays := not (is_simple or (is_tiny and len(working) < FEW_OPS)):
             return pays
         why = "a kernel for so few single numbers would not pay" if is_tiny else group.why
@@ -199,6 +208,26 @@ class _Fuser:
         )
         chief = next((op for op in members if op.kind is Kind.CONTRACTION), members[-1])
         return fused.credit(chief.provenance)
+
+
+def _is_on_a_gpu(op: Operation) -> bool:
+    places = (value.type.place for each in op.walk() for value in each.results)
+    return any(place and place.backend == "cuda" for place in places)
+
+
+def _why_not_on_a_gpu(op: Operation, role: str = "") -> str:
+    """These get no kernel there. If they stay out of a group, the rest of it can have one."""
+    if op.blocks:
+        return "only the host can choose what a GPU launches next" * _is_on_a_gpu(op)
+    if role == "product":
+        return f"on a GPU {op.name} is left to CuPy"
+    given, made = op.inputs[0].type.size if op.inputs else None, op.results[0].type.size
+    if op.kind is Kind.REDUCTION and given and made:
+        axes = _reduced_axes(op)
+        lanes = WARP if isinstance(axes, tuple) and -1 in axes else 1  # a warp shares a row
+        if given >= made * lanes * MANY_TRIPS and made * lanes < ENOUGH_THREADS:
+            return "it reduces many numbers to few, so a kernel of ours would have few threads"
+    return ""
 
 
 def _reduced_axes(op: Operation) -> Any:
