@@ -18,9 +18,9 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 static ucontext_t scheduler, lanes[32];
 static char stacks[32][1 << 18];
 static unsigned waiting;
-static const char* problem;
+inline const char* problem;  // `inline` makes it one variable for all the modules in a process
 
-// The sanitizer calls this for each report, besides printing it.
+// The sanitizer calls this for each report, besides printing it. It knows only the first module's.
 extern "C" void __ubsan_on_report() { problem = "its behaviour is undefined"; }
 
 static void __syncwarp() {
