@@ -25,14 +25,16 @@ from opscope.executor.watch import Watch
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import locate
+from opscope.loops.expressions import value_of
 from opscope.loops.nests import Unsupported
 from opscope.loops.support import why_no_loop_form
 from opscope.native.costs import flops_of, traffic_of
 from opscope.native.cuda import Gpu
 from opscope.native.host import Host
-from opscope.native.kernels import Failed, Kernels
+from opscope.native.kernels import Compiled, Failed, Kernels
 from opscope.native.simulated import run_as_one_launch
 from opscope.passes.aliases import Aliases, with_sources
+from opscope.recording.one_kernel import packed_copies
 
 MOST_NAMES = 8
 
@@ -154,6 +156,12 @@ class Simulated(OneKernel):
         return how, self.traffic()._replace(flops=self.flops)
 
 
+class _Shown(Compiled):
+    def __reduce__(self) -> Any:
+        """A trace can be pickled, and code cannot: it becomes None."""
+        return type(None), ()
+
+
 class Generated(OneKernel):
     def __init__(
         self, usual: RegionInstruction, place: Place, builder: ScopeBuilder, backend: Any
@@ -168,6 +176,41 @@ class Generated(OneKernel):
         values = [x for x in (*given, *inner) if x not in numbers]
         self.kernels = Kernels(self.op, values, numbers, _taken(self.op, given), backend)
         self.results = [each.variable for each in self.outputs]
+        self.before = 0, 0
+        """As a recorded step began: how many kernels there were, and how many packed bytes."""
+
+    def bind(self, watch: Watch, dead: Dead) -> Step:
+        step = super().bind(watch, dead)
+
+        def recorded() -> None:
+            self.before = len(self.kernels.built), self.packed_bytes()
+            step()
+
+        return step if listener() is None else recorded
+
+    def packed_bytes(self) -> int:
+        owners = dict.fromkeys([*(x.owner for x in self.variables), *self.tables])
+        return sum(each.array.nbytes for each in packed_copies(owners))
+
+    def events(self, emitted: list[Event]) -> list[Event]:
+        """Add what a first call does besides, and the memory that no variable shows."""
+        events = super().events(emitted)
+        if events and (compiled := self.kernels.latest):
+            built, packed = len(self.kernels.built) > self.before[0], self.packed_bytes()
+            packed -= self.before[1]
+            data = [*(x.value for x in self.variables), *(x.array for x in self.tables)]
+            shapes = [n for x in data for n in x.shape * 2]  # as `facts` are, but for the strides
+            sizes = {size: shapes[at] for size, at in compiled.kernel.sizes.items()}
+            scratch = sum(
+                value_of(x.size, sizes) * x.dtype.itemsize for x in compiled.kernel.scratch
+            )
+            more = [
+                *["This call built the kernel first, and its time includes that."] * built,
+                *["It packed its weights, and keeps that copy for later calls."] * (packed > 0),
+            ]
+            facts = {"built": built, "packed": packed, "scratch": scratch}
+            events[0].decision = events[0].decision.followed_by(" ".join(more), **facts)
+        return events
 
     def launch(self) -> None:
         data, owners = [x.value for x in self.variables], [x.owner for x in self.variables]
@@ -184,7 +227,8 @@ class Generated(OneKernel):
 
     def how(self) -> tuple[Reason, Cost]:
         template = f"It is generated {self.code()}."
-        facts: dict[str, Any] = {"compiled": self.kernels.latest, "inputs": self.kernels.values}
+        latest: Any = self.kernels.latest
+        facts: dict[str, Any] = {"compiled": _Shown(*latest), "inputs": self.kernels.values}
         if any(op.blocks and op.name != "fused" for op in self.op.walk()):
             template += " No trip or branch in it is recorded, nor their cost."
             return Reason(template, **facts), Cost()

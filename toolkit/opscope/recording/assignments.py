@@ -19,6 +19,7 @@ from opscope.core.summary import Summary
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Assignment, Operation, Value
 from opscope.recording.calls import Visit
+from opscope.recording.one_kernel import values_inside, why_hidden
 
 BELOW_EAGER_CODE = 1000
 """A captured function is deeper in the stack than any eager code that calls it."""
@@ -38,6 +39,12 @@ class _Lost(Summary):
 
 LOST = _Lost("hollow", ())
 """What a variable has after an assignment whose value no result needs, or that is no array."""
+
+
+class Hidden(Summary):
+    """What a variable has after an assignment inside one kernel. Its `alias` says so, in words."""
+
+    type = "inside a kernel"
 
 
 class _Waiting(NamedTuple):
@@ -66,9 +73,16 @@ class Replay:
         for event in run:
             if event.kind == "iteration":
                 self._end_trip(len(event.trips))
-            for name, summary in zip(event.outputs, event.results, strict=False):
-                if name in values and summary.kind != "hollow" and event.kind != "stop":
-                    self._made(event, values[name], summary)
+            made = [
+                (values[name], summary)
+                for name, summary in zip(event.outputs, event.results, strict=False)
+                if name in values and summary.kind != "hollow" and event.kind != "stop"
+            ]
+            if inside := [x for x in values_inside(event) if x.variables]:
+                hidden = [(x, Hidden("hollow", (), alias=why_hidden(x, event))) for x in inside]
+                made = sorted([*hidden, *made], key=lambda pair: _first_order(pair[0]))
+            for value, summary in made:
+                self._made(event, value, summary)
         if run[-1].kind not in ("stop", "error"):
             self._end_trip(0)
             # `h.grad` has gone back through all that `h` was. It ends as that of the last `h`.
@@ -131,6 +145,10 @@ class Replay:
 
 def _order(assignment: Assignment) -> int:
     return assignment.order
+
+
+def _first_order(value: Value) -> int:
+    return min(map(_order, value.assignments), default=0)
 
 
 def _recalls(op: Operation) -> bool:

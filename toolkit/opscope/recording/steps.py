@@ -9,6 +9,7 @@ from opscope.ir.names import name_text
 from opscope.ir.program import Operation, Value
 from opscope.recording.memory import WEIGHTS, Origin
 from opscope.recording.nonfinite import Seen, is_flawed
+from opscope.recording.one_kernel import packed_copies
 from opscope.recording.recorder import Recorder
 from opscope.scope.variable import Variable
 
@@ -45,6 +46,7 @@ def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
     for event in earlier:
         recorder.record(event, step.op)
 
+    _meet_packed(recorder, step, last)
     newest, last.changes = memory.newest, _changes(recorder, step, last)
     pairs = zip(step.outputs, last.changes, strict=False)
     results = [Seen(each.value, change.content, each.variable.value) for each, change in pairs]
@@ -68,6 +70,17 @@ def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
         names = tuple(dict.fromkeys((*seen.value.variables, seen.value.name)))
         if stop := recorder.watchpoints.meet(seen, names, is_new=last.kind != "share"):
             recorder.stop(stop, step.op)
+
+
+def _meet_packed(recorder: Recorder, step: Ran, event: Event) -> None:
+    """A packed copy counts as any cached one does: not at all, if it is of a weight."""
+    for each in step.inputs if "packed" in event.facts else ():
+        source = recorder.memory.buffer_of(each.variable)
+        origin = Origin.RUN if event.facts["packed"] else Origin.CALLER
+        if source is not None and source.origin in WEIGHTS:
+            origin = Origin.CONSTANT if source.origin is Origin.CONSTANT else Origin.DERIVED
+        for copy in packed_copies([each.variable.owner]):
+            recorder.memory.meet(copy.array, origin, copy, "the cache")
 
 
 def _told(recorder: Recorder, bound: Bound) -> object:

@@ -6,7 +6,7 @@ its workers and a real GPU did is measured, and includes the pauses in which the
 
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from time import perf_counter, time
@@ -14,6 +14,7 @@ from typing import Any
 
 from opscope.core.events import Event
 from opscope.core.summary import duration
+from opscope.recording.one_kernel import name_of_kernel
 from opscope.simulation.hardware import Hardware
 from opscope.simulation.log import Log, Span, Stay
 from opscope.simulation.machine import Machine
@@ -32,8 +33,6 @@ COPIES = {
     "to_partial": "to_partial",
 }
 """What timelines and tables call each step of a transform."""
-
-NAMES_OF_A_KERNEL = 3
 
 
 class Timing:
@@ -125,22 +124,6 @@ class Timing:
     def _measured(self, moment: Any) -> float:
         """A GPU's moments are events, which can be read only once they have happened."""
         return float(moment() - self._started if callable(moment) else moment)
-
-
-def kernel_name(op: str, inside: Sequence[str] = ()) -> str:
-    """An op with blocks that ran as one kernel is named by the ops in it.
-
-    >>> kernel_name("fused", ["matmul", "add", "tanh"]), kernel_name("while", [*"abcdef"])
-    ('fused(matmul, add, tanh)', 'while(a, b, c, +3)')
-    """
-    if len(inside) > NAMES_OF_A_KERNEL + 1:
-        inside = [*inside[:NAMES_OF_A_KERNEL], f"+{len(inside) - NAMES_OF_A_KERNEL}"]
-    return f"{op}({', '.join(inside)})" if inside else op
-
-
-def name_of_kernel(event: Event) -> str:
-    op = event.operation.name if event.operation else event.facts["op"]
-    return kernel_name(str(op), event.facts.get("ops", ()))
 
 
 def _name(event: Event) -> str:

@@ -13,7 +13,8 @@ from opscope.core.events import Event
 from opscope.core.summary import Summary
 from opscope.ir.names import bare_name, name_text
 from opscope.ir.opdef import Kind
-from opscope.recording.assignments import LOST, Replay, Sighting
+from opscope.recording.assignments import LOST, Hidden, Replay, Sighting
+from opscope.recording.one_kernel import hidden_values, why_hidden
 
 if TYPE_CHECKING:
     from opscope.recording.trace import Trace
@@ -71,8 +72,14 @@ class Values:
     def why_unknown(self, typed: str) -> str:
         """Return nothing if the name had a value at some step."""
         name = self._bare(typed)
-        if name in self.by_variable or name in self.by_name:
+        held = self.by_variable.get(name, [])
+        if name in self.by_name or not all(isinstance(x.summary, Hidden) for x in held):
             return ""
+        if held:
+            return held[-1].summary.alias
+        for value, event in hidden_values(self._trace.events).items():
+            if value.name == name:
+                return why_hidden(value, event)
         for stage, note in self._trace.notes:
             if name in note.names and note.done:
                 return f"{name_text(name)} was never computed. The {stage} pass says: {note}"
@@ -87,6 +94,10 @@ class Values:
             raise NotFoundError(problem)
         name = self._bare(typed)
         tables = [self.by_variable, self.by_name][:: 1 if name == typed else -1]
+        if name != typed and name not in self.by_name:
+            hidden = hidden_values(self._trace.events).items()
+            for value, event in (pair for pair in hidden if pair[0].name == name):
+                raise NotFoundError(why_hidden(value, event))
         sightings = tables[0].get(name) or tables[1][name]
         serial = None if step is None else self._trace.events[step].serial
         so_far = [each for each in sightings if serial is None or each.serial <= serial]
@@ -96,6 +107,8 @@ class Values:
             when = next((f"step {x.step}" for x in events if x.serial >= first), "the end")
             raise NotFoundError(f"{typed} has no value yet at step {step}. It gets one at {when}.")
         latest: Sighting = max(reversed(so_far), key=lambda each: _precedence(each, serial))
+        if isinstance(latest.summary, Hidden):
+            raise NotFoundError(latest.summary.alias)
         if latest.summary is LOST:
             raise NotFoundError(
                 f"What {typed} held then was not computed by the run. It was a Python number or "

@@ -15,6 +15,7 @@ from opscope.ir.opdef import Kind
 from opscope.ir.printer import brief_text
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.recording.calls import Call, EagerValue
+from opscope.recording.one_kernel import hidden_values, why_hidden
 
 if TYPE_CHECKING:
     from opscope.recording.trace import Trace
@@ -56,9 +57,13 @@ class Stories:
         for event in trace.events:
             for name in {*event.inputs, *event.outputs} if event.kind != "elided" else ():
                 self._events[name].append(event)
+        self._hidden = hidden_values(trace.events)
+        hidden_names = {value.name for value in self._hidden}
         self._note_numbers: dict[str, list[int]] = {}
-        for number, (_, note) in enumerate(trace.notes):
-            for name in note.names:
+        for number, (stage, note) in enumerate(trace.notes):
+            # Inside one kernel no op has a kernel or a buffer of its own, whatever was planned.
+            is_moot = stage in ("fuse", "inplace") and not hidden_names.isdisjoint(note.names)
+            for name in () if is_moot else note.names:
                 self._note_numbers.setdefault(name, []).append(number)
         has_eager = any(event.call is not None for event in trace.events)
         self._has_several = len({each.name for each in trace.programs}) + has_eager > 1
@@ -115,6 +120,8 @@ class Stories:
             if (scope := self._plan_scopes.get(value.name)) is None:
                 return "It is a parameter: it lives in the root scope, and no run frees it."
             return f"A pass made it from parameters. It lives in scope {scope}: no run frees it."
+        if value in self._hidden and not events:
+            return why_hidden(value, self._hidden[value])
         if not events:
             return "No recorded step made it: its block did not run, or only in elided trips."
         if value in self._exported[program] or any(event.kind == "keep" for event in events):

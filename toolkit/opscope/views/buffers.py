@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opscope.core.summary import Summary, count
+from opscope.native.host import ALIGNMENT
 from opscope.recording.memory import Life, counted_bytes
 from opscope.recording.trace import Trace, checked_step
 from opscope.views import markup, theme, words
@@ -108,6 +109,15 @@ def _steps(serials: list[int], first: int, end: int | None) -> range:
     return range(bisect_left(serials, first), stop)
 
 
+def _of_generated_code(trace: Trace) -> Iterator[str]:
+    calls = [event for event in trace.events if "scratch" in event.facts]
+    spare = (x.buffer_bytes - x.nbytes for call in calls for x in call.results)
+    if ALIGNMENT in spare:
+        yield f"A generated kernel's larger results have {ALIGNMENT} bytes to spare, to align them."
+    if scratch := max((call.facts["scratch"] for call in calls), default=0):
+        yield f"Not counted: up to {count(scratch, 'byte')} of scratch while such a kernel runs."
+
+
 class _Lifetimes(Report):
     def __init__(self, trace: Trace, rows: list[Lifetime], step: int | None = None) -> None:
         self._step = trace.peak_step if step is None else step
@@ -118,10 +128,14 @@ class _Lifetimes(Report):
             notes.append(f"These are the {MAX_BARS} largest of {len(rows):,}: .rows has them all.")
         live = sum(trace.events[self._step].live_bytes.values()) if trace.events else 0
         if unseen := live - sum(row.nbytes for row in rows if self._step in row.steps):
+            has_packed = any(event.facts.get("packed") for event in trace.events)
+            trip = "a trip that was left out saves a value for backward"
+            example = "a kernel packs a Tensor" if has_packed else trip
             notes.append(
                 f"Of what is alive at step {self._step}, {count(unseen, 'byte')} had no name at "
-                "any recorded step, as when a trip that was left out saves a value for backward."
+                f"any recorded step, as when {example}."
             )
+        notes += _of_generated_code(trace)
         cells = [
             [x.label, f"{x.nbytes:,}", x.place, f"{x.steps.start} to {x.steps.stop}"]
             for x in self._shown

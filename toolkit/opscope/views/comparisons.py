@@ -9,7 +9,7 @@ from opscope.core.events import Event
 from opscope.core.place import Place
 from opscope.core.summary import count, duration
 from opscope.recording.trace import Trace
-from opscope.views import costs, markup, words
+from opscope.views import costs, lanes, markup, words
 from opscope.views.costs import OpTotals, calls_of
 from opscope.views.markup import tag
 from opscope.views.reports import Report, bars, check_trace, duration_bars, time_bars
@@ -58,7 +58,7 @@ class Comparison(Report):
         left_out = [
             f"{name}: {note}"
             for name, trace in zip(names, traces, strict=True)
-            for note in costs.calls_left_out(trace)
+            for note in _notes(trace, times)
         ]
         self._differences = _differences(self.ops, names, times, by, left_out)
 
@@ -71,6 +71,12 @@ class Comparison(Report):
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n\n{self._differences}"
+
+
+def _notes(trace: Trace, times: bool) -> Iterator[str]:
+    yield from costs.calls_left_out(trace)
+    yield from costs.unknown_costs(trace)
+    yield from lanes.first_calls(trace) if times else ()
 
 
 def _totals(trace: Trace, places: list[str]) -> Iterator[tuple[str, int]]:

@@ -1,7 +1,7 @@
 """The stepper's tables of time and copies, as JSON. `static/costs.js` draws them."""
 
 from opscope.recording.trace import Trace
-from opscope.views import words
+from opscope.views import lanes, words
 from opscope.views.costs import OpTotals, calls_left_out, calls_of, op_totals, result_type, subject
 from opscope.views.program_data import Json
 
@@ -23,7 +23,7 @@ def cost_data(trace: Trace) -> Json:
         name = names[subject(event)]
         return _fields(row) | {"subject": name, "type": result_type(event)}
 
-    notes = list(calls_left_out(trace))
+    notes = [*calls_left_out(trace), *lanes.first_calls(trace)]
     return {"time": table(True, ""), "copies": table(False, "copy: "), "notes": notes}
 
 

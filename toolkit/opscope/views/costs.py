@@ -12,7 +12,8 @@ from opscope.core.summary import count, duration
 from opscope.dist.meshes import Sharding
 from opscope.ir.opdef import OPS, Kind
 from opscope.ops.definition import Op
-from opscope.recording.timing import COPIES, name_of_kernel
+from opscope.recording.one_kernel import has_unknown_cost, is_one_kernel, name_of_kernel
+from opscope.recording.timing import COPIES
 from opscope.recording.trace import Trace
 from opscope.simulation.present import HOST
 from opscope.views import lanes
@@ -157,7 +158,22 @@ def calls_left_out(trace: Trace) -> Iterator[str]:
         )
 
 
+def groups_across_layers(trace: Trace) -> Iterator[str]:
+    groups = (call.op for call in calls_of(trace) if is_one_kernel(call))
+    if any(len({op.module for op in each.walk() if op.results}) > 1 for each in groups):
+        yield "A fused kernel counts whole in one layer: that of its product, or else its last op."
+
+
+def unknown_costs(trace: Trace) -> Iterator[str]:
+    if compiled := sum(map(has_unknown_cost, trace.events)):
+        yield (
+            f"FLOPs and bytes read and written leave out {count(compiled, 'call')} of a compiled "
+            "while or if, which does not tell what it did."
+        )
+
+
 def ops_without_rules(trace: Trace) -> Iterator[str]:
+    yield from unknown_costs(trace)
     records = [OPS.get(name) for name in dict.fromkeys(map(kind_of, calls_of(trace)))]
     for op in (x for x in records if isinstance(x, Op) and not (x.is_built_in or x.flops)):
         if op.kind is not Kind.VIEW:

@@ -8,6 +8,7 @@ from opscope.core.summary import count
 from opscope.ir.analysis import reads
 from opscope.ir.opdef import INPUTS
 from opscope.ir.program import Block, Operation, Program, Value
+from opscope.recording.one_kernel import kernel_name
 from opscope.views import words
 from opscope.views.drawing import MAX_NODES, Drawing
 from opscope.views.program_graph import is_drawn, model_label, role_of
@@ -34,6 +35,8 @@ class Fold(NamedTuple):
 
     @property
     def title(self) -> str:
+        if not self.pattern and (members := words.members(self.ops[0])):
+            return f"fused: {', '.join(members)}"
         if not self.pattern:
             return f"{self.ops[0].name}: {count(self.size - 1, 'op')} inside"
         size = f" these {len(self.pattern)} ops" if len(self.pattern) > SHORTEST_RUN else ""
@@ -56,7 +59,8 @@ def _repeats(block: Block) -> Iterator[Fold]:
     fixed = fixed_values(block)
     kept = (op.kind in INPUTS or not is_among(op, fixed) for op in block.ops)
     positions = list(compress(range(len(block.ops)), kept))
-    names = [block.ops[n].name for n in positions]
+    ops_kept = [block.ops[n] for n in positions]
+    names = [kernel_name(op.name, words.members(op)) for op in ops_kept]
     # With a letter for each op, a search of the string finds the few periods worth trying.
     letters = {name: chr(number) for number, name in enumerate(dict.fromkeys(names))}
     text = "".join(letters[name] for name in names)

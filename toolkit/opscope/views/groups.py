@@ -18,7 +18,7 @@ from opscope.loops.nests import Kernel, Unsupported
 from opscope.loops.support import why_no_loop_form
 from opscope.native.instructions import computing, constants_of
 from opscope.native.kernels import Compiled
-from opscope.recording.timing import kernel_name
+from opscope.recording.one_kernel import kernel_name
 from opscope.recording.trace import Trace
 from opscope.views import words
 from opscope.views.reports import Report
@@ -65,7 +65,7 @@ class Group:
             return ""
         if self.event.kind != "kernel":
             return "op by op"
-        return "generated code" if self.compiled else "one simulated launch"
+        return "generated code" if "compiled" in self._how else "one simulated launch"
 
     @property
     def how_it_ran(self) -> str:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from opscope.core.place import CPU
 from opscope.core.summary import count, duration
 from opscope.dist.merging import MergedTrace
+from opscope.recording.one_kernel import has_unknown_cost
 from opscope.recording.trace import Trace
 from opscope.simulation import Hardware, Span
 from opscope.simulation.present import COLLECTIVES, HOST
@@ -107,10 +108,19 @@ def value_of(trace: Trace, span: Span) -> str:
     return next((f"%{name}" for name in trace.events[span.step].outputs), "")
 
 
+def first_calls(trace: Trace) -> Iterator[str]:
+    """A note for whatever shows measured times."""
+    if built := sum(bool(event.facts.get("built")) for event in trace.events):
+        yield (
+            f"These times include building {count(built, 'kernel')}. Trace a second call to see "
+            "the kernels alone."
+        )
+
+
 def amounts(trace: Trace) -> Iterator[str]:
     """Yield what `trace.totals` leaves out."""
     if trace.flops:
-        yield count(trace.flops, "FLOP")
+        yield "at least " * any(map(has_unknown_cost, trace.events)) + count(trace.flops, "FLOP")
     if trace.hardware is not None:
         yield f"{duration(trace.simulated_seconds)} of simulated time"
 
@@ -146,6 +156,7 @@ def _described(hardware: Hardware) -> str:
 
 def _of_measured(trace: Trace, names: list[str]) -> Iterator[str]:
     yield "Measured times vary from run to run."
+    yield from first_calls(trace)
     yield "The gaps hold Python and the recording of this trace."
     if trace.hardware is not None:
         yield "For a kernel or a copy on sim, this is how long NumPy took on the host."

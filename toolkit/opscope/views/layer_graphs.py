@@ -19,7 +19,7 @@ from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Value
 from opscope.views import weights, words
 from opscope.views.drawing import MAX_NODES, Drawing
-from opscope.views.layers import Layer, Layers, Member
+from opscope.views.layers import Layer, Layers, Member, blocks_of
 from opscope.views.program_graph import model_label, role_of
 from opscope.views.svg import render_all
 from opscope.views.words import Label, Link
@@ -60,7 +60,7 @@ def census(layer: Layer, fixed: weights.Fixed) -> list[str]:
     told = [f"{n:,} {name}" if n > 1 else name for name, n in kinds.most_common(MAX_KINDS)]
     listed = ", ".join(told + ["..."] * (len(kinds) > MAX_KINDS))
     lines = [count(kinds.total(), "op") + (f": {listed}" if kinds else "")]
-    read = {fixed[value] for op in layer.ops() for value in op.operands if value in fixed}
+    read = {fixed[value] for op in layer.ops() for value in weights.read_by(op) if value in fixed}
     if held := [op.results[0].type.nbytes or 0 for op in read if op.kind is Kind.PARAMETER]:
         lines.append(f"{count(len(held), 'weight')}, {count(sum(held), 'byte')}")
     return lines
@@ -79,9 +79,9 @@ class _Painter:
 
         makers: dict[Value, list[Operation]] = {}
         for op in layers.homes:
-            makers.update(dict.fromkeys(op.results, [block.end for block in op.blocks] or [op]))
+            makers.update(dict.fromkeys(op.results, [block.end for block in blocks_of(op)] or [op]))
             makers.update((argument, [op]) for block in op.blocks for argument in block.arguments)
-            for value in op.operands:
+            for value in weights.read_by(op):
                 for maker in makers.get(value, []):
                     self._route(value, maker, op)
 
@@ -133,8 +133,8 @@ class _Painter:
         return drawing
 
     def _op_label(self, op: Operation, names: dict[str, str]) -> Label:
-        label = Label(words.call(op)) if op.blocks else model_label(op, names)
-        read = weights.reading_lines(op.operands, self.layers.fixed)
+        label = Label(words.call(op)) if blocks_of(op) else model_label(op, names)
+        read = weights.reading_lines(weights.read_by(op), self.layers.fixed)
         within = [f"in {self._called(op)}"] if op in self.layers.own_modules else []
         return Label(label.title, [*within, *label.details, *read])
 

@@ -61,7 +61,8 @@ class Layer:
 
     def working_ops(self) -> list[Operation]:
         """Return those that do more than bring a value in or hand it on."""
-        return [op for op in self.ops() if op.kind not in CARRIERS]
+        ops = (x for op in self.ops() for x in (op.blocks[0].ops if op.name == "fused" else [op]))
+        return [op for op in ops if op.kind not in CARRIERS]
 
     @property
     def layers(self) -> list["Layer"]:
@@ -78,6 +79,11 @@ class Layer:
 
 
 Member = Layer | Operation
+
+
+def blocks_of(op: Operation) -> list[Block]:
+    """A fused group is one node, with the names of its ops: they may be of several modules."""
+    return [] if op.name == "fused" else op.blocks
 
 
 class Layers:
@@ -127,11 +133,11 @@ class Layers:
                 if (layer, name) not in self._modules:
                     self._modules[layer, name] = layer.add(name)
                 layer = self._modules[layer, name]
-            if op.blocks:
+            if blocks := blocks_of(op):
                 layer = layer.add(op.name, op)
             layer.members.append(op)
             self.homes[op] = layer
-            for number, inner in enumerate(op.blocks):
+            for number, inner in enumerate(blocks):
                 title = op.region.blocks[number]
                 branch = layer if op.region.repeats else layer.add(title, op, number)
                 self._place(inner, branch, op.module)

@@ -7,12 +7,13 @@ from typing import Any
 from opscope.core.events import Event
 from opscope.core.summary import count
 from opscope.recording.trace import Trace
-from opscope.views import markup, words
+from opscope.views import lanes, markup, words
 from opscope.views.canvas import width_of
 from opscope.views.costs import (
     ModuleTotals,
     calls_of,
     cost_columns,
+    groups_across_layers,
     module_of,
     notes_on_costs,
     totals,
@@ -80,6 +81,7 @@ class ModuleProfile(Report):
         columns |= cost_columns(sums)
         cells = list(zip(*columns.values(), strict=True))
         notes = [*([] if self._root.kids else [NO_LAYERS]), *notes_on_costs(trace)]
+        notes += [*groups_across_layers(trace), *(lanes.first_calls(trace) if times else ())]
         super().__init__([row.totals for row in tree if row.is_layer], list(columns), cells, notes)
         self._widths = [_width(heading, column) for heading, column in columns.items()][1:]
         self._cells_of = dict(zip(tree, cells, strict=True))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opscope.recording.trace import Trace
-from opscope.views import words
+from opscope.views import lanes, words
 from opscope.views.costs import (
     check_grouping,
     cost_columns,
@@ -42,7 +42,7 @@ def profile(trace: Trace, times: bool = False, by: str = "kind") -> Report:
     if times:
         columns["time"] = time_bars([row.seconds for row in rows])
     columns |= cost_columns(rows)
-    notes = list(notes_on_costs(trace))
+    notes = [*notes_on_costs(trace), *(lanes.first_calls(trace) if times else ())]
     if not (rows or notes):
         notes = ["No kernel ran, and nothing was copied."]
     cells = list(zip(*columns.values(), strict=True))

@@ -45,7 +45,7 @@ def program_data(program: Program, events: Sequence[Event]) -> Json:
                 # The source pane, or the text, shows a line better.
                 "origin": "" if op.source or op.origin.startswith("line ") else op.origin,
                 "reader": numbers[readers[op]] if op in readers else None,
-                "module": list(readers.get(op, op).module),
+                "module": list((op if op in parents else readers.get(op, op)).module),
                 "layer": layers.all[layers.homes.get(readers.get(op, op), layers.top)],
             }
             for op in numbers

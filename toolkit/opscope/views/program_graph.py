@@ -46,7 +46,7 @@ def role_of(op: Operation) -> str:
     if op.name == "yield":
         return "joint"
     if op.blocks:
-        return "control"
+        return "group" if op.name == "fused" else "control"
     places = (result.type.place for result in op.results)
     return "device" if any(place and place.backend != "cpu" for place in places) else "op"
 
@@ -66,6 +66,7 @@ def label_of(op: Operation, typed: bool = True) -> Label:
     if role == "constant":
         return _constant_label(op, types)
     title, *rest = words.statement(op)
+    rest += member_lines(op)
     return Label(title, [*rest, *words.attribute_lines(op), *sending_lines(op), *types])
 
 
@@ -80,7 +81,11 @@ def model_label(op: Operation, names: Mapping[str, str]) -> Label:
     named = [Link(line, op.results or op.operands) for line in lines]
     types = [line for result in op.results[:1] for line in words.type_lines(result)]
     settings = words.attribute_lines(op, with_values=False)
-    return Label(op.name, [*named, *settings, *sending_lines(op), *types])
+    return Label(op.name, [*member_lines(op), *named, *settings, *sending_lines(op), *types])
+
+
+def member_lines(op: Operation) -> list[str]:
+    return words.wrapped(", ".join(words.members(op)), 3)
 
 
 def _constant_label(op: Operation, types: list[str]) -> Label:
@@ -109,7 +114,9 @@ class _Painter:
 
     def block(self, block: Block) -> None:
         for op in block.ops:
-            if op.blocks:
+            if op.name == "fused":
+                self._group(op)
+            elif op.blocks:
                 (self._loop if op.region.repeats else self._branches)(op)
             elif is_drawn(op) and not weights.is_among(op, self.tucked):
                 self._node(op, model_label(op, self.names) if self.tucked else label_of(op))
@@ -142,6 +149,19 @@ class _Painter:
         self.makers[value] = key
         for source in sources:
             self.drawing.edge(self.keys[source], key, "joint")
+
+    def _group(self, op: Operation) -> None:
+        """A group decides nothing. So it is only a frame around its ops, and its results."""
+        key, (*ops, end) = self.keys[op], op.blocks[0].ops
+        with self.drawing.cluster(f"{key}_all", "group", op.name):
+            self.block(Block(ops=ops))
+            label = model_label(op, self.names) if self.tucked else label_of(op)
+            listed = member_lines(op)
+            details = [line for line in label.details if line not in listed]
+            self.drawing.node(key, "group", Label(label.title, details))
+        for maker in dict.fromkeys(self.makers[x] for x in end.inputs if x not in self.tucked):
+            self.drawing.edge(maker, key)
+        self.makers.update(dict.fromkeys(op.results, key))
 
     def _branches(self, op: Operation) -> None:
         key, yields = self.keys[op], [block.end for block in op.blocks]

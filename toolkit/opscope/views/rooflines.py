@@ -20,9 +20,10 @@ from functools import reduce
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.core.events import Cost, Event
 from opscope.core.summary import count, duration
+from opscope.recording.one_kernel import has_unknown_cost
 from opscope.recording.trace import Trace
 from opscope.simulation import Hardware
-from opscope.views import costs, markup, theme, words
+from opscope.views import costs, lanes, markup, theme, words
 from opscope.views.canvas import width_of
 from opscope.views.plots import TEXT_HEIGHT, Box, Plot, Point, along
 from opscope.views.reports import Report, bars, check_trace
@@ -113,7 +114,8 @@ class Roofline(Report):
         self.hardware, self._by, self._times = hardware, by, times
         self.ridge = hardware.flops / hardware.memory_bandwidth
         self._clock = "measured" if times else "simulated"
-        calls = [call for call in costs.calls_of(trace) if any(call.cost)]
+        known = [call for call in costs.calls_of(trace) if not has_unknown_cost(call)]
+        calls = [call for call in known if any(call.cost)]
         rows = [_row(by, group, hardware, times) for group in costs.grouped(calls, by)]
         rows.sort(key=lambda row: -row.seconds)
         total = sum(row.seconds for row in rows)
@@ -130,7 +132,8 @@ class Roofline(Report):
             "share": bars([row.share for row in rows], "{:.1%}"),
             "bound by": [row.bound for row in rows],
         }
-        notes = [*self._remarks(rows, len(costs.calls_of(trace)) - len(calls))]
+        notes = [*self._remarks(rows, len(known) - len(calls))]
+        notes += lanes.first_calls(trace) if times else ()
         if trace.hardware is not None and trace.is_on_a_mesh:
             notes.append("The roof is one device's, so an op on a mesh counts as its mean rank.")
         notes += [*costs.calls_left_out(trace), *costs.ops_without_rules(trace)]

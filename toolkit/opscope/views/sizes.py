@@ -14,6 +14,7 @@ from opscope.core.events import Event
 from opscope.ir.opdef import SOURCES
 from opscope.ir.program import Program, Value
 from opscope.ir.types import Dims
+from opscope.recording.one_kernel import is_one_kernel
 
 NOTE = "Open sizes are shown as they ran. One that is still ? varied, or was not recorded."
 
@@ -57,7 +58,8 @@ def _recorded(program: Program, events: Sequence[Event]) -> Shapes:
     loops = {event.op for event in events if event.kind == "elided"}
     unsure = {op for loop in loops for op in loop.walk()}
     shapes: Shapes = defaultdict(set)
-    for op in (op for op in program.walk() if not op.blocks):
+    whole = {event.op for event in events if is_one_kernel(event)}
+    for op in (op for op in program.walk() if not op.blocks or op in whole):
         for value in op.results:
             if op not in unsure and (op, value.name) in seen:
                 shapes[value] = seen[op, value.name]

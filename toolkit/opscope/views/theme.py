@@ -54,6 +54,7 @@ NODES = {
     "move": _filled(AMBER, "38", shape="box3d", penwidth="1.6", margin="0.14,0.09"),
     "collective": _filled(PINK, "38", shape="component", penwidth="1.6", margin="0.16,0.09"),
     "control": _filled(VIOLET, "38", shape="hexagon", penwidth="1.6"),
+    "group": _filled(BLUE, "48", style=ROUNDED, penwidth="2"),
     "joint": _filled(VIOLET),
     "stack": _filled(GREY, "30", shape="tab"),
     "fold": _filled(VIOLET, "18", shape="folder", penwidth="1.6", margin="0.14,0.09"),
@@ -79,5 +80,6 @@ EDGES = {
 
 CLUSTERS = {
     "construct": _filled(VIOLET, "08", style=ROUNDED),
+    "group": _filled(BLUE, "0c", style=ROUNDED, penwidth="1.6"),
     "branch": _filled(VIOLET, "05", style="filled,rounded,dashed"),
 }

@@ -64,7 +64,14 @@ def first_readers(block: Block, values: Fixed) -> dict[Operation, Operation]:
 
 def stand_ins(program: Program) -> dict[Operation, Operation]:
     """Map each op that a graph may have no node for to the op whose node then stands for it."""
-    return first_readers(program.block, fixed_values(program.block))
+    groups = (op for op in program.walk() if op.name == "fused")
+    members = {inner: op for op in groups for inner in op.blocks[0].walk()}
+    return first_readers(program.block, fixed_values(program.block)) | members
+
+
+def read_by(op: Operation) -> list[Value]:
+    """Where a fused group is one node, that reads all that its ops do."""
+    return list(reads(op) if op.name == "fused" else op.operands)
 
 
 def short_constant(op: Operation) -> str:

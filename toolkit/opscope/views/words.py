@@ -12,6 +12,7 @@ from opscope.ir.names import shortened
 from opscope.ir.opdef import Kind
 from opscope.ir.printer import setting_text
 from opscope.ir.program import UNTYPED, Operation, Program, Value, substitute
+from opscope.native.instructions import computing
 
 LINE = 32
 """The characters in a line of a node. Only a long name makes a line longer."""
@@ -166,6 +167,11 @@ def call(op: Operation, prefix: str = "") -> str:
     """The inputs are named where they fit, since arrows do not tell their order."""
     whole = f"{prefix}{op.name}({', '.join(map(setting, op.inputs))})"
     return whole if len(whole) <= LINE or not op.inputs else f"{prefix}{op.name}(...)"
+
+
+def members(op: Operation) -> list[str]:
+    """Return the names of the ops in a fused group. Any other op has none."""
+    return [each.name for each in computing(op)] if op.name == "fused" else []
 
 
 def statement(op: Operation) -> list[str]:

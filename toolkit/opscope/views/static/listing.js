@@ -39,9 +39,10 @@ export function listingOf(app, program) {
     const typed = element("span", "ox-faint", types);
     const row = listingRow(indent, ...withShortOperands(withLinks(app, statement)), typed, brace);
     if (op !== null) {
+      const { reader, parent } = program.ops[op];
       rows.set(op, row);
       row.dataset.id = `op${op}`;
-      row.classList.toggle("ox-weight", program.tucked && program.ops[op].reader !== null);
+      row.classList.toggle("ox-weight", program.tucked && reader !== null && !parent);
     }
     for (const fold of starting.get(op) ?? []) {
       const head = fold.repeats ? listingRow(indent, element("i", "ox-faint", fold.title)) : row;

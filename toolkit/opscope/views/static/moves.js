@@ -3,6 +3,7 @@
 
 /** @import { TraceEvent } from "#trace" */
 /** @import { App } from "./app.js" */
+import { isWithin } from "./state.js";
 
 /** @typedef {(to: TraceEvent, from: TraceEvent, app: App) => boolean} Test */
 /** @typedef {{ key: string, name: string, wants: Test }} Move */
@@ -56,8 +57,12 @@ export function settled(app, step, direction = 1) {
 // The next time that an op runs, starting again from the top if need be. Null if it never does.
 /** @type {(app: App, program: number, op: number) => number | null} */
 export function nextRunOf(app, program, op) {
+  // An op inside a fused group or a compiled loop runs when that kernel does.
+  /** @type {(kind: string, ran: number) => boolean} */
+  const runsIt = (kind, ran) =>
+    ran === op || (kind === "kernel" && isWithin(app.data.programs[program], op, ran));
   const steps = app.data.events.flatMap((event, step) =>
-    event.op?.[0] === program && event.op[1] === op ? [step] : [],
+    event.op?.[0] === program && runsIt(event.kind, event.op[1]) ? [step] : [],
   );
   const runs = steps.filter((step) => app.data.events[step].kind !== "free");
   const choices = runs.length ? runs : steps;

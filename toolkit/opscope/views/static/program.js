@@ -16,7 +16,7 @@ import { mentions } from "./mentions.js";
 import { nextRunOf } from "./moves.js";
 import { framed } from "./panes.js";
 import { searchBox } from "./search.js";
-import { isSkipped } from "./state.js";
+import { isSkipped, isWithin } from "./state.js";
 import { viewport } from "./viewport.js";
 
 /**
@@ -58,6 +58,8 @@ export function programPane(app) {
   let latest = null;
   /** @type {Element[]} What to keep in view when the pane changes. A user who scrolls has none. */
   let watched = [];
+  /** @type {Element[]} */
+  let inside = [];
 
   /** @type {Host} */
   const host = {
@@ -139,10 +141,24 @@ export function programPane(app) {
     if (figure !== before || state.step !== latest?.step) follow(state, figure !== before);
     const branches = state.branches[index];
     figure.mark(current, (op) => isSkipped(program, branches, op));
+    lightInside(program, state.event?.kind === "kernel" ? current : null);
     figure.annotate(branches, state.trips[index]);
     search.mark();
     heat.paint(program, figure);
     view.fit();
+  }
+
+  // A fused group or a compiled loop is one kernel, so all its ops light up together.
+  /** @type {(program: Program, kernel: number | null) => void} */
+  function lightInside(program, kernel) {
+    for (const part of inside) part.classList.remove("ox-inside");
+    inside = [];
+    if (kernel === null) return;
+    // The ops in a block come straight after the op that has it.
+    for (let op = kernel + 1; program.ops[op] && isWithin(program, op, kernel); op++) {
+      inside.push(...[figure?.find(op) ?? []].flat());
+    }
+    for (const part of inside) part.classList.add("ox-inside");
   }
 
   // Go to the current op. In a figure that is new, the op that runs next will do.

@@ -75,6 +75,12 @@ function blocksAround(program, op) {
   return parent ? [parent, ...blocksAround(program, parent[0])] : [];
 }
 
+// Is an op inside another, at any depth?
+/** @type {(program: Program, op: number, holder: number) => boolean} */
+export function isWithin(program, op, holder) {
+  return blocksAround(program, op).some(([each]) => each === holder);
+}
+
 /** @type {(program: Program, branches: ByOp, op: number) => boolean} */
 export function isSkipped(program, branches, op) {
   return blocksAround(program, op).some(
