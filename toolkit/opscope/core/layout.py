@@ -35,6 +35,8 @@ def has_layout(array: Any, layout: Layout) -> bool:
     """Is the array stored in this order, without gaps? Axes of size 1 fit every order."""
     if layout is Layout.ANY or array.size == 0:
         return True
+    if layout is Layout.ROW_MAJOR:
+        return bool(array.flags.c_contiguous)
     stride = array.dtype.itemsize
     for axis in reversed(memory_order(layout, array.ndim)):
         if array.shape[axis] != 1 and array.strides[axis] != stride:

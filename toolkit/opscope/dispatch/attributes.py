@@ -61,7 +61,8 @@ def _number(setting: Any, fits: Callable[[DType], bool], description: str) -> An
 
 
 def to_int(setting: Any) -> Any:
-    return _number(setting, is_integer, "one integer")
+    is_usual = type(setting) is int or type(setting) is np.int64
+    return int(setting) if is_usual else _number(setting, is_integer, "one integer")
 
 
 def to_float(setting: Any) -> Any:

@@ -40,7 +40,7 @@ _TENSORS = (Value, DenseTensor, Payload)
 
 
 def is_tensor(item: Any) -> bool:
-    return isinstance(item, _TENSORS) or is_array(item)
+    return isinstance(item, _TENSORS) or (type(item) is not int and is_array(item))
 
 
 class KernelContext:

@@ -49,6 +49,12 @@ class Poll(NamedTuple):
     work: Index
 
 
+class Prefetch(NamedTuple):
+    """A hint to start fetching an element from memory. It may be out of bounds, and reads nothing."""
+
+    element: Expr
+
+
 class For(NamedTuple):
     """Its counter goes from 0 up to its extent."""
 
@@ -81,6 +87,7 @@ class Nest:
     stores: tuple[Store, ...]
     inner: tuple[Var, ...] = ()
     accumulators: tuple[Accumulator, ...] = ()
+    prefetches: tuple[Prefetch, ...] = ()
 
     @property
     def exprs(self) -> list[Expr]:
@@ -107,16 +114,18 @@ class Nest:
                 *(substitute(x, new, done) if isinstance(x, Expr) else x for x in parts)
             )
 
-        stores, accumulators = (tuple(map(visit, x)) for x in (self.stores, self.accumulators))
-        return replace(self, stores=stores, accumulators=accumulators, **changes)
+        parts = ("stores", "accumulators", "prefetches")
+        return replace(self, **{x: tuple(map(visit, getattr(self, x))) for x in parts} | changes)
 
     def spelled_out(self) -> Sequence["Statement"]:
         starts = [Assign(each.register, each.start) for each in self.accumulators]
         updates = [Assign(each.register, each.update) for each in self.accumulators]
-        return inside(self.loops, [*starts, *inside(self.inner, updates), *self.stores])
+        return inside(
+            self.loops, [*starts, *inside(self.inner, [*self.prefetches, *updates]), *self.stores]
+        )
 
 
-Statement: TypeAlias = Assign | Store | Check | Poll | For | If | While | Nest
+Statement: TypeAlias = Assign | Store | Check | Poll | Prefetch | For | If | While | Nest
 
 
 def inside(counters: Sequence[Var], body: Sequence[Statement]) -> Sequence[Statement]:

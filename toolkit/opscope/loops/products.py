@@ -8,11 +8,24 @@ from functools import reduce
 from typing import Any
 
 from opscope.core.dtypes import BOOL
-from opscope.loops.expressions import Expr, Index, Var, apply, constant, index, product, where
+from opscope.loops.expressions import (
+    Expr,
+    Index,
+    Var,
+    apply,
+    constant,
+    index,
+    product,
+    value_of,
+    where,
+)
 from opscope.loops.nests import Unsupported
 from opscope.loops.rules import reshaped, rule_for
 from opscope.loops.tensors import ONE, Loops, Tensor, memory_order, neutral, scalar, strided
 from opscope.ops.geometry import Axis, lay_out, room_for
+
+FEW_CHANNELS = 4
+"""A picture with more is brought into channels-last order, in which a window lies together."""
 
 
 def _in_memory(loops: Loops, x: Tensor) -> Tensor:
@@ -86,10 +99,13 @@ def _channels_last(rank: int) -> list[int]:
 
 def _padded(loops: Loops, x: Tensor, axes: list[Axis], fill: Expr) -> Tensor:
     """Return a copy with room for every window, so that the inner loops have nothing to test."""
-    room = [*map(index, room_for(axes))]
+    room, has_many_channels = [*map(index, room_for(axes))], value_of(x.shape[1]) > FEW_CHANNELS
     if room == [*x.shape[2:]]:
-        return x
-    result = loops.new_tensor((*x.shape[:2], *room), x.dtype, memory_order(x.sample, x.counters))
+        return _by_channel(loops, x) if has_many_channels else x
+    order = (
+        _channels_last(len(x.shape)) if has_many_channels else memory_order(x.sample, x.counters)
+    )
+    result = loops.new_tensor((*x.shape[:2], *room), x.dtype, order)
 
     def part(stretches: Sequence[range]) -> Tensor:
         starts = [0, 0, *(each.start for each in stretches)]

@@ -39,6 +39,9 @@ class Renderer:
                 if isinstance(statement, Assign | Store):
                     self.forget({statement[0]})
 
+    def emit_prefetch(self, element: Expr) -> None:
+        """It is only a hint."""
+
     def forget(self, changed: set[Var | Buffer]) -> None:
         self._known = {x: text for x, text in self._known.items() if changed.isdisjoint(x.free)}
 

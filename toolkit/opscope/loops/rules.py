@@ -235,22 +235,26 @@ def _sum_like(loops: Loops, x: Tensor, like: Tensor) -> Tensor:
     return reshaped(loops, _reduction(loops, "add", x, axes) if axes else x, like.shape)
 
 
-def _shifted(loops: Loops, x: Tensor, axis: Any) -> tuple[Tensor, Tensor]:
-    """Return `x` less its greatest, and the sum of the `exp` of that."""
-    axis = axis if x.shape else None
-    x = loops.map(Expr.__sub__, x, _reduction(loops, "maximum", x, axis))
-    return x, _reduction(loops, "add", loops.map(partial(apply, "exp"), x), axis)
+def _shifted(loops: Loops, x: Tensor, axis: Any) -> Tensor:
+    return loops.map(Expr.__sub__, x, _reduction(loops, "maximum", x, axis if x.shape else None))
 
 
 @rule_for("softmax")
 def _softmax(loops: Loops, x: Tensor, *, axis: int) -> Tensor:
-    x, total = _shifted(loops, x, axis)
-    return loops.map(lambda x, share: apply("exp", x) * share, x, loops.map(lambda x: 1 / x, total))
+    """The exponentials are stored, and then scaled where they lie."""
+    y = loops.map(partial(apply, "exp"), _shifted(loops, x, axis))
+    if not y.shape:
+        return y
+    y = loops.stored(y)
+    share = loops.map(lambda total: 1 / total, _reduction(loops, "add", y, axis))
+    loops.write(y, loops.map(Expr.__mul__, y, share))
+    return y
 
 
 @rule_for("log_softmax")
 def _log_softmax(loops: Loops, x: Tensor, *, axis: int) -> Tensor:
-    x, total = _shifted(loops, x, axis)
+    x = _shifted(loops, x, axis)
+    total = _reduction(loops, "add", loops.map(partial(apply, "exp"), x), axis if x.shape else None)
     return loops.map(Expr.__sub__, x, loops.map(partial(apply, "log"), total))
 
 

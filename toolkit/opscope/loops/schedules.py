@@ -26,6 +26,9 @@ all."""
 PANEL_BYTES = 640 * 1024
 """What a product's inner loops may read over and over, and still find in the core's own cache."""
 
+NEAR_BYTES = 48 * 1024
+"""And what they find in the nearest cache."""
+
 WORK_FOR_THREADS = 100_000
 MOST_TAPS = 25
 
@@ -152,30 +155,32 @@ class Scheduler:
         return min(most, 1 << self.least(loop.extent).bit_length() - 1)
 
     def worth_packing(self, nest: Nest) -> Expr | None:
-        """Of a product, return the factor that differs along the vector, if a copy of it would
-        pay."""
+        """Return the factor of a product that differs along the vector, if a copy would pay."""
         update, column = nest.accumulators[0].update, nest.loops[-1]
         factors: list[Expr] = [each for each in update.args[:2] if column in each.free]
         if update.op != "fma" or not factors or factors[-1].op != "load":
             return None
-        buffer, position = factors[-1].args
-        uses = _trips([each for each in nest.loops if each not in position.free])
-        if buffer in self.kernel.lasting and all(
-            isinstance(x, Var) == (x in (*nest.loops, *nest.inner)) for x in position.free
-        ):
+        if self.is_weight(factors[-1], nest):
             return factors[-1]
+        position = factors[-1].args[1]
+        uses = _trips([each for each in nest.loops if each not in position.free])
         is_near = position.stride(column) is index(1) and self.least(column.extent) < 256
         return factors[-1] if self.least(uses) >= 4 and not is_near else None
 
+    def is_weight(self, element: Expr, nest: Nest) -> bool:
+        """Will these very elements be read in the next call, too?"""
+        counters = [each for each in (*nest.loops, *nest.inner) if each in element.free]
+        is_fixed = element.args[1].free <= {*counters} and _trips(counters).number is not None
+        return is_fixed and element.args[0] in self.kernel.lasting
+
     def in_registers(self, nest: Nest, lanes: int, packed: Expr | None) -> list[Tiled]:
-        update, column = nest.accumulators[0].update, nest.loops[-1]
+        """Tile the result into a few rows by a few vectors, whose sums all stay in registers."""
+        terms, column = nest.accumulators[0].update.args[:-1], nest.loops[-1]
         lanes, taps = self.width(column, lanes), _trips(nest.inner).number or math.inf
-        # Rows pay if they share a factor. Windows also share cells, once their taps are written
-        # out.
-        sharing = [x for x in nest.loops[:-1] if any(x not in y.free for y in update.args[:-1])]
-        is_window = all(column in each.free for each in update.args[:-1]) and taps <= MOST_TAPS
-        row = next(reversed(nest.loops[:-1] if is_window else sharing), None)
-        height = 1 if row is None else self.least(row.extent)
+        # Rows pay if they share a factor. Windows share cells, once their taps are written out.
+        is_window = all(column in each.free for each in terms) and taps <= MOST_TAPS
+        sharing = [x for x in nest.loops[:-1] if is_window or any(x not in y.free for y in terms)]
+        height = self.least(sharing[-1].extent) if sharing else 1
         if is_window:
             rows, vectors = min(range(1, 1 + min(height, 4)), key=lambda n: (-height % n, -n)), 1
         else:
@@ -183,41 +188,75 @@ class Scheduler:
             rows, vectors = tile_shape(
                 height, self.least(column.extent) / lanes, panel, self.target
             )
+        which = terms.index(packed) if packed in terms else len(terms) - 1
+        panels_first = not is_window and self.are_panels_first(nest, terms[which])
 
-        outer, row_tiles, in_row = list(nest.loops[:-1]), None, []
-        if row is not None:
-            nest, row_tiles, within = steps.tile(nest, row, rows)
-            outer[outer.index(row)], in_row = row_tiles, [within]
-        position = next((i for i, x in enumerate(update.args) if x is packed), None)
+        outer, in_row = list(nest.loops[:-1]), []
+        if sharing:
+            nest, outer[outer.index(sharing[-1])], *in_row = steps.tile(nest, sharing[-1], rows)
         nest, panels, across = steps.tile(nest, column, lanes * vectors)
         nest, vector, lane = steps.tile(nest, across, lanes)
-        # What is larger is read once, in the outer loops, while the smaller comes from the cache.
-        factor = nest.accumulators[0].update.args[1 if position is None else position]
-        shared = [each for each in outer if each not in factor.free]
-        fits = not self.kernel.is_at_least(
-            _trips([panels, *nest.inner]) * lanes * vectors * factor.dtype.itemsize, PANEL_BYTES
-        )
-        if not (is_window or fits):
-            outer = [*(each for each in outer if each not in shared), panels, *shared]
-        else:
-            outer.append(panels)
-        nest, before = steps.reorder(nest, [*outer, *in_row, vector, lane]), []
-        if position is not None:
-            order = [*outer, *nest.inner, *in_row, vector, lane]
-            copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
-            before = [
-                Tiled(copying, [copying.loops[-1]] * (lanes > 1), (), self.keep(copying, factor))
-            ]
-        unrolled = [*(nest.inner[::-1] if is_window else ()), vector, *in_row]
-        return [*before, Tiled(nest, [lane] * (lanes > 1), unrolled)]
+        terms = nest.accumulators[0].update.args[:-1]
+        repeating = [each for each in outer if each not in terms[which].free]
+        later = repeating if panels_first else []
+        outer = [*(each for each in outer if each not in later), panels, *later]
+        nest, copies = steps.reorder(nest, [*outer, *in_row, vector, lane]), []
 
-    def keep(self, copying: Nest, factor: Expr) -> Var | None:
+        if packed is not None:
+            # What is read only once comes from memory sooner as several streams than as one.
+            times = self.least(_trips(repeating))
+            order = [*nest.inner, vector] if times > 1 else [vector, *nest.inner]
+            nest, copy = self.packed(nest, terms[which], [*outer, *in_row, *order, lane])
+            copies.append(copy)
+            if copy.only_if and panels_first and times > 1:
+                nest = steps.prefetch(nest, copy.nest.stores[0].buffer, repeating, times)
+        # The other factor may be a transposed matrix, of which each step would miss the cache.
+        if in_row and (other := terms[which - 1]).op == "load" and other is not terms[which]:
+            step, rows_apart = (other.args[1].stride(x) for x in (nest.inner[-1], *in_row))
+            if (
+                rows_apart is index(1)
+                and step
+                and self.least(step) >= 256
+                and self.least(panels.extent) > 1
+            ):
+                nest, copy = self.packed(nest, other, [*outer, *nest.inner, *in_row, vector, lane])
+                copies.append(copy)
+        unrolled = [*(nest.inner[::-1] if is_window else ()), vector, *in_row]
+        return [*copies, Tiled(nest, [lane] * (lanes > 1), unrolled)]
+
+    def are_panels_first(self, nest: Nest, factor: Expr) -> bool:
+        """The outer loops go through one factor once, and the other must then stay in the cache."""
+        rows = [each for each in nest.loops if each not in factor.free]
+        ours, theirs = (
+            _trips(x) * factor.dtype.itemsize
+            for x in ([nest.loops[-1], *nest.inner], [*rows, nest.inner[-1]])
+        )
+        is_large = self.kernel.is_at_least
+        return is_large(ours, PANEL_BYTES) or (
+            is_large(ours, NEAR_BYTES) and not is_large(theirs, PANEL_BYTES)
+        )
+
+    def packed(self, nest: Nest, factor: Expr, order: Sequence[Var]) -> tuple[Nest, Tiled]:
+        is_weight = self.is_weight(factor, nest)
+        copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
+        due = (
+            self.keep(copying)
+            if is_weight
+            else self.kernel.scratch.append(copying.stores[0].buffer)
+        )
+        *loops, lane = copying.loops
+        # The copy takes the source in its own order, so that the hardware can see what comes next.
+        source = copying.stores[0].value.args[1]
+        steps_of = {
+            x: abs(value_of(substitute(source, {x: 1}) - substitute(source, {x: 0}))) for x in loops
+        }
+        copying = steps.reorder(copying, [*sorted(loops, key=lambda x: -steps_of[x]), lane])
+        return nest, Tiled(copying, [lane] * (lane.extent.number != 1), (), due)
+
+    def keep(self, copying: Nest) -> Var:
         """A weight is packed once, and kept with it. Return what tells the kernel to pack it."""
-        [store], source = copying.stores, factor.args[0]
-        is_fixed = all(each in copying.loops for each in store.value.args[1].free)
-        if source not in self.kernel.lasting or not is_fixed or store.buffer.size.number is None:
-            self.kernel.scratch.append(store.buffer)
-            return None
+        [store] = copying.stores
+        source = store.value.args[0]
         corners: list[Any] = [
             dict.fromkeys(copying.loops, 0) | {x: n}
             for x in copying.loops
@@ -242,6 +281,7 @@ def tile_shape(rows: int, vectors: float, panel: int, target: Target) -> tuple[i
     def cycles(shape: tuple[int, int]) -> float:
         height, width = shape
         step = max(height * width / 2, (height + width) / 2, 4) + (height + 2 * width) / 16 + 0.5
+        step *= 1.15 if width < 3 and target.registers > 16 else 1  # as measured, with AVX-512
         step *= 1.3 if width * panel > PANEL_BYTES and width > 1 else 1
         return math.ceil(rows / height) * math.ceil(vectors / width) * step
 

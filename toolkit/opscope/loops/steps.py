@@ -17,6 +17,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from opscope.loops.expressions import (
     Buffer,
     Expr,
@@ -24,15 +26,19 @@ from opscope.loops.expressions import (
     Var,
     across,
     apply,
+    cast,
     index,
     load,
     product,
     ramp,
     substitute,
+    value_of,
     walk,
     where,
 )
-from opscope.loops.nests import Accumulator, Assign, For, Nest, Statement, Store
+from opscope.loops.nests import Accumulator, Assign, For, Nest, Prefetch, Statement, Store
+
+CACHE_LINE = 64
 
 
 def reorder(nest: Nest, loops: Sequence[Var]) -> Nest:
@@ -64,7 +70,7 @@ def tile(nest: Nest, loop: Var, size: int) -> tuple[Nest, Var, Var]:
     start, within = index(tiles) * size, Var(loop.name * 2, size)
     moved = index(apply("minimum", start, loop.extent - size)) if overlaps else start
     # To do an element twice is harmless, unless it is added to a sum or to its own old value.
-    is_new = moved + within >= start
+    is_new = cast(within, np.int32) >= cast(start - moved, np.int32)
     if overlaps and loop in nest.inner:
         sums = (x._replace(update=_unless(is_new, x)) for x in nest.accumulators)
         nest = replace(nest, accumulators=tuple(sums))
@@ -135,9 +141,7 @@ def pack(nest: Nest, element: Expr, order: Sequence[Var], name: str) -> tuple[Ne
     """
     loops = [each for each in order if each in element.free]
     buffer = Buffer(name, element.dtype, product(each.extent for each in loops))
-    position = index(0)
-    for each in loops:
-        position = position * each.extent + each
+    position = flat_position(loops)
     own = {each: Var(each.name, each.extent) for each in loops}
     copying = Nest(tuple(loops), (Store(buffer, position, element),))
     return copying.substituted(own, loops=tuple(own.values())), nest.substituted(
@@ -145,21 +149,50 @@ def pack(nest: Nest, element: Expr, order: Sequence[Var], name: str) -> tuple[Ne
     )
 
 
+def prefetch(nest: Nest, buffer: Buffer, repeating: Sequence[Var], least_trips: int) -> Nest:
+    """Fetch a packed weight from memory before it is needed, while the arithmetic goes on.
+
+    The `repeating` loops read the same panel of it again and again. Each of their trips fetches its
+    share of the next panel.
+    """
+    position = next(each.args[1] for each in nest.loads if each.args[0] is buffer)
+    within = [each for each in nest.loops if each in position.free][-2:]
+    width, steps, trips = (
+        product(x.extent for x in each) for each in (within, nest.inner, repeating)
+    )
+    next_panel = substitute(position, dict.fromkeys([*within, *nest.inner], 0)) + steps * width
+    done = (flat_position(repeating) * steps + flat_position(nest.inner)) * (
+        (width + trips - 1) // trips
+    )
+    lines = range(0, -(-value_of(width) // least_trips), CACHE_LINE // buffer.dtype.itemsize)
+    return replace(
+        nest, prefetches=tuple(Prefetch(load(buffer, next_panel + done + n)) for n in lines)
+    )
+
+
+def flat_position(loops: Sequence[Var]) -> Index:
+    """Count the trips of some nested loops."""
+    position = index(0)
+    for each in loops:
+        position = position * each.extent + each
+    return position
+
+
 def share_rows(nests: Sequence[Nest], depth: int) -> tuple[Sequence[Var], list[Statement]] | None:
     """Put several nests inside the same outer loops, so that a row is finished while it is in the
-    cache. Each must read of the others' results only what the same trip has written."""
+    cache. Of any buffer that they write, each trip must keep to a row of its own."""
     rows, done = nests[0].loops[:depth], list[Nest]()
     for nest in nests:
         if [each.extent for each in nest.loops[:depth]] != [each.extent for each in rows]:
             return None
         nest = nest.substituted(dict(zip(nest.loops, rows, strict=False)), loops=nest.loops[depth:])
-        if nest.writes & nest.reads or any(nest.writes & (x.reads | x.writes) for x in done):
-            return None
-        written = {x.buffer: _of_row(x.position, each, rows) for each in done for x in each.stores}
-        for buffer, position in (each.args for each in nest.loads if each.args[0] in written):
-            if written[buffer] is None or _of_row(position, nest, rows) != written[buffer]:
-                return None
         done.append(nest)
+    for buffer in set().union(*(nest.writes for nest in done)):
+        stores = ((x.position, nest) for nest in done for x in nest.stores if x.buffer is buffer)
+        loads = ((x.args[1], nest) for nest in done for x in nest.loads if x.args[0] is buffer)
+        first, *others = (_of_row(*each, rows) for each in (*stores, *loads))
+        if first is None or any(each != first for each in others):
+            return None
     return rows, [*done]
 
 

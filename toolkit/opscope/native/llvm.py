@@ -291,6 +291,10 @@ class _Function(Renderer):
         else:
             self.do(f"store {text}, {address}, align 1")
 
+    def emit_prefetch(self, element: Expr) -> None:
+        how = ["i32 0", "i32 2", "i32 1"]  # for reading, into the second cache, as data
+        self.call("void", "llvm.prefetch.p0", [self.address(*element.args)[0], *how], is_pure=False)
+
     # Statements
 
     def emit_assign(self, register: Var, value: Expr) -> None:

@@ -102,7 +102,7 @@ def _taken(x: Dims, indices: Dims, *, axis: int) -> Dims:
 
 @define(dtype=_take_dtypes, shape=_taken)
 def take(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return xp.take(x, checked_indices(xp, indices, x.shape[axis]), axis=axis)
+    return x.take(checked_indices(xp, indices, x.shape[axis]), axis)
 
 
 def _taken_along(x: Dims, indices: Dims, *, axis: int) -> Dims:

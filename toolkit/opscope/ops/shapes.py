@@ -4,6 +4,8 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from opscope.core.layout import Layout
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import UNKNOWN, IntArray, to_int_array
@@ -26,7 +28,12 @@ from opscope.ops.rules import (
 )
 
 
-@define(dtype=gives_int64, shape=lambda x: (None if x is UNKNOWN else len(x),), backends=HOST_ONLY)
+@define(
+    dtype=gives_int64,
+    shape=lambda x: (None if x is UNKNOWN else len(x),),
+    backends=HOST_ONLY,
+    bare={1: lambda x: np.array(x.shape, "int64")},
+)
 def shape(xp: Namespace, x: Metadata) -> Array:
     """The host knows the shape of every tensor, so nothing is asked of a device."""
     return xp.array(x.shape, dtype="int64")
