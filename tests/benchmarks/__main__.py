@@ -20,6 +20,15 @@ SETTINGS = {
 GROUPS = {
     "overhead": ["chain", "loop", "call"],
     "models": ["resnet18", "mobilenet_v2", "minilm", "minilm_recorded"],
+    "native": [
+        "native_overhead",
+        "native_resnet18",
+        "native_mobilenet_v2",
+        "native_minilm",
+        "native_distilgpt2",
+        "native_step",
+        "native_loops",
+    ],
     "memory": ["memory"],
     "scaling": ["scaling"],
     "growth": [

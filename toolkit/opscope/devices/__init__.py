@@ -13,6 +13,8 @@ from functools import cache
 from time import perf_counter
 from typing import Any
 
+from numpy import ndarray
+
 from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.layout import layout_of
 from opscope.core.payloads import Array
@@ -39,7 +41,7 @@ def is_array(thing: object) -> bool:
 
 
 def place_of(array: Array) -> Place:
-    place = _find_place(array)
+    place = CPU if type(array) is ndarray else _find_place(array)
     assert place is not None, f"{type(array).__name__} is no array of any device"
     return place
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from opscope.core.dtypes import FLOATS
 from opscope.core.payloads import Array
+from opscope.dispatch.attributes import INDEX_ARRAY, Key
 from opscope.dispatch.registry import register_kernel
 from opscope.kernels.everywhere import on_every_backend
+from opscope.ops import gathering
 from opscope.ops.definition import Namespace
 from opscope.ops.geometry import Axis, lay_out, padded
 from opscope.ops.pooling import cell_counts, lowest
@@ -51,3 +53,22 @@ def avg_pool(
     axes = lay_out(x.shape[2:], **settings)
     counts = cell_counts(xp, axes, count_padding, count_evenly).astype(x.dtype)
     return _axis_by_axis(xp, xp.add, x, axes, 0) / counts
+
+
+@register_kernel("scatter_add", "cpu", ["float32", "float64"])
+def scatter_add(
+    xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
+) -> Array:
+    """`np.add.at` is fast only on one axis. Whole rows, as an embedding has, are numbered for
+    it."""
+    out = np.array(x) if out is None else out
+    is_by_rows = tuple(key) == (INDEX_ARRAY,) and len(indices) == 1 and out.ndim == 2
+    if is_by_rows and out.flags.c_contiguous and out.size and indices[0].size:
+        rows, (height, width) = indices[0].astype("int64", copy=False), out.shape
+        if -height <= rows.min() and rows.max() < height:
+            positions = np.asarray(rows)[..., None] * width + np.arange(width)
+            np.add.at(
+                out.ravel(), positions.ravel(), np.broadcast_to(value, positions.shape).ravel()
+            )
+            return out
+    return gathering.scatter_add.kernel(xp, x, value, indices, out, key=key)

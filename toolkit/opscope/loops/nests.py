@@ -50,7 +50,8 @@ class Poll(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """A hint to start fetching an element from memory. It may be out of bounds, and reads nothing."""
+    """A hint to start fetching an element from memory. It may be out of bounds, and reads
+    nothing."""
 
     element: Expr
 
@@ -120,9 +121,9 @@ class Nest:
     def spelled_out(self) -> Sequence["Statement"]:
         starts = [Assign(each.register, each.start) for each in self.accumulators]
         updates = [Assign(each.register, each.update) for each in self.accumulators]
-        return inside(
-            self.loops, [*starts, *inside(self.inner, [*self.prefetches, *updates]), *self.stores]
-        )
+        early = [x for x in self.prefetches if x.element.free.isdisjoint(self.inner)]
+        step: list[Statement] = [*(x for x in self.prefetches if x not in early), *updates]
+        return inside(self.loops, [*early, *starts, *inside(self.inner, step), *self.stores])
 
 
 Statement: TypeAlias = Assign | Store | Check | Poll | Prefetch | For | If | While | Nest

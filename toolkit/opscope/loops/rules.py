@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opscope.core.dtypes import BOOL, FLOAT64, INT64, is_float
+from opscope.core.layout import Layout, memory_order
 from opscope.loops.expressions import (
     Expr,
     Index,
@@ -102,8 +103,13 @@ def _power(loops: Loops, x: Tensor, y: Tensor) -> Tensor:
 
 @rule_for("transform")
 def _transform(loops: Loops, x: Tensor, dtype: Any = None, **order: Any) -> Tensor:
-    """A kernel reads any order in memory, so of a transform only the cast is left."""
-    return x if dtype is None else loops.map(partial(cast, dtype=np.dtype(dtype)), x)
+    """A kernel reads any order in memory, so a layout matters only if the tensor is stored."""
+    x = x if dtype is None else loops.map(partial(cast, dtype=np.dtype(dtype)), x)
+    if "layout" not in order:
+        return x
+    return Tensor(
+        x.shape, x.dtype, x.function, order=memory_order(Layout(order["layout"]), len(x.shape))
+    )
 
 
 @rule_for("zeros_like")
@@ -143,7 +149,9 @@ def _adam(
     rate = number(
         lambda lr, beta, step: lr / (1 - apply("power", beta, step)), "lr", "beta1", "step"
     )
-    root = number(lambda beta, step: apply("sqrt", 1 - apply("power", beta, step)), "beta2", "step")
+    root = number(
+        lambda beta, step: 1 / apply("sqrt", 1 - apply("power", beta, step)), "beta2", "step"
+    )
     rests = [number(lambda beta: 1 - beta, name) for name in ("beta1", "beta2")]
     numbers = [rate, root, *rests, *(number(lambda x: x, name) for name in ("beta2", "eps"))]
     rate, root, rest1, rest2, beta2, eps = (
@@ -152,7 +160,7 @@ def _adam(
     m = loops.map(lambda m, g, rest: m + rest * (g - m), m, g, rest1)
     v = loops.map(lambda v, g, beta, rest: beta * v + rest * g * g, v, g, beta2, rest2)
     kept = [m, v] if largest is None else [m, v, loops.map(partial(apply, "maximum"), largest, v)]
-    spread = loops.map(lambda v, root, eps: apply("sqrt", v) / root + eps, kept[-1], root, eps)
+    spread = loops.map(lambda v, root, eps: apply("sqrt", v) * root + eps, kept[-1], root, eps)
     return [loops.map(lambda w, rate, m, s: w - rate * m / s, w, rate, m, spread), *kept]
 
 

@@ -108,7 +108,8 @@ class Scheduler:
         ones = [each for each in (*nest.loops, *nest.inner) if each.extent.number == 1]
         for loop in dict.fromkeys([*ones, *tiled.unrolled]) if "unroll" in self.chosen else ():
             nest = steps.unroll(nest, loop)
-        return nest
+        is_long = len(nest.accumulators) > 1 and self.least(_trips(nest.inner)) >= 64
+        return steps.prefetch_ending(nest) if is_long else nest
 
     # What is known of open sizes
 
@@ -191,7 +192,7 @@ class Scheduler:
         which = terms.index(packed) if packed in terms else len(terms) - 1
         panels_first = not is_window and self.are_panels_first(nest, terms[which])
 
-        outer, in_row = list(nest.loops[:-1]), []
+        outer, in_row = list(nest.loops[:-1]), list[Var]()
         if sharing:
             nest, outer[outer.index(sharing[-1])], *in_row = steps.tile(nest, sharing[-1], rows)
         nest, panels, across = steps.tile(nest, column, lanes * vectors)
@@ -239,11 +240,8 @@ class Scheduler:
     def packed(self, nest: Nest, factor: Expr, order: Sequence[Var]) -> tuple[Nest, Tiled]:
         is_weight = self.is_weight(factor, nest)
         copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
-        due = (
-            self.keep(copying)
-            if is_weight
-            else self.kernel.scratch.append(copying.stores[0].buffer)
-        )
+        due = self.keep(copying) if is_weight else None
+        self.kernel.scratch += [] if is_weight else copying.writes
         *loops, lane = copying.loops
         # The copy takes the source in its own order, so that the hardware can see what comes next.
         source = copying.stores[0].value.args[1]

@@ -37,6 +37,7 @@ from opscope.loops.expressions import (
     where,
 )
 from opscope.loops.nests import Accumulator, Assign, For, Nest, Prefetch, Statement, Store
+from opscope.loops.rendering import first_lane
 
 CACHE_LINE = 64
 
@@ -168,6 +169,15 @@ def prefetch(nest: Nest, buffer: Buffer, repeating: Sequence[Var], least_trips: 
     return replace(
         nest, prefetches=tuple(Prefetch(load(buffer, next_panel + done + n)) for n in lines)
     )
+
+
+def prefetch_ending(nest: Nest) -> Nest:
+    """Fetch what the stores will read and write, while long inner loops work out their sums."""
+    read = [x for x in walk(*(each.value for each in nest.stores)) if x.op == "load"]
+    elements = [*(each.args for each in read), *(each[:2] for each in nest.stores)]
+    starts = ((buffer, first_lane(at)) for buffer, at in elements if at.lanes > 1)
+    more = (Prefetch(load(buffer, at)) for buffer, at in starts if at is not None)
+    return replace(nest, prefetches=(*nest.prefetches, *more))
 
 
 def flat_position(loops: Sequence[Var]) -> Index:

@@ -67,6 +67,9 @@ class Tensor:
     buffer: Buffer | None = None
     """Set if the tensor is all of this buffer, and no view of it."""
 
+    order: Sequence[int] | None = None
+    """The order in memory that it should get if it is stored, with the slowest axis first."""
+
     def __post_init__(self) -> None:
         self.function = cache(self.function)  # or `x = x * x`, ten times over, would be 1,024 calls
 
@@ -261,7 +264,9 @@ class Loops:
         """Return a copy that is in a buffer of its own, or in a register."""
         if self.depth and not x.shape:
             return scalar(self.register(x.at()))
-        result = self.new_tensor(x.shape, x.dtype, order or memory_order(x.sample, x.counters))
+        result = self.new_tensor(
+            x.shape, x.dtype, order or x.order or memory_order(x.sample, x.counters)
+        )
         self.write(result, x)
         return result
 

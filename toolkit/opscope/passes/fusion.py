@@ -102,9 +102,7 @@ class _Fuser:
         numbers = {value: number for number, op in enumerate(ops) for value in op.results}
         kept, nodes = self.program.skip_gc_vars, []
         for number, op in enumerate(ops):
-            role = _COMPOSITES.get(op.name) or _ROLES.get(op.kind, "other")
-            if op.kind is Kind.MOVE:
-                role = "elementwise" if "dtype" in op.attributes else "view"
+            role = self.role_of(op)
             if why := self.why_alone(op, role):
                 role = "other"
                 if self.is_native and op.kernel and op.kind is not Kind.VIEW:
@@ -118,6 +116,21 @@ class _Fuser:
                 Node(number, op.name, role, sources, is_read_later, nbytes, axes, why, has_effects)
             )
         return nodes
+
+    def role_of(self, op: Operation) -> str:
+        if op.kind is Kind.MOVE:
+            # To rearrange a view is a real copy, which the kernel that made its base can do for
+            # nothing. Of any other new layout a kernel has no need.
+            maker = self.makers.get(op.inputs[0])
+            copies = "dtype" in op.attributes or (maker is not None and maker.kind is Kind.VIEW)
+            return "elementwise" if copies else "view"
+        if (
+            op.name == "sum_like"
+            and op.results[0].type.size
+            and op.inputs[0].type.shape == op.results[0].type.shape
+        ):
+            return "view"
+        return _COMPOSITES.get(op.name) or _ROLES.get(op.kind, "other")
 
     def why_alone(self, op: Operation, role: str) -> str:
         if op.blocks or op.definition.effects:
