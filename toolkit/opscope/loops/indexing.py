@@ -22,6 +22,8 @@ from opscope.loops.expressions import (
     where,
 )
 from opscope.loops.nests import (
+    Assign,
+    If,
     Unsupported,
 )
 from opscope.loops.rules import by_squaring, reshaped, rule_for
@@ -90,10 +92,15 @@ def _position(loops: Loops, given: Any, size: Index, axis: int) -> Index:
         )
 
     wanted = wanted if isinstance(wanted, Var) else loops.register(wanted)
-    counted = loops.register(where(wanted < 0, wanted + size, wanted))
-    # As an unsigned number a negative one is huge, so this is one comparison and not two.
-    loops.check(cast(counted, np.uint64) < cast(size, np.uint64), error, wanted)
-    return index(counted)
+    if (wanted, size) not in loops.positions:
+        counted = loops.positions[wanted, size] = loops.register(wanted)
+        # As an unsigned number a negative one is huge, so the usual case is one comparison.
+        fits = cast(counted, np.uint64) < cast(size, np.uint64)
+        with loops.block(set()) as from_the_end:
+            loops.body.append(Assign(counted, counted + size))
+            loops.check(fits, error, wanted)
+        loops.body.append(If(~fits, from_the_end))
+    return index(loops.positions[wanted, size])
 
 
 @rule_for("getitem")

@@ -134,6 +134,9 @@ class Loops:
         self.owned: set[Buffer] = set()
         """The buffers that this block may write to, if it has no more use for what is in them."""
 
+        self.positions: dict[tuple[Expr, Index], Var] = {}
+        """The indices that have been checked against a size, and counted from its start."""
+
         self._counts: Counter[str] = Counter()
 
     def name(self, prefix: str) -> str:
@@ -143,10 +146,10 @@ class Loops:
 
     @contextmanager
     def block(self, owned: set[Buffer]) -> Iterator[list[Statement]]:
-        outer = self.body, self.owned
+        outer, self.positions = (self.body, self.owned, self.positions), dict(self.positions)
         self.body, self.owned, self.depth = [], set(owned), self.depth + 1
         yield self.body
-        (self.body, self.owned), self.depth = outer, self.depth - 1
+        (self.body, self.owned, self.positions), self.depth = outer, self.depth - 1
 
     def check(self, condition: Expr, error: Callable[..., Exception], report: Expr = ONE) -> None:
         self.kernel.failures.append(Failure(self.op, error))

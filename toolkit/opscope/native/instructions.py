@@ -37,6 +37,8 @@ from opscope.passes.aliases import Aliases, with_sources
 from opscope.recording.one_kernel import packed_copies
 
 MOST_NAMES = 8
+_SHARED: WeakKeyDictionary[ScopeBuilder, dict[Any, Any]] = WeakKeyDictionary()
+"""The kernels of each plan."""
 
 
 class OpByOp(BranchInstruction):
@@ -174,7 +176,8 @@ class Generated(OneKernel):
         self.variables = [each.variable for each in self.inputs if each.value not in numbers]
         self.tables = [DenseTensor(np.array(known[x])) for x in inner if x not in numbers]
         values = [x for x in (*given, *inner) if x not in numbers]
-        self.kernels = Kernels(self.op, values, numbers, _taken(self.op, given), backend)
+        shared = _SHARED.setdefault(builder, {})
+        self.kernels = Kernels(self.op, values, numbers, _taken(self.op, given), backend, shared)
         self.results = [each.variable for each in self.outputs]
         self.before = 0, 0
         """As a recorded step began: how many kernels there were, and how many packed bytes."""

@@ -8,10 +8,11 @@ allow. So a new size costs a few microseconds, and only a new *kind* of call is 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy import ndarray
 
 from opscope.core.payloads import DenseTensor
-from opscope.ir.program import Operation, Value
+from opscope.ir.program import Block, Operation, Program, Value
 from opscope.loops.building import Input, build_kernel
 from opscope.loops.expressions import Var, value_of
 from opscope.loops.nests import Kernel, Unsupported
@@ -51,10 +52,14 @@ class Kernels:
         constants: Mapping[Value, Any],
         writable: Sequence[Value],
         backend: Backend,
+        shared: dict[Any, list[Any]],
     ) -> None:
         self.op, self.values, self.constants, self.backend = op, values, constants, backend
         self.writable = writable
         self.built: list[tuple[tuple[int, ...], Compiled]] = []
+        self._alike = shared.setdefault(_signature(op, values, constants, writable), [])
+        """What was built for any op that does the same, as each layer of a model has one."""
+
         self._launches: dict[Any, Any] = {}
         self.latest: Compiled | None = None
 
@@ -87,14 +92,32 @@ class Kernels:
         ]
         facts = [number for each in inputs for number in (*each.shape, *each.strides)]
         kind = (*(len(x.shape) for x in inputs), *(x.is_lasting for x in inputs))
-        for known, compiled in self.built:
+        for known, compiled in (*self.built, *self._alike):
             if known == kind and (sizes := _sizes_if_it_fits(compiled.kernel, facts)) is not None:
                 return compiled, compiled.launcher(sizes)
-        if len(self.built) >= MAX_KERNELS:
+        if len(self.built) + len(self._alike) >= MAX_KERNELS:
             raise Unsupported(f"it has {MAX_KERNELS} kernels for other shapes already")
         compiled = self.backend.compile(build_kernel(self.op, inputs, self.constants))
-        self.built.append((kind, compiled))
+        # A check knows which op to blame, so a kernel that has one serves only that op.
+        (self.built if compiled.kernel.failures else self._alike).append((kind, compiled))
         return compiled, compiled.launcher({size: size.hint for size in compiled.kernel.sizes})
+
+
+def _signature(
+    op: Operation,
+    values: Sequence[Value],
+    constants: Mapping[Value, Any],
+    writable: Sequence[Value],
+) -> str:
+    """Return an op's text, with its values numbered and not named."""
+    twins = {x: Value(str(number), x.type) for number, x in enumerate((*values, *constants))}
+    given = [(x.type, x in writable, np.asarray(constants.get(x, 0)).tobytes()) for x in twins]
+    copy = Program(Block(ops=[op])).copy()
+    for number, value in enumerate(copy.values(), start=len(twins)):
+        value.name = str(number)
+    for each in copy.walk():
+        each.replace_operands(twins)
+    return f"{given} {copy}"
 
 
 def _is_awkward(x: Any) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from opscope.core.dtypes import BOOL, INT64, DType, is_float, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of, ramp
 from opscope.loops.formulas import FROM_LIBRARY, expanded
-from opscope.loops.nests import Assign, For, Kernel, Statement, Store, statements
+from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, statements
 from opscope.loops.rendering import Renderer, first_lane
 
 HEADER = ("report", "pool", "threads", "python's thread state")
@@ -309,7 +309,10 @@ class _Function(Renderer):
         self, condition: Expr, body: Sequence[Statement], otherwise: Sequence[Statement]
     ) -> None:
         then, other, end = map(self.fresh, ("then", "else", "end"))
-        self.label(then, f"br {self.typed(condition)}, label %{then}, label %{other}")
+        test = self.typed(condition)
+        if body and isinstance(body[-1], Check):  # it deals with an index that is not as usual
+            test = f"i1 {self.call('i1', 'llvm.expect.i1', [test, 'i1 false'])}"
+        self.label(then, f"br {test}, label %{then}, label %{other}")
         for following, each in ((other, body), (end, otherwise)):
             with self.scope(each):
                 self.emit(each)
