@@ -9,6 +9,7 @@ that failed, or -1 after Ctrl-C.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ def llvm_text(kernel: Kernel) -> str:
     return "\n".join([*sorted(module.declarations), "", *module.functions])
 
 
+@cache
 def _type(dtype: DType, lanes: int = 1, in_memory: bool = False) -> str:
     name = {"float32": "float", "float64": "double"}.get(dtype.name, f"i{dtype.itemsize * 8}")
     name = "i1" if dtype == BOOL and not in_memory else name
