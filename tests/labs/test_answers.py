@@ -15,7 +15,7 @@ from opscope.passes import removable_feeds
 from opscope.sparse import SelectedRows, accumulate
 from tests.labs.solutions import solutions
 
-NUMBERS = range(1, 13)
+NUMBERS = range(1, 14)
 EXERCISES = list(itertools.product(NUMBERS, ["practice", "variant"]))
 
 

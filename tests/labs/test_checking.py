@@ -43,7 +43,7 @@ def in_each_slot(lab, function):
     return check(lab, *[function] * len(LABS[lab - 1].practice.functions))
 
 
-@pytest.mark.parametrize("lab", range(1, 12))
+@pytest.mark.parametrize("lab", [*range(1, 12), 13])
 def test_every_lab_survives_an_endless_loop_and_an_error(lab):
     assert "never ends" in in_each_slot(lab, spins).hint
     verdict = in_each_slot(lab, raises)
@@ -80,7 +80,7 @@ def test_the_verdict_depends_on_no_order_and_no_seed():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((13, print), {}, "1 to 12"),
+        ((14, print), {}, "1 to 13"),
         ((1, print), {"part": "graded"}, "variant"),
         ((3, print), {}, "transforms_needed and cache_key"),
         ((1, [None, []]), {}, "without calling it"),

@@ -34,8 +34,8 @@ def python(folder, *arguments, status=0):
     return output
 
 
-def test_a_student_gets_twelve_labs_and_no_sources(course):
-    assert len(list(course.glob("labs/*.ipynb"))) == 12
+def test_a_student_gets_thirteen_labs_and_no_sources(course):
+    assert len(list(course.glob("labs/*.ipynb"))) == 13
     assert not (course / "source").exists()
 
 

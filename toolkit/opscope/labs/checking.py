@@ -20,6 +20,7 @@ from opscope.labs import (
     allocating,
     feeds,
     freeing,
+    fusing,
     keeping,
     kernels,
     names,
@@ -36,7 +37,7 @@ from opscope.labs.pictures import Progress, Puzzle, Verdict
 
 _MODULES = (
     *(scopes, kernels, transforms, feeds, nesting, freeing, names, keeping),
-    *(sparse_gradients, stream_events, allocating, resharding),
+    *(sparse_gradients, stream_events, allocating, resharding, fusing),
 )
 LABS = [module.LAB for module in _MODULES]
 PUZZLES = ("predictions", "bug")
