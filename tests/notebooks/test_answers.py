@@ -269,3 +269,24 @@ def test_placements_decide_what_a_layer_sends(run_edited, of_x, of_w, said):
 def test_a_small_batch_favours_tensor_parallel(run_edited):
     printed, _ = run_edited(23, "examples = 400", "examples = 40", until="examples = 400")
     assert re.findall(r"(\d+) µs", printed) == ["301", "175"]
+
+
+@pytest.mark.parametrize(("rows", "said"), [("50", "110 µs (simulated)\n12.5"), ("0.5", "61 µs")])
+def test_fifty_rows_reach_the_ridge(run_edited, rows, said):
+    assert said in run_edited(24, "rows = 1\n", f"rows = {rows}\n", until="rows = 1\n")[0]
+
+
+@pytest.mark.parametrize(
+    ("tile", "said"), [("4, 3", "1.71 multiply-adds for each load, in 16"), ("4, 24", "A tile has")]
+)
+def test_the_best_tile_fills_the_registers(run_edited, tile, said):
+    old = "rows, vectors = 2, 2"
+    assert said in run_edited(25, old, old.replace("2, 2", tile), until=old)[0]
+
+
+def test_the_optional_machine_code_runs_and_has_the_instructions_that_are_named(run_edited):
+    pytest.importorskip("llvmlite")
+    printed, lesson = run_edited(25, "NATIVE = False", "NATIVE = True", until="def collatz")
+    assert printed.count("ms native") == 3
+    for word in "%ymm15", "vmovups", "vbroadcastss", "vfmadd231ps":
+        assert word in lesson["product"].assembly
