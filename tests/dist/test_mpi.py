@@ -49,13 +49,29 @@ print("total", (x * factor).sum().item(), flush=True)
         (3, "sys.exit()", "was waiting for rank 1, which has ended"),
         (2, "sys.exit(3)", "Rank 0 was waiting for rank 1, which has ended"),
         (2, "x.numpy()", "this all_(gather|reduce) .* has done something else"),
-        (2, "factor = 3", "has done something else"),
+        (2, "factor = 3", "gave their ops different Python numbers"),
     ],
     ids=["raises", "is killed", "exits", "exits with 3", "gathers alone", "has another number"],
 )
 def test_a_rank_that_goes_wrong_ends_the_job_and_hangs_nobody(ranks, mishap, said):
     status, output = job(ranks, mishap)
     assert status != 0 and re.search(said, output) and "total 3" not in output, output
+
+
+def test_numbers_that_differ_are_noticed_without_a_collective_and_can_be_shared():
+    source = """
+import opscope as ox
+from opscope.dist import Mesh, Replicate, shard
+mesh = Mesh.world()
+x, own = shard([1.0, 2.0], mesh, [Replicate()]), mesh.rank
+for mistake in lambda: x * own, lambda: x[own]:
+    try:
+        mistake().tolist()
+    except ox.OpscopeError as error:
+        print("noticed;" * ("different Python numbers" in str(error)), end="", flush=True)
+assert (x + shard(own, mesh, [Replicate()])).tolist() == [1, 2]
+"""
+    assert mpiexec(2, "-c", source, patience=60) == (0, "noticed;" * 4)
 
 
 def test_a_rank_that_leaves_before_its_row_has_ever_met_hangs_nobody():

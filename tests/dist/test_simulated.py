@@ -77,6 +77,8 @@ def test_a_users_policy_runs_eagerly_and_in_lowering():
         ([], "A sum is still pending"),
         ([Step("slice", 0, Shard(0))], "it turns Replicate into Shard"),
         ([Step("all_reduce", 1, R)], "no such axis"),
+        ([Step("reduce_scatter", 0, Shard(5))], "the tensor has 1 axis"),
+        ([Step("reduce_scatter", 0, Shard(-1))], "numbered from 0"),
         (["all_reduce"], "A step is"),
         (None, "must give a list"),
     ],
@@ -85,6 +87,8 @@ def test_a_wrong_policy_is_told_what_is_wrong(answer, said):
     x = shard(np.ones(4), TWO, [Partial()])
     with pytest.raises(PolicyError, match=said):
         x.reshard([Shard(0)], reshard_steps=lambda have, want: answer)
+    with pytest.raises(PolicyError, match=said):
+        ox.to_static(lambda x: x.reshard([Shard(0)]), reshard_steps=lambda have, want: answer)(x)
 
 
 def test_a_collective_takes_its_bytes_over_the_link_on_a_stream_of_its_own():
@@ -98,7 +102,7 @@ def test_a_collective_takes_its_bytes_over_the_link_on_a_stream_of_its_own():
     assert trace.bytes_moved == 4 * 6000
 
 
-@pytest.mark.parametrize("how", ["eager", "forward captured", "step captured"])
+@pytest.mark.parametrize("how", ["eager", "forward captured", "step captured", "no update"])
 def test_gradients_are_reduced_once_and_while_backward_goes_on(how):
     weights = [shard(np.eye(32), TWO, [R], requires_grad=True) for _ in range(4)]
     optimizer, batch = ox.optim.SGD(weights), shard(np.ones((64, 32)), TWO, [Shard(0)])
@@ -113,9 +117,10 @@ def test_gradients_are_reduced_once_and_while_backward_goes_on(how):
     def step(h):
         optimizer.zero_grad()
         loss(h).backward()
-        optimizer.step()
+        if how != "no update":
+            optimizer.step()
 
-    step = ox.to_static(step) if how == "step captured" else step
+    step = ox.to_static(step) if how in ("step captured", "no update") else step
     with ox.Hardware(flops=1e6, link_bandwidth=2e5):
         trace = ox.trace(step, batch)
     assert names(trace) == ["all_reduce"] * 4
@@ -123,6 +128,69 @@ def test_gradients_are_reduced_once_and_while_backward_goes_on(how):
     products = [x for x in spans if x.name == "matmul"]
     reductions = [x for x in spans if x.kind == "collective"]
     assert sum(any(y.start < x.end and x.start < y.end for y in products) for x in reductions) >= 3
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ox.to_static])
+def test_a_stage_receives_and_sends_while_it_computes(wrap):
+    weights = [shard(np.eye(10), stage, [R]) for stage in simulated(3)]
+    parts = [shard(np.full((5, 10), i), weights[0].mesh, [R]) * 1.0 for i in range(4)]
+
+    def forward():
+        results = []
+        for h in parts:
+            for w in weights:
+                h = shard(h, w.mesh, [R]) @ w
+            results.append(h)
+        return results
+
+    with ox.Hardware(flops=10, link_bandwidth=10, launch=0):
+        trace = ox.trace(wrap(forward))
+    # A product takes 100 seconds and a send 40. Once the pipeline is full, only products count.
+    ends = [x.end for x in trace.spans if x.lane == "sim:2 stream 0" and x.kind == "kernel"]
+    assert ends == pytest.approx([380, 480, 580, 680])
+
+
+def test_a_piece_is_passed_on_only_when_it_has_arrived():
+    first, second, third = simulated(3)
+    x = shard(np.ones(5), first, [R])
+    with ox.Hardware(link_bandwidth=1, launch=0):
+        trace = ox.trace(lambda: x.reshard([R], second).reshard([R], third))
+    assert [(x.start, x.end) for x in trace.spans if x.lane == "sim:2 receives"] == [(40, 80)]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ox.to_static])
+def test_a_fallback_tells_of_its_copies_in_their_order(wrap):
+    trace = ox.trace(wrap(lambda x: np.argsort(x)), shard(np.ones((3, 2)), TWO, [Shard(0)]))
+    down, kernel, up = (x for x in trace.events if x.kind in ("transform", "kernel"))
+    assert kernel.kind == "kernel" and (trace.copies, trace.bytes_moved) == (2, 2 * 48)
+    assert "(48 bytes in all, on 2 ranks) from their devices" in down.reason
+    assert "from the host back" in up.reason
+    for event in (down, up):
+        assert [x.lane[:5] for x in event.spans if x.kind == "copy"][:2] == ["sim:0", "sim:1"]
+
+
+def test_reasons_name_inputs_results_and_places_plainly():
+    y, w = shard(np.ones((2, 2)), TWO, [Shard(0)]), shard(np.ones((2, 2)), TWO, [Shard(0)])
+    [gather] = (x for x in ox.trace(lambda: y @ w).events if x.kind == "collective")
+    assert "parts of the second input:" in gather.reason and gather.outputs == ("all_gather",)
+    assert "matmul wants it as [Replicate()], and then gives [Shard(0)]." in gather.reason
+    [plan] = (x for x in ox.trace(ox.to_static(lambda w: -w), w).events if x.kind == "plan")
+    assert "%w as [Shard(0)] on mesh" in plan.reason
+    assert "(16 bytes in all, on 2 ranks)" in ox.trace(shard, [1.0], TWO, [R]).events[-1].reason
+
+
+def test_under_autocast_a_sharded_weight_travels_in_16_bits_and_is_not_kept_whole():
+    x = shard(np.ones((4, 4), "float32"), TWO, [Shard(0)], requires_grad=True)
+    w = shard(np.eye(4, dtype="float32"), TWO, [Shard(0)], requires_grad=True)
+
+    def step():
+        with ox.autocast("float16"):
+            y = x @ w
+        y.sum().backward()
+
+    sent = [(x.facts["name"], x.nbytes) for x in ox.trace(step).events if x.kind == "collective"]
+    assert sorted(sent) == [("all_gather", 16), ("all_gather", 16), ("reduce_scatter", 16)]
+    assert w.grad.tolist() == [[4] * 4] * 4 and w.grad.dtype == "float32"
 
 
 def test_two_devices_take_half_the_time():
@@ -231,6 +299,9 @@ ONES = np.ones((2, 2))
         (lambda: shard([1], TWO, [R], requires_grad=True), "Only floats"),
         (lambda: shard(ONES, simulated(2, 2), [Partial(), Partial("max")]), "two kinds"),
         (lambda: shard(ONES, TWO, [R]).local(2), "0 to 1"),
+        (lambda: TWO[2], "nothing at [2]"),
+        (lambda: shard(TWO, ONES, [R]), "A mesh is needed"),
+        (lambda: reshard_steps([R], [R, R]), "as long as"),
         (lambda: Partial("median"), "Partial takes"),
         (lambda: from_local([np.ones(1), np.ones(2)], TWO, [Shard(0)]), "[[2], [1]]"),
         (lambda: ox.nn.embedding([0], shard(ONES, TWO, [R]), sparse=True), "sparse=True"),

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -144,3 +145,10 @@ def test_the_stepper_shows_a_collective_and_each_rank_s_piece(
     expect(page.locator(".ox-made .ox-pieces b")).to_have_text(["sim:0", "sim:1"])
     page.locator(".ox-name", has_text="%y").first.locator(".ox-value").click()
     expect(page.locator(".ox-inspector .ox-pieces")).to_contain_text("a share of the sum")
+
+
+def test_a_longer_axis_does_not_make_a_device_look_less_busy():
+    trace = meshed.eager_trace()
+    own, longer = (timeline(trace, end=trace.simulated_seconds * n).svg for n in (1, 2))
+    assert re.findall(r"\d+% busy", own) == re.findall(r"\d+% busy", longer) != []
+    assert "leave out weights" in own

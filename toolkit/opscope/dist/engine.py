@@ -55,10 +55,13 @@ class Engine(Protocol):
     def broadcast(self, group: Group | None, root: Member, array: Array) -> Array:
         """Return the root's array, which may be the very one. No group means every process."""
 
-    def vouch(self, group: Group, fact: Any) -> None:
-        """Note what all of the group should have alike. Their next collective checks that."""
+    def should_agree(self, group: Group, number: Any) -> None:
+        """Note a Python number that all of the group should have alike. Nothing is sent yet."""
 
-    def everyones(self, group: Group | None, fact: Any) -> list[Any]:
+    def check_agreement(self, group: Group) -> None:
+        """Raise if such numbers have differed. Every collective does this too."""
+
+    def gather_facts(self, group: Group | None, fact: Any) -> list[Any]:
         """Return a small fact from each process that has a member of the group."""
 
     def spans_all(self, group: Group) -> bool:
@@ -94,10 +97,13 @@ class OneProcess:
     def broadcast(self, group: Group | None, root: Member, array: Array) -> Array:
         return array
 
-    def vouch(self, group: Group, fact: Any) -> None:
+    def should_agree(self, group: Group, number: Any) -> None:
         pass
 
-    def everyones(self, group: Group | None, fact: Any) -> list[Any]:
+    def check_agreement(self, group: Group) -> None:
+        pass
+
+    def gather_facts(self, group: Group | None, fact: Any) -> list[Any]:
         return [fact]
 
     def spans_all(self, group: Group) -> bool:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opscope.core.events import Reason
+from opscope.core.events import Reason, emit, listener
 from opscope.core.payloads import Array, Hollow
-from opscope.core.place import Place
+from opscope.core.place import CPU, Place
 from opscope.devices import copy_to, device_at
 from opscope.dispatch.prepared import resolve_dtypes
 from opscope.dispatch.transforms import Form, Transform
@@ -24,6 +24,7 @@ from opscope.dist.placements import neutral
 from opscope.dist.planning import Plan, plan_for
 from opscope.dist.resharding import reshard
 from opscope.dist.spmd import Site
+from opscope.dist.telling import fallback_event
 from opscope.ir.opdef import Kind
 from opscope.ir.types import Type
 
@@ -47,15 +48,20 @@ class Launcher:
         roles = [operand.role for operand in self.context.operands]
         self.tensors = [i for i, role in enumerate(roles) if role != "host"]
         self.read = [i for i in self.tensors if roles[i] != "metadata"]
+        self.names = {i: prepared.input_name(i) for i in self.read}
+        self.falls_back = self.mesh.is_simulated and prepared.key.backend == "cpu"
         self._latest: tuple[Any, Any] = None, None
 
     def __call__(self, *given: Any, **late: Any) -> Any:
         data = list(given)
         settings = self.context.settings(data) | late
+        self.mesh.engine.should_agree(self.mesh.members, settings)
         plan, launches = self._decide(data, settings)
         for i, want in zip(self.tensors, plan.split.wanted, strict=True):
             if i in self.read:
-                data[i] = _moved(data[i], want, "an input", _AFTER_ALL)
+                data[i] = _moved(data[i], want, self.names[i], _AFTER_ALL)
+                if self.falls_back:
+                    data[i] = self._for_fallback(data[i], self.names[i], is_back=False)
 
         by_rank = side_by_side(launches, lambda rank: launches[rank](data, settings, late))
 
@@ -63,8 +69,21 @@ class Launcher:
         for i, dtype in enumerate(self.dtypes.results(len(shapes))):
             pieces = {rank: each[i] for rank, each in by_rank.items()}
             result = DistTensor(plan.split.result(i), tuple(shapes[i]), dtype, pieces)
+            if self.falls_back:
+                result = self._for_fallback(result, "the result", is_back=True)
             results.append(_moved(result, self.planned.result(i), "the result", _AS_PLANNED))
         return results if self.op.signature.returns.is_list else results[0]
+
+    def _for_fallback(self, x: DistTensor, subject: str, is_back: bool) -> DistTensor:
+        """The devices have no kernel, so each piece goes to the host, and each result back."""
+
+        def move(rank: int) -> Array:
+            return copy_to(x.pieces[rank], self.mesh.device(rank) if is_back else CPU)
+
+        moved = DistTensor(x.place, x.shape, x.dtype, side_by_side(x.pieces, move))
+        if listener() is not None:
+            emit(fallback_event(x, subject, self.op.name, is_back))
+        return moved
 
     def _decide(self, data: list[Any], settings: Settings) -> tuple[Plan, dict[int, Launch]]:
         """A call that is like the one before it decides nothing."""
@@ -87,7 +106,8 @@ class Launcher:
         return all(np.isfinite(number) and number != 0 for number in numbers)
 
     def _launch_for(self, rank: int, types: list[Type], plan: Plan) -> Launch:
-        prepared, device, split = self.on_rank[rank], self.mesh.device(rank), plan.split
+        """An idle rank only fills in its result. Any other runs the op's kernel, or its rule's."""
+        prepared, split = self.on_rank[rank], plan.split
         shapes: list[Any] = [types[i].shape for i in self.tensors]
         regions = [x.region(shape, rank) for x, shape in zip(split.wanted, shapes, strict=True)]
         hollows = {
@@ -99,7 +119,7 @@ class Launcher:
         if plan.axes and any(each != self.mesh.place for each in (*split.wanted, *split.results)):
             local = [split.result(i).local_shape(x, rank) for i, x in enumerate(plan.shapes)]
             if _is_idle(plan, regions, local):
-                fill = partial(_filled, device, plan.axes.pending)
+                fill = partial(_filled, prepared.place, plan.axes.pending)
                 return lambda *_: [*map(fill, local, self.dtypes.results(len(local)))]
             if kernel := plan.axes.kernel:
                 site = Site(shapes, regions, local[0])
@@ -109,15 +129,15 @@ class Launcher:
 
         def launch(data: list[Any], settings: Settings, late: Settings) -> list[Array]:
             own = [hollows.get(i, each) for i, each in enumerate(data)]
-            for i in self.read:  # if the device has no kernel, each rank falls back to its host
-                own[i] = copy_to(data[i].pieces[rank], prepared.place)
+            for i in self.read:
+                own[i] = data[i].pieces[rank]
             if for_pieces:
                 result = for_pieces(*self.context.slots(own), **settings)
             else:
                 result = prepared.function(*own, **late)
             results = result if isinstance(result, list) else [result]
             arrays = (np.asarray(x) if isinstance(x, np.generic) else x for x in results)
-            return [copy_to(each, device) for each in arrays]
+            return [copy_to(each, prepared.place) for each in arrays]
 
         return launch
 
@@ -128,7 +148,7 @@ class Launcher:
             return plan.shapes
         seen = [[piece.shape for piece in each] for each in by_rank.values()]
         if not self.mesh.engine.spans_all(self.mesh.members):
-            seen = sum(self.mesh.engine.everyones(None, seen), [])
+            seen = sum(self.mesh.engine.gather_facts(None, seen), [])
         return seen[0]
 
 

@@ -200,7 +200,8 @@ class _OnMesh(Lowering):
         first = value
         if not want.placements.pending:
             value = self.copies.get((value, "reduced"), value)
-        for hop in route(self.forms[value].place, want, self.policy):  # type: ignore[arg-type]
+        ndim = None if value.type.shape is None else len(value.type.shape)
+        for hop in route(self.forms[value].place, want, self.policy, ndim):  # type: ignore[arg-type]
             form = self.forms[value]._replace(place=hop.target)
             if (value, form) not in self.copies:
                 op = self.new_move(hop.name, value, {"place": hop.target}, form, why)

@@ -77,7 +77,7 @@ def merge(trace: Trace | Sequence[Trace]) -> MergedTrace | Trace | None:
 def _gathered(trace: Trace, world: Mesh) -> MergedTrace | None:
     engine, others = world.engine, range(1, world.size)
     own = pickle.dumps(replace(trace, outputs=None)) if world.rank else b""
-    sizes = engine.everyones(None, len(own))
+    sizes = engine.gather_facts(None, len(own))
     clocks = [(0.0, 0.0), *(_lead_of(rank, engine) for rank in others)]
     packed = np.frombuffer(own, np.uint8)
     received = [engine.send(rank, 0, packed, (sizes[rank],), packed.dtype) for rank in others]

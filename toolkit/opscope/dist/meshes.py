@@ -16,7 +16,7 @@ so a sharding is a `Place`. Types, kernel keys, guards and transforms then need 
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
@@ -158,12 +158,20 @@ class Mesh(Displayed):
         key = key if isinstance(key, tuple) else (key,)
         if not all(isinstance(each, int | np.integer | slice) for each in key):
             raise InvalidTypeError(f"A mesh is indexed by integers and slices, not by {key[0]!r}.")
-        ranks = np.arange(self.size).reshape(self.shape)[key]
+        try:
+            ranks = np.arange(self.size).reshape(self.shape)[key]
+        except IndexError:
+            raise InvalidArgumentError(
+                f"A mesh of shape {list(self.shape)} has nothing at {list(key)}."
+            ) from None
         if not ranks.size:
             raise InvalidArgumentError("That part of the mesh has no ranks.")
         gone = [axis for axis, each in enumerate(key) if not isinstance(each, slice)]
         names = [name for axis, name in enumerate(self.names or ()) if axis not in gone]
         return Mesh._of([self.members[i] for i in ranks.flat], ranks.shape or (1,), names or None)
+
+    def __iter__(self) -> Iterator["Mesh"]:
+        return (self[position] for position in range(self.shape[0]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mesh) and str(self) == str(other)

@@ -7,7 +7,7 @@ collectives it took part in. Whoever waits for it in a later one then raises.
 
 MPI's collectives cannot be given up half way, and trust that all ranks call the same one. So before
 each, the ranks *meet*. That is a wait which can be given up, and in which they compare checksums of
-what they are about to do.
+what they are about to do, and of the Python numbers that they have used since they last met.
 """
 
 import atexit
@@ -36,6 +36,11 @@ except (ImportError, RuntimeError) as error:
     raise DeviceError(f'Mesh.world() needs MPI: pip install "opscope[mpi]". ({error})') from None
 
 _DATA, _GOODBYE = 1, 2
+"""The tags of our messages."""
+
+_DEEDS, _NUMBERS = 0, 1
+"""The two checksums that ranks compare."""
+
 # With more ranks than cores, the one that is waited for may need this very core.
 _give_way = getattr(os, "sched_yield", lambda: None)
 _NATIVE = {np.add: MPI.SUM, np.multiply: MPI.PROD}
@@ -50,13 +55,15 @@ class World:
         self._done: Counter[tuple[Member, ...]] = Counter()
         """How many collectives this rank has begun, in each group."""
 
-        self._checksums = np.zeros(self.size, "int64")
-        """For each other rank: of all that the two should have done alike since they last met."""
+        self._checksums = np.zeros((self.size, 2), "int64")
+        """For each other rank: of what the two should have had alike since they last met."""
 
         self._cell, self._runs = ("", 0), Counter[str]()
         """In a notebook: the cell's text, and how often that has run. A cell may be for one rank."""
 
         self._goodbyes: dict[int, tuple[Any, str, Counter[tuple[Member, ...]]]] = {}
+        """For each rank that has said one: its cell, why it stopped, and its `_done`."""
+
         self._saying: list[Any] = []
         self._trouble = ""
         self._abandoned: Any = None
@@ -133,39 +140,54 @@ class World:
         )
         return own
 
-    def everyones(self, group: Group | None, fact: Any) -> list[Any]:
+    def gather_facts(self, group: Group | None, fact: Any) -> list[Any]:
         return list(self._meet(group or self._everyone, "exchange of facts").allgather(fact))
 
-    def vouch(self, group: Group, fact: Any) -> None:
+    def should_agree(self, group: Group, number: Any) -> None:
+        self._note(group, _NUMBERS, number)
+
+    def check_agreement(self, group: Group) -> None:
+        self._meet(group, "copy to the host")
+
+    def _note(self, group: Group, checksum: int, fact: Any) -> None:
         text = str(fact).encode()
-        for rank in group if self.rank in group else ():
-            self._checksums[rank] = zlib.crc32(text, self._checksums[rank])
+        for rank in map(int, group if self.rank in group else ()):
+            self._checksums[rank, checksum] = zlib.crc32(text, self._checksums[rank, checksum])
 
     def _meet(self, group: Group, purpose: str) -> Any:
         """Wait until all of the group are here for one purpose, and return its communicator."""
-        key = tuple(group)
-        if key not in self._communicators:
-            # Making one cannot be given up half way, so first they all hear from one another.
-            for other in sorted(set(key) - {self.rank}):
-                for source, target in sorted([(self.rank, other), (other, self.rank)]):
-                    self.send(source, target, np.zeros(1), (1,), np.dtype(float))
-            self._communicators[key] = self._all.Create_group(
-                self._all.group.Incl([*map(int, key)])
-            )
-        communicator, members = self._communicators[key], [*map(int, key)]
-        self.vouch(group, (purpose, self._cell[0]))
-        ours, theirs = self._checksums[members], np.empty(len(key), "int64")
-        self._checksums[members] = 0
-        self._wait(key, lambda: communicator.Ialltoall(ours, theirs))
-        if (differ := ours != theirs).any():
+        communicator, members = self._communicator(tuple(group)), [*map(int, group)]
+        self._note(group, _DEEDS, (purpose, self._cell[0]))
+        ours = self._checksums[members]
+        theirs, self._checksums[members] = np.empty_like(ours), 0
+        self._wait(tuple(group), lambda: communicator.Ialltoall(ours, theirs))
+        if (differ := ours[:, _DEEDS] != theirs[:, _DEEDS]).any():
             raise DeviceError(
-                f"Rank {self.rank} has come to this {purpose}, and rank {key[differ.argmax()]} has "
-                "done something else. All ranks must run the same ops on the same Python numbers. "
-                "Look for an `if mesh.rank == 0`, a random number, or an error on one rank."
+                f"Rank {self.rank} has come to this {purpose}, and rank {group[differ.argmax()]} "
+                "has done something else. All ranks must run the same ops. Look for an "
+                "`if mesh.rank == 0`, or an error on one rank."
+            )
+        if (differ := ours[:, _NUMBERS] != theirs[:, _NUMBERS]).any():
+            raise DeviceError(
+                f"Before this {purpose}, ranks {self.rank} and {group[differ.argmax()]} gave their "
+                "ops different Python numbers, as in `x * np.random.rand()` or `x[i]`. Each rank "
+                "uses its own. Give all ranks one seed, or take the first rank's number with "
+                "shard(number, mesh, [Replicate()] * mesh.ndim)."
             )
         return communicator
 
+    def _communicator(self, group: tuple[Member, ...]) -> Any:
+        if group not in self._communicators:
+            # Making one cannot be given up half way, so first they all hear from one another.
+            for other in sorted(set(group) - {self.rank}):
+                for source, target in sorted([(self.rank, other), (other, self.rank)]):
+                    self.send(source, target, np.zeros(1), (1,), np.dtype(float))
+            members = self._all.group.Incl([*map(int, group)])
+            self._communicators[group] = self._all.Create_group(members)
+        return self._communicators[group]
+
     def _wait(self, key: tuple[Member, ...], start: Any) -> None:
+        """Start a request of MPI's, and wait for it, unless a rank that it needs has left."""
         if self._trouble:
             raise DeviceError(f"The ranks are out of step, and must be restarted. {self._trouble}")
         self._done[key] += 1
@@ -197,17 +219,15 @@ class World:
         self.say_goodbye(f"raised {error!r}" if error else "had come to the end of the cell")
         self._cell = "", 1
         if error:  # or this rank's next meeting could pass for one that another has given up
-            self.vouch(self._everyone, "an error")
+            self._note(self._everyone, _DEEDS, "an error")
 
     def end_of_job(self) -> None:
         """MPI must not be shut down with a message on its way, so each rank hears all goodbyes."""
         if MPI.Is_finalized():
             return
         self.say_goodbye("has ended")
-        status, ended = (
-            MPI.Status(),
-            {x for x, said in self._goodbyes.items() if said[1] == "has ended"},
-        )
+        status = MPI.Status()
+        ended = {rank for rank, (_, why, _) in self._goodbyes.items() if why == "has ended"}
         while len(ended) < self.size - 1:
             if (message := self._all.improbe(tag=_GOODBYE, status=status)) is None:
                 time.sleep(0.001)

@@ -16,6 +16,7 @@ from opscope.dist.spmd import Axes, Given, Split, split_by
 from opscope.ir.types import Type
 
 _NO_RULE = "{op} has no sharding rule{when}, so it gathers, and each rank computes all of it."
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 class Plan(NamedTuple):
@@ -39,7 +40,7 @@ def plan_for(
     is_linear: bool = True,
 ) -> Plan:
     """`results` are the results' shapes, if inference knows more of them than a shape rule does."""
-    tensors = [(x, t) for x, t in zip(context.operands, types, strict=True) if x.role != "host"]
+    tensors = [t for x, t in zip(context.operands, types, strict=True) if x.role != "host"]
     shapes = [UNKNOWN if each.shape is None else each.shape for each in types]
     inputs, rule = rule_arguments(context, shapes), rule_of(op)
     is_list, axes = op.signature.returns.is_list, None
@@ -48,7 +49,7 @@ def plan_for(
             results = op.shape_rule(*inputs, **settings)
             results = results if is_list else [results]
         # An empty tensor is no work, and its kernel may have to raise as it would on one device.
-        known = [*(each.shape for _, each in tensors), *(results or [None])]
+        known = [*(each.shape for each in tensors), *(results or [None])]
         if rule and all(x is not None and x is not UNKNOWN and 0 not in x for x in known):
             axes = rule([*results] if is_list else results[0], *inputs, **settings)
     except (Undecided, ValueError, OverflowError):
@@ -60,11 +61,21 @@ def plan_for(
         why = Reason(_NO_RULE, op=op.name, when=" for these shapes and attributes" * bool(rule))
         return Plan(Split([mesh.place] * len(tensors), [mesh.place], why, []), None, results or ())
 
+    given = _labelled(op, context, types, axes, mesh, is_linear)
+    made = [*map(tuple, axes.result if is_list else [axes.result])]
+    return Plan(split_by(axes, given, made, mesh), axes, results or (), [x.labels for x in given])
+
+
+def _labelled(
+    op: Any, context: KernelContext, types: Sequence[Type], axes: Axes, mesh: Mesh, is_linear: bool
+) -> list[Given]:
+    """Put together, for each tensor, the labels that the rule gave it and the placements it has."""
+    tensors = [(x, t) for x, t in zip(context.operands, types, strict=True) if x.role != "host"]
     wanted_dtypes = dict(
         zip(context.ranges, resolve_dtypes(op, context, types).inputs, strict=False)
     )
     given, taken = [], dict.fromkeys(context.ranges, 0)
-    for operand, typed in tensors:
+    for position, (operand, typed) in enumerate(tensors):
         slot = op.signature.positions[operand.name]
         labels = axes.inputs[slot]
         labels = labels[taken[operand.name]] if op.signature.slots[slot].is_list else labels
@@ -78,9 +89,16 @@ def plan_for(
         if (dtype := wanted_dtypes.get(operand.name)) is not None and dtype != typed.dtype:
             placements = mesh.sharding(placements).settled.placements  # a cast is not linear
         is_read, is_addend = operand.role != "metadata", slot in axes.addends
-        given.append(Given(operand.name, tuple(labels), placements, is_read, is_addend, group))
-    made = [*map(tuple, axes.result if is_list else [axes.result])]
-    return Plan(split_by(axes, given, made, mesh), axes, results or (), [x.labels for x in given])
+        name = input_name(position, len(tensors))
+        given.append(Given(name, tuple(labels), placements, is_read, is_addend, group))
+    return given
+
+
+def input_name(position: int, inputs: int) -> str:
+    """A slot's own name, such as `x`, would read as one of the user's variables."""
+    if inputs == 1:
+        return "the input"
+    return f"the {_ORDINALS[position]} input" if _ORDINALS[position:] else f"input {position + 1}"
 
 
 def _is_on(place: Place | None, mesh: Mesh) -> bool:

@@ -4,12 +4,14 @@
 >>> from opscope.dist import Mesh, Shard, shard
 >>> x = shard(np.ones((4, 6)), Mesh(["sim:0", "sim:1"]), [Shard(1)])
 >>> ox.trace(lambda: ox.nn.softmax(x)).events[0].rejected[-1]
-'keeping x as Shard(1), since the kernel needs all of that axis'
+'keeping the input as Shard(1), since the kernel needs all of that axis'
 """
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from opscope.core.errors import InvalidArgumentError
 from opscope.core.events import Cost, Reason
@@ -26,7 +28,7 @@ from opscope.dispatch.transforms import Form, Transform, TransformPolicy
 from opscope.dist.dist_tensor import DistTensor
 from opscope.dist.launching import Launcher
 from opscope.dist.meshes import Sharding
-from opscope.dist.planning import plan_for
+from opscope.dist.planning import input_name, plan_for
 from opscope.dist.rules import rule_of
 from opscope.dist.spmd import Split
 from opscope.ir.types import Type
@@ -92,19 +94,28 @@ class SpmdOp(PreparedOp):
         operand, name = self.context.operands[position], self.definition.name
         if operand.role == "host":
             return super().demand(position)
-        want: Any = self.wanted[position].place
-        template = "{op} wants {slot} as {want}. {why}"
-        facts = {"op": name, "slot": operand.name, "why": self.split.reason}
-        return Reason(template, self.split.reason.rejected, want=want and want.placements, **facts)
+        split, want = self.split, getattr(self.wanted[position].place, "placements", None)
+        if not split.is_by_rule:
+            return split.reason
+        template = "The sharding rule of {op} wants it as {want}"
+        template += "." if split.result(0) == self.place else ", and then gives {result}."
+        result = split.result(0).placements
+        return Reason(template, split.reason.rejected, op=name, want=want, result=result)
+
+    def input_name(self, position: int) -> str:
+        """Attributes do not count as inputs."""
+        is_input = [operand.role != "host" for operand in self.context.operands]
+        if not is_input[position]:
+            return f"the attribute {self.context.operands[position].name}"
+        return input_name(sum(is_input[:position]), sum(is_input))
 
     def needed_transforms(
         self, forms: Sequence[Form], policy: TransformPolicy = transforms.transforms_needed
     ) -> list[tuple[int, Transform]]:
-        """A pending sum must be taken before a cast."""
-        needed = super().needed_transforms(forms, policy)
         return [
-            (i, x._replace(steps=x.steps[::-1]) if isinstance(forms[i].place, Sharding) else x)
-            for i, x in needed
+            (i, each._replace(subject=self.input_name(i)))
+            for i, transform in super().needed_transforms(forms, policy)
+            for each in _in_order(forms[i], transform)
         ]
 
     @cached_property
@@ -122,11 +133,16 @@ class SpmdOp(PreparedOp):
     def function(self) -> Callable[..., Any]:
         return Launcher(self)
 
+    @cached_property
+    def quiet_function(self) -> Callable[..., Any]:
+        """The usual one runs where no trace listens, and a launcher has moves to tell of."""
+        return np.errstate(all="ignore")(lambda *data, **late: self.function(*data, **late))
+
     def cost(self, data: Sequence[Any], result: Any, **settings: Any) -> Cost:
         """Of all the ranks in this process together."""
-        total, pairs = Cost(), list(zip(self.context.operands, data, strict=True))
+        total = Cost()
         for rank in self.place.mesh.local_ranks:
-            own = [x.pieces.get(rank, x) if type(x) is DistTensor else x for _, x in pairs]
+            own = [x.pieces.get(rank, x) if type(x) is DistTensor else x for x in data]
             made = (
                 [x.pieces[rank] for x in result]
                 if isinstance(result, list)
@@ -134,6 +150,22 @@ class SpmdOp(PreparedOp):
             )
             total = total.plus(self._on_first.cost(own, made, **settings))
         return total
+
+
+def _in_order(have: Form, transform: Transform) -> list[Transform]:
+    """A cast comes after the collective, since a pending sum must be taken first.
+
+    A shard that gets narrower, as a weight does under autocast, is cast where it lies. Then less is
+    sent, and what the tape keeps of it is not gathered.
+    """
+    place, want = have.place, transform.want
+    if not isinstance(place, Sharding):
+        return [transform]
+    is_narrowed = transform.steps == ("dtype", "reshard") and want.dtype.itemsize < have.dtype.itemsize
+    if is_narrowed and not place.placements.pending:
+        cast = transform._replace(steps=("dtype",), want=want._replace(place=place))
+        return [cast, transform._replace(steps=("reshard",))]
+    return [transform._replace(steps=transform.steps[::-1])]
 
 
 PREPARED["mesh"] = SpmdOp

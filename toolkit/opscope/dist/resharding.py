@@ -10,8 +10,9 @@
 
 The same step takes a tensor from a single device onto a mesh, and back. Under MPI every process has
 a host of its own, and their arrays might differ, as random draws do. So what enters a mesh is
-always the array of the mesh's first rank. A Python number, like the 2 in `x * 2`, is not worth a
-message. Each rank takes its own, and the next collective checks that they were the same.
+always the array of the mesh's first rank. To do that for the 2 in an eager `x * 2` would make the
+ranks wait for each other at almost every op. So each rank takes its own Python numbers. If they
+differed, the next collective or copy to the host raises.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,7 +25,6 @@ from opscope.core.dtypes import BOOL
 from opscope.core.events import Event, Reason, emit, listener
 from opscope.core.payloads import Array
 from opscope.core.place import CPU, Place
-from opscope.core.summary import count
 from opscope.devices import DEVICES, copy_to, device_at, place_of, to_host
 from opscope.devices.device import Device, Function
 from opscope.devices.quiet import quietly
@@ -34,7 +34,7 @@ from opscope.dist.engine import Member, side_by_side
 from opscope.dist.meshes import Sharding, as_key
 from opscope.dist.placements import COMBINE, Partial, Shard, neutral, split
 from opscope.dist.steps import Hop, ReshardPolicy, reshard_steps, route
-from opscope.dist.telling import hop_event
+from opscope.dist.telling import hop_event, size_text
 from opscope.simulation.memory import Data
 from opscope.simulation.present import PRESENT
 
@@ -47,7 +47,7 @@ def reshard(array: Array, transform: Transform, policy: ReshardPolicy = reshard_
         return array
     if isinstance(have, Sharding):
         stays = isinstance(want, Sharding) and want.mesh.engine is have.mesh.engine
-        for hop in route(have, want if stays else have.whole, policy):  # type: ignore[arg-type]
+        for hop in route(have, want if stays else have.whole, policy, array.ndim):  # type: ignore[arg-type]
             array = _take(hop, array, transform)
         if stays:
             return array
@@ -96,7 +96,7 @@ def _on_its_own(hop: Hop, x: DistTensor, rank: int) -> Array:
 def _in_groups(hop: Hop, x: DistTensor) -> dict[int, Array]:
     mesh, made = hop.source.mesh, dict[int, Array]()
     assert hop.axis is not None
-    for ranks in mesh.groups(hop.axis):
+    for ranks in mesh.groups(hop.axis):  # under MPI, this process is in only one of them
         if given := {mesh.members[rank]: x.numbers(rank) for rank in ranks if rank in x.pieces}:
             results = _collective(hop, x.shape, ranks, given)
             made |= {rank: results[mesh.members[rank]] for rank in ranks if rank in x.pieces}
@@ -120,7 +120,7 @@ def _collective(
 
     assert isinstance(before, Shard)
     lengths = [hop.source.local_shape(shape, rank)[before.dim] for rank in ranks]
-    coming = {}
+    coming = {}  # for each member, the shapes of the blocks that it will get
     for member, rank in zip(group, ranks, strict=True):
         joined = hop.target.local_shape(shape, rank)
         coming[member] = [(*joined[: before.dim], n, *joined[before.dim + 1 :]) for n in lengths]
@@ -159,7 +159,7 @@ def _report(hop: Hop, x: DistTensor, pieces: Mapping[int, Array]) -> None:
         PRESENT.machine.collective(hop.name, nbytes, data(reads), data(writes))
 
     nbytes = hop.bytes_sent(x.shape, x.dtype.itemsize)
-    if hop.axis is None:
+    if hop.axis is None:  # a team is some senders and their receivers
         pairs = hop.pairs()
         teams = [([i], [j for sender, j in pairs if sender == i]) for i in dict(pairs)]
         nbytes = nbytes * hop.source.mesh.size // len(teams)
@@ -181,9 +181,8 @@ def _cut_up(host: Array, want: Sharding) -> DistTensor:
     def piece(rank: int) -> Array:
         part = host[as_key(want.region(host.shape, rank))]
         pairs = zip(want.placements, mesh.coordinates(rank), strict=True)
-        if kind in ("sum", "prod", "norm") and any(
-            at for each, at in pairs if isinstance(each, Partial)
-        ):
+        is_first_term = not any(at for each, at in pairs if isinstance(each, Partial))
+        if kind in ("sum", "prod", "norm") and not is_first_term:  # it must count only once
             part = np.full_like(part, neutral(kind, host.dtype))
         return copy_to(np.array(part, order="C"), mesh.device(rank))
 
@@ -197,6 +196,8 @@ def _leave(x: DistTensor) -> Array:
     own = np.empty(x.shape, x.dtype) if mesh.rank is None else to_host(x.pieces[mesh.rank])
     if not mesh.engine.spans_all(mesh.members) or (x.dtype == BOOL and x.size == 1):
         own = mesh.engine.broadcast(None, mesh.members[0], own)
+    else:
+        mesh.engine.check_agreement(mesh.members)
     return np.array(own)
 
 
@@ -206,7 +207,7 @@ def _moved(before: Array, after: Array, transform: Transform) -> Event:
     if isinstance(after, DistTensor) and not after.place.is_simulated:
         template += " Every rank took the first rank's numbers."
     facts |= {"subject": transform.subject, "why": transform.because}
-    reason = Reason(template, size=count(after.nbytes, "byte"), **facts)
+    reason = Reason(template, size=size_text(after), **facts)
     return Event("transform", reason, nbytes=after.nbytes)
 
 
@@ -221,7 +222,7 @@ class MeshDevice(Device):
 
     def move(self, array: Array, place: Place) -> Array:
         if isinstance(place, Sharding) and isinstance(array, np.ndarray) and not array.ndim:
-            place.mesh.engine.vouch(place.mesh.members, array)
+            place.mesh.engine.should_agree(place.mesh.members, array)
             return _cut_up(array, place)
         why = "It is wanted on the host." if place == CPU else f"It is wanted as {place}."
         return reshard(array, Transform(("reshard",), Form(array.dtype, place=place), "", why))

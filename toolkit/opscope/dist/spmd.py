@@ -84,6 +84,8 @@ class Split(NamedTuple):
     summed: list[Hashable]
     """The labels that are split, and that the result lacks."""
 
+    is_by_rule: bool = False
+
     def result(self, position: int) -> Sharding:
         """An op that has no rule does not know how many results it has, and lists only one."""
         return self.results[position % len(self.results)]
@@ -97,7 +99,8 @@ def split_by(axes: Axes, given: Sequence[Given], results: Sequence[Labels], mesh
     rejected: list[Reason] = []
     for axis in range(mesh.ndim):
         claims = [(x, at.dim) for x in given if isinstance(at := x.placements[axis], Shard)]
-        # First data and then wishes, first what needs no reduction, first the larger in rank.
+        # The first claim that can be met wins. An input that is read goes before one that is not,
+        # then a label that needs no reduction, and then the input with more axes.
         claims.sort(
             key=lambda x: (not x[0].is_read, x[0].labels[x[1]] not in kept, -len(x[0].labels))
         )
@@ -106,9 +109,8 @@ def split_by(axes: Axes, given: Sequence[Given], results: Sequence[Labels], mesh
             label = operand.labels[dim]
             if why := _why_not(axes, label, chosen, mesh):
                 template = "keeping {name} as Shard({dim}), since {why}"
-                rejected += [
-                    Reason(template, name=operand.name, dim=dim, why=why)
-                ] * operand.is_read
+                if operand.is_read:
+                    rejected.append(Reason(template, name=operand.name, dim=dim, why=why))
             else:
                 chosen[axis] = label
     summed = [label for label in chosen if label is not None and label not in kept]
@@ -134,7 +136,8 @@ def split_by(axes: Axes, given: Sequence[Given], results: Sequence[Labels], mesh
         template = "Each rank works on its own part, and its result is {result}."
     else:
         template = "Each rank computes all of it."
-    return Split(wanted, made, Reason(template, tuple(rejected), result=made[0].placements), summed)
+    reason = Reason(template, tuple(rejected), result=made[0].placements)
+    return Split(wanted, made, reason, summed, is_by_rule=True)
 
 
 def _why_not(axes: Axes, label: Hashable, chosen: list[Any], mesh: Mesh) -> str:

@@ -23,11 +23,12 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
-from opscope.core.errors import PolicyError
+from opscope.core.errors import InvalidArgumentError, PolicyError
+from opscope.core.summary import count
 from opscope.dist.meshes import Sharding
-from opscope.dist.placements import Partial, Placement, Placements, Replicate, Shard
+from opscope.dist.placements import Partial, Placement, Placements, Replicate, Shard, as_placements
 
-# In the order in which they are best done: first what shrinks the pieces, last what grows them.
+# In the order in which the default policy takes them: first what shrinks the pieces, last what grows them.
 CHANGES: dict[str, tuple[type, type]] = {
     "slice": (Replicate, Shard),
     "reduce_scatter": (Partial, Shard),
@@ -55,8 +56,13 @@ ReshardPolicy: TypeAlias = Callable[[Placements, Placements], Sequence[Step]]
 
 
 def reshard_steps(have: Sequence[Placement], want: Sequence[Placement]) -> list[Step]:
-    """The default policy: of the steps that can be taken now, always take the one listed first."""
-    now, steps = Placements(have), []
+    """The default policy: of the steps that can be taken now, always take the one listed first.
+
+    It is greedy. On a mesh of several axes, other steps may send fewer bytes.
+    """
+    now, want, steps = as_placements(have), as_placements(want), []
+    if len(now) != len(want):
+        raise InvalidArgumentError(f"{now} and {want} must be as long as the mesh has axes.")
     while now != want:
         direct = (step_to(now, axis, to) for axis, to in enumerate(want) if now[axis] != to)
         ready = [x for x in direct if x and not obstacle(now, x) and not _too_soon(now, want, x)]
@@ -109,8 +115,13 @@ def _clearing(now: Placements, want: Sequence[Placement]) -> Step:
     raise AssertionError(f"nothing leads from {now} to {want}")
 
 
-def checked_steps(policy: ReshardPolicy, have: Placements, want: Placements) -> list[Step]:
-    """Ask a policy, and follow its steps on paper. A wrong one could give a wrong tensor."""
+def checked_steps(
+    policy: ReshardPolicy, have: Placements, want: Placements, ndim: int | None = None
+) -> list[Step]:
+    """Ask a policy, and follow its steps on paper. A wrong one could give a wrong tensor.
+
+    `ndim` is the tensor's number of axes, if that is known.
+    """
     answer, now, steps = policy(have, want), have, []
     start = f"From {have} to {want}, reshard_steps gave"
     if not isinstance(answer, list | tuple) or len(answer) > MAX_STEPS:
@@ -126,6 +137,9 @@ def checked_steps(policy: ReshardPolicy, have: Placements, want: Placements) -> 
             )
         if type(step.axis) is not int or step.axis not in range(len(have)):
             raise PolicyError(f"{start} {step}, but the mesh has no such axis.")
+        if ndim is not None and isinstance(step.to, Shard) and step.to.dim not in range(ndim):
+            axes = count(ndim, "axis", "axes")
+            raise PolicyError(f"{start} {step}, but the tensor has {axes}, numbered from 0.")
         if why := obstacle(now, step):
             raise PolicyError(f"{start} {step}. That cannot be done to {now}: {why}.")
         steps.append(step)
@@ -174,14 +188,16 @@ class Hop(NamedTuple):
         return [(rank % self.source.mesh.size, rank) for rank in range(self.target.mesh.size)]
 
 
-def route(have: Sharding, want: Sharding, policy: ReshardPolicy = reshard_steps) -> Iterator[Hop]:
+def route(have: Sharding, want: Sharding, policy: ReshardPolicy = reshard_steps, ndim: int | None = None) -> Iterator[Hop]:
     """To another mesh of the same shape, each rank sends its piece. Any other gets the whole."""
     if have.mesh != want.mesh:
         is_alike = have.mesh.shape == want.mesh.shape
         sent = have if is_alike else have.mesh.place
-        yield from route(have, sent, policy)
+        yield from route(have, sent, policy, ndim)
         have = want.mesh.sharding(sent.placements) if is_alike else want.mesh.place
         yield Hop("send", None, sent, have)
-    for step in checked_steps(policy, have.placements, want.placements) if have != want else ():
+    if have == want:
+        return
+    for step in checked_steps(policy, have.placements, want.placements, ndim):
         source, have = have, have.changed(step.axis, step.to)
         yield Hop(step.name, step.axis, source, have)

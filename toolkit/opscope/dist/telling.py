@@ -1,11 +1,12 @@
-"""What a trace says of a hop: what it did, what it cost, and what could have been done instead."""
+"""What a trace says of a move: what it did, what it cost, and what could have been done instead."""
 
 from time import perf_counter
 from typing import Any
 
 from opscope.core.events import Cost, Event, Reason
+from opscope.core.place import CPU
 from opscope.core.summary import count
-from opscope.dispatch.transforms import Transform, form_of
+from opscope.dispatch.transforms import Form, Transform, form_of
 from opscope.dist.dist_tensor import DistTensor
 from opscope.dist.steps import Hop
 
@@ -46,6 +47,24 @@ def hop_event(hop: Hop, x: DistTensor, result: DistTensor, transform: Transform,
     event = Event("collective", reason, nbytes=nbytes, written=result.nbytes)
     event.started, event.seconds = start, perf_counter() - start
     return event
+
+
+def size_text(x: Any) -> str:
+    ranks = len(x.pieces) if isinstance(x, DistTensor) else 1
+    return count(x.nbytes, "byte") + f" in all, on {ranks} ranks" * (ranks > 1)
+
+
+def fallback_event(x: DistTensor, subject: str, op: str, is_back: bool) -> Event:
+    """The pieces have gone to the host for a kernel that the devices lack, or have come back."""
+    ends = Form(x.dtype, place=x.place), Form(x.dtype, place=CPU)
+    facts: dict[str, Any] = dict(zip(("before", "after"), ends[::-1] if is_back else ends, strict=True))
+    facts |= {"step": "device", "subject": subject, "size": size_text(x)}
+    facts["why"] = Reason("{op} falls back to a cpu kernel.", op=op)
+    if is_back:  # a kernel's event is made when all of its step is over, and so after this one
+        facts["follows_kernel"] = True
+    way = "from the host back to their devices" if is_back else "from their devices to the host"
+    reason = Reason("Moved the pieces of {subject} ({size}) " + way + ". {why}", **facts)
+    return Event("transform", reason, nbytes=x.nbytes)
 
 
 def _alternatives(hop: Hop, x: DistTensor) -> list[Reason]:

@@ -123,6 +123,7 @@ def shard(data: Any, mesh: Mesh, placements: Any, requires_grad: bool = False) -
 
     A Tensor that is given stays on the tape, unless `requires_grad` makes the result a new leaf.
     """
+    _checked(mesh)
     if capturing() is not None:
         if requires_grad:
             raise CaptureError("Make a Tensor that needs a gradient outside the function.")
@@ -153,10 +154,9 @@ def from_local(pieces: Any, mesh: Mesh, placements: Any, requires_grad: bool = F
             f"{list(ranks)}. It was given {len(pieces)}."
         )
     own = {rank: host_copy(piece) for rank, piece in zip(ranks, pieces, strict=True)}
-    told = mesh.engine.everyones(None, {rank: (x.shape, x.dtype) for rank, x in own.items()})
-    shapes, dtypes = zip(
-        *(x for _, x in sorted(x for each in told for x in each.items())), strict=True
-    )
+    told = mesh.engine.gather_facts(None, {rank: (x.shape, x.dtype) for rank, x in own.items()})
+    by_rank = {rank: fact for each in told for rank, fact in each.items()}
+    shapes, dtypes = zip(*(by_rank[rank] for rank in range(mesh.size)), strict=True)
     if len({*dtypes}) > 1 or len({*map(len, shapes)}) > 1:
         given = ", ".join(f"{dtype}{[*shape]}" for shape, dtype in zip(shapes, dtypes, strict=True))
         raise InvalidArgumentError(

@@ -116,12 +116,14 @@ def call(
                 parts[position] = parts[position].astype(dtype)
             return decomposed(op, *_with(op, inputs, attributes, parts))
         if decision.transforms:
+            copies: dict[int, Any] = {}  # on a mesh, an operand may be cast and then gathered
             for position, transform in decision.transforms:
-                copy = transform_lasting(operands[position]._payload, transform)
+                is_first, source = position not in copies, operands[position]._payload
+                copy = copies[position] = transform_lasting(copies.get(position, source), transform)
                 data[position] = copy.array
                 if running:
                     running.copied(position, copy)
-                if needs_gradient and position in decision.casts:  # backward reads the copy too
+                if needs_gradient and position in decision.casts and is_first:  # backward reads it
                     operands = [*operands]
                     operands[position] = operands[position]._copied_as(copy)
         start = heard and perf_counter()  # only a trace has a use for the time
@@ -206,7 +208,7 @@ def _decide(
     ]
     transforms = prepared.needed_transforms([dict(numbers).get(i, x) for i, x in enumerate(forms)])
     for index, (i, each) in enumerate(transforms):
-        if i in casts:
+        if i in casts and each.steps != ("reshard",):
             transforms[index] = i, each._replace(because=casts[i][1].followed_by(each.because))
     form = None
     returns = op.signature.returns

@@ -159,7 +159,11 @@ class PlanCache:
 
     def _explain(self, previous: Plan | None, plan: Plan, feeds: Mapping[str, Any]) -> Reason:
         places = self.places(feeds)
-        where = ", ".join(f"{name_text(name)} on {place.label}" for name, place in places.items())
+        where = ", ".join(
+            f"{name_text(name)} {'on' if place == place.whole else 'as'} {place.label}"
+            for name, place in places.items()
+            if not name.startswith("export ")  # that is where a result belongs
+        )
         facts = {"plan": plan.scope.name, "where": where or "none"}
         objection = None if previous is None or previous is plan else previous.objection(places)
         if objection is None:

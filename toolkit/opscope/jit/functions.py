@@ -26,6 +26,7 @@ from opscope.core.errors import GradientError, InvalidTypeError, KernelError
 from opscope.core.events import Event, Reason, emit
 from opscope.dispatch.dtype_policy import DtypePolicy, dtype_policy
 from opscope.eager.tape import grad_enabled, no_grad
+from opscope.eager.tensors import Tensor
 from opscope.executor.executor import Executor
 from opscope.executor.options import Options
 from opscope.ir.opdef import Kind
@@ -247,7 +248,9 @@ class StaticFunction(Inlined):
         described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
         weights = [name for name in traced.feeds if name not in traced.arguments]
         program, updates = leave_row_updates(traced)
-        runner = Runner(program, options, follows_tensors, weights)
+        runner = Runner(
+            program, options, follows_tensors, weights, _gradients_on_a_mesh(program, traced, parts)
+        )
         return _Entry(traced, runner, described, _shapes(own), dtype_policy(), updates), parts
 
     def _why_new(self, bound: inspect.BoundArguments) -> str:
@@ -265,6 +268,17 @@ class StaticFunction(Inlined):
             changes.append(f"the call was under {was} and is now under {now}")
         earlier = [each.shapes for each in self._entries.values()]
         return "; ".join(changes) + suggestion([*earlier, _shapes(parts)], self._opening)
+
+
+def _gradients_on_a_mesh(program: Program, traced: Traced, parts: Parts) -> dict[int, str]:
+    """Find the outputs that become a `w.grad`. If lowering knows, it can reduce them early."""
+    feeds = {}
+    for feed, number in traced.feeds.items():
+        name, part = parts[number]
+        if isinstance(part, Tensor) and part.place.is_spread:
+            feeds[f"{name}.grad"] = feed
+    outputs = enumerate(program.fetches)
+    return {i: feeds[name] for i, value in outputs for name in value.variables if name in feeds}
 
 
 def _tie(program: Program, weights: dict[str, Any]) -> None:

@@ -51,10 +51,12 @@ class RunProgram:
         self._backwards: dict[frozenset[str], Lowerings] = {frozenset(): backward}
         self._replay = Replay(program, wanted, partial(RunProgram, options=options))
 
-    def __call__(self, inputs: Sequence[Any], feeds: Mapping[str, Any]) -> list[Tensor]:
+    def __call__(
+        self, inputs: Sequence[Any], feeds: Mapping[str, Any], homes: Mapping[int, Place] = {}
+    ) -> list[Tensor]:
         """`inputs` are Tensors or other payloads, in the order of `pair.inputs`.
 
-        A trace names them after the `feeds`.
+        A trace names them after the `feeds`. `homes` says where on a mesh some outputs belong.
         """
         running = None
         if (watch := eager_watch()) is not None:
@@ -70,7 +72,7 @@ class RunProgram:
         keeper = KEEPER.get() if replay and self._replay.is_exact else None
         lease = self.pool.lease()
         try:
-            payloads = self.options.explained(self._forward, lease, inputs, bool(keeper))
+            payloads = self.options.explained(self._forward, lease, inputs, bool(keeper), homes)
         except BaseException:
             lease.end()
             raise
@@ -90,12 +92,13 @@ class RunProgram:
         return results
 
     def _forward(
-        self, lease: Lease, inputs: Sequence[Tensor], runs_again: bool
+        self, lease: Lease, inputs: Sequence[Tensor], runs_again: bool, homes: Mapping[int, Place]
     ) -> list[DenseTensor]:
         call, pair, narrator = lease.held, self.pair, Narrator(lease.held)
         narrator.took_scope(len(self.pool), pair.renames)
         narrator.shared_in(share_into(call.scope, pair.inputs, [*map(payload_of, inputs)]))
-        call.forward.run(_found(call.forward))
+        exports = {f"export {pair.outputs[position]}": x for position, x in homes.items()}
+        call.forward.run(_found(call.forward) | exports)
         outputs = [each for each in share_from(call.scope, pair.outputs) if each is not None]
         narrator.shared_out(pair.outputs, outputs, call.forward)
         if self.wanted and not runs_again:

@@ -32,12 +32,18 @@ class Runner:
     """With `follows_tensors`, it runs where its Tensors are, and not on the options' place.
 
     `weights` names the feeds that are no arguments. A trace counts them as it does parameters.
+    `gradients` has, for each output that is some feed's `.grad`, that feed.
     """
 
     def __init__(
-        self, program: Program, options: Options, follows_tensors: bool, weights: Sequence[str] = ()
+        self,
+        program: Program,
+        options: Options,
+        follows_tensors: bool,
+        weights: Sequence[str] = (),
+        gradients: Mapping[int, str] = {},
     ) -> None:
-        self.weights = weights
+        self.weights, self.gradients = weights, gradients
         self.program = own_copy(program, options.skip_gc_vars)
         self.options, self.follows_tensors = options, follows_tensors
         self.latest: RunProgram | None = None
@@ -71,7 +77,8 @@ class Runner:
         checked = check_feeds(self._types, feeds)
         tensors = {name: self._shared(name, feeds[name], checked[name]) for name in checked}
         self.latest = variant = self.variant(tensors)
-        outputs = variant([tensors[name] for name in variant.pair.inputs], feeds)
+        homes = {position: feeds[name].place.settled for position, name in self.gradients.items()}
+        outputs = variant([tensors[name] for name in variant.pair.inputs], feeds, homes)
         for position in range(len(outputs) if results is None else results, len(outputs)):
             if variant.pair.output_grads[position] == FAKE_NAME:
                 outputs[position] = outputs[position].detach()
@@ -114,7 +121,13 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What was built is left behind, with its locks. The copy builds it again when called."""
-        return Runner, (self.program, self.options, self.follows_tensors, self.weights)
+        return Runner, (
+            self.program,
+            self.options,
+            self.follows_tensors,
+            self.weights,
+            self.gradients,
+        )
 
     def _cached(self, key: Any, build: Callable[[], Any]) -> Any:
         with self._lock:

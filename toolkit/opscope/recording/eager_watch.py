@@ -267,9 +267,8 @@ class Running:
             made = []
             if event is events[-1]:
                 origin = watch.origin_of_copy(copy, source)
-                made = [
-                    watch.new_value(copy, Call("copy", own_kind=Kind.MOVE), origin, "the cache")
-                ]
+                name = event.facts["name"] if event.kind == "collective" else "copy"
+                made = [watch.new_value(copy, Call(name, own_kind=Kind.MOVE), origin, "the cache")]
             event.written = event.written or event.nbytes
             event.decision = event.decision.followed_by(Reason("That input is {x}.", x=source))
             self._tell(event, [source], made)
@@ -280,6 +279,7 @@ class Running:
         watch, call = self.watch, self.call
         watch.running = None
         events = watch.recorder.take_emitted() + ([event] if event else [])
+        events.sort(key=lambda each: "follows_kernel" in each.facts)
         read = list(dict.fromkeys(x for x in self.items if isinstance(x, EagerValue)))
         ran = next((each for each in events if each.kind in ("kernel", "numpy")), None)
         # A result is there from the step that made it, which a transform may precede or follow.

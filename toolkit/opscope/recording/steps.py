@@ -37,7 +37,9 @@ class Ran(NamedTuple):
 
 def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
     """The step has just run, and has freed nothing yet. Its last event gets its results."""
-    (*earlier, last), memory, out = events, recorder.memory, step.op.attributes.get("out")
+    later = [event for event in events if "follows_kernel" in event.facts]
+    *earlier, last = (event for event in events if "follows_kernel" not in event.facts)
+    memory, out = recorder.memory, step.op.attributes.get("out")
     before = [recorder.shown.get(each.variable) for each in step.inputs]
     given = memory.update(_WHILE_FED, step.fed, Origin.CALLER)
     for event in events:
@@ -53,7 +55,8 @@ def record_step(recorder: Recorder, step: Ran, events: Sequence[Event]) -> None:
     last.results = tuple(each.summary for each in results if each.summary)
     if last.kind in WORK:
         last.written = sum(x.nbytes if out else x.bytes_after(newest) for x in last.results)
-    recorder.record(last, step.op)
+    for event in (last, *later):
+        recorder.record(event, step.op)
 
     if any(map(is_flawed, last.results)):
         inputs = {

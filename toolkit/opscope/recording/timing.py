@@ -114,11 +114,7 @@ class Timing:
         after = span.after and (span.after[0], max(span.after[1] - self._origin, 0.0))
         name, step = span.name, None if event is None else event.step
         if event is not None and span.kind in ("kernel", "copy", "launch"):
-            # On a mesh, an op that falls back to the host moves its pieces as part of its step.
-            is_part = (event.kind, span.kind) == ("kernel", "copy") and event.facts[
-                "place"
-            ].is_spread
-            name = f"{name} for {_name(event)}" if is_part else _name(event) or name
+            name = _name(event) or name
         return span._replace(name=name, start=start, end=end, after=after, step=step)
 
     def _measured(self, moment: Any) -> float:

@@ -7,6 +7,7 @@ clock, since a race that the right side happens to win is still a race.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,10 +19,13 @@ from opscope.simulation.clock import Clock
 from opscope.simulation.log import Log, Span
 from opscope.simulation.memory import Buffer, Data, DeviceMemory
 from opscope.simulation.order import Order, Seen, race
-from opscope.simulation.present import COLLECTIVES, HOST, PRESENT
+from opscope.simulation.present import COLLECTIVES, HOST, PEER_STREAMS, PRESENT, RECEIVES, SENDS
 
 if TYPE_CHECKING:
     from opscope.simulation.hardware import Hardware
+
+_WAYS = {COLLECTIVES: ("out", "in"), SENDS: ("out",), RECEIVES: ("in",)}
+"""A device's link to the others has two ways. These are the ones that each stream takes."""
 
 
 class Mark(NamedTuple):
@@ -82,20 +86,29 @@ class Machine:
         """It has a stream of its own on each device, and starts when the last of them is ready.
 
         Kernels go on meanwhile. The first that needs its result waits for it: see `_check`.
+        On one stream, a pipeline's stage could not receive until it had sent. So a send has two.
         """
-        places = list(dict.fromkeys(place for place, _ in (*reads, *writes)))
-        seconds, outer = nbytes / self.hardware.link_bandwidth, (PRESENT.stream, PRESENT.is_beside)
+        giving, taking = (SENDS, RECEIVES) if name == "send" else (COLLECTIVES, COLLECTIVES)
+        work: dict[tuple[Place, str], tuple[list[Data], list[Data]]] = defaultdict(lambda: ([], []))
+        for place, data in reads:
+            work[place, giving][0].append(data)
+        for place, data in writes:
+            work[place, taking][1].append(data)
+
+        seconds = nbytes / self.hardware.link_bandwidth
+        outer = PRESENT.stream, PRESENT.is_beside
         with self._lock:
             ready = [self.record(place) for place, _ in reads]
-            ready += [self._mark(f"{place} {COLLECTIVES}") for place in places]
+            ready += [event for place, data in reads for event in self._written(place, data)]
+            ready += [self._mark(f"{place} {stream}") for place, stream in work]
             try:
-                for place in places:
-                    PRESENT.stream = place, COLLECTIVES
+                for (place, stream), (read, written) in work.items():
+                    PRESENT.stream = place, stream
                     for event in ready:
                         self.order.wait(self.lane(place), event.seen)
                         self.clock.wait(self.lane(place), event.time)
-                    own = ([x for at, x in each if at == place] for each in (reads, writes))
-                    self._launch(place, "collective", name, {(place, "peers"): seconds}, *own)
+                    link: dict[Hashable, float] = {(place, way): seconds for way in _WAYS[stream]}
+                    self._launch(place, "collective", name, link, read, written)
                     PRESENT.is_beside = True
             finally:
                 PRESENT.stream, PRESENT.is_beside = outer
@@ -151,6 +164,11 @@ class Machine:
     def _mark(self, lane: str) -> Mark:
         return Mark(lane, self.clock.ready(lane), self.order.record(lane))
 
+    def _written(self, place: Place, data: Data) -> list[Mark]:
+        """Return the end of the work that wrote the data, if the machine has seen any."""
+        writer = self._memory(place).buffer_of(data).writer
+        return [_end_of(place, writer)] if writer else []
+
     def _launch(
         self,
         place: Place,
@@ -189,8 +207,8 @@ class Machine:
             lane, other = self.lane(place), f"{place} {use.stream}"
             if self.order.follows(lane, other, use.number):
                 continue
-            if use.stream == COLLECTIVES:
-                self.wait(lane, Mark(other, use.end, {other: use.number}))
+            if use.stream in PEER_STREAMS:
+                self.wait(lane, _end_of(place, use))
             else:
                 first = f"{use.who} {'writes' if use is buffer.writer else 'reads'}"
                 what = f"the buffer at {buffer.address:,} of {place.label}, {buffer.holds}"
@@ -200,3 +218,8 @@ class Machine:
         if log := PRESENT.log:
             log.hardwares[self.hardware] = None
             log.add(span)
+
+
+def _end_of(place: Place, use: Use) -> Mark:
+    lane = f"{place} {use.stream}"
+    return Mark(lane, use.end, {lane: use.number})

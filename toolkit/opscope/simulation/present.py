@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from opscope.simulation.log import Log
     from opscope.simulation.machine import Machine
 
-HOST, MAIN, COLLECTIVES = "host", "stream 0", "collectives"
+HOST, MAIN = "host", "stream 0"
+COLLECTIVES, SENDS, RECEIVES = PEER_STREAMS = "collectives", "sends", "receives"
+"""The streams on which a device talks to the others of a mesh."""
 
 
 class Present(threading.local):

@@ -16,7 +16,7 @@ from opscope.dist.merging import MergedTrace
 from opscope.recording.one_kernel import has_unknown_cost
 from opscope.recording.trace import Trace
 from opscope.simulation import Hardware, Span
-from opscope.simulation.present import COLLECTIVES, HOST
+from opscope.simulation.present import COLLECTIVES, HOST, RECEIVES, SENDS
 from opscope.streams.launches import DOWNLOAD, UPLOAD
 from opscope.views.words import scaled
 
@@ -127,7 +127,8 @@ def amounts(trace: Trace) -> Iterator[str]:
 
 def _position(lane: str) -> tuple[bool, bool, list[int | str]]:
     """The host, its workers, and then each device's streams in the order that data takes."""
-    spelled = lane.replace(UPLOAD, "a").replace(COLLECTIVES, "y").replace(DOWNLOAD, "z")
+    spelled = lane.replace(UPLOAD, "a").replace(RECEIVES, "b").replace(COLLECTIVES, "x")
+    spelled = spelled.replace(SENDS, "y").replace(DOWNLOAD, "z")
     parts = [int(each) if each.isdigit() else each for each in re.split(r"(\d+)", spelled)]
     return lane != HOST, ":" in lane, parts
 

@@ -214,7 +214,7 @@ class _Pieces(Report):
 def _draw_mesh(plot: Plot, mesh: Mesh, top: float, details: Callable[[int], list[str]]) -> float:
     """Draw a box for each rank, and return the right edge. Axes before the last two give grids."""
     lines = [[mesh.label(rank), *details(rank)] for rank in range(mesh.size)]
-    names = [mesh.names[axis] if mesh.names else f"axis {axis}" for axis in range(mesh.ndim)]
+    names = [mesh.names[axis] if mesh.names else mesh.axis_name(axis) for axis in range(mesh.ndim)]
     rows, columns = (1, *mesh.shape)[-2:]
     width = max(width_of(line) for each in lines for line in each) + 2 * PAD
     height, margin = len(lines[0]) * ROW + PAD, (mesh.ndim > 1) * (width_of(names[-2:][0]) + GAP)

@@ -58,7 +58,9 @@ def label_of(op: Operation, typed: bool = True) -> Label:
     types = [line for lines in list(distinct)[:3] for line in lines] if typed else []
     if role == "feed":
         verb = "feed" if op.name == "data" else op.name
-        return Label(f"{verb} {words.names(op.results)}", types)
+        # On a mesh the type takes more lines. A blank one lifts them out of the shape's point.
+        is_tall = any(x.type.place and x.type.place.is_spread for x in op.results)
+        return Label(f"{verb} {words.names(op.results)}", types + [" "] * is_tall)
     if op.kind is Kind.EXPORT:
         return Label(f"{op.name} {op.attributes['name']}", [f"is {words.names(op.operands)}"])
     if role == "parameter":

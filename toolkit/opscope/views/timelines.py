@@ -36,7 +36,7 @@ MAX_ROWS = 15
 MAX_TICKS = 7
 MEMORY_NOTE = (
     "Memory is the bytes that are live as a device gets to each step, all on one scale. "
-    "Like the trace's peak, it leaves out weights."
+    "Like the trace's peak, it leaves out weights, so it does not show what sharding them saves."
 )
 
 # What is at work is filled, and what waits is an empty box.
@@ -177,7 +177,8 @@ class _Timeline(Report):
                 x for x in spans if x.kind in WORK and (x.is_simulated or x.kind != "collective")
             )
             busy = sum(self._x(x.end) - self._x(x.start) for x in work)
-            label = f"{busy / CHART_WIDTH:.0%} busy"
+            run = self._x(self._lanes.seconds) - self._left  # the axis may go on after it
+            label = f"{busy / (run or 1):.0%} busy"
             sheet.text(self._left + CHART_WIDTH + 76 - width_of(label), row, label, theme.MUTED)
 
     def _memory_chart(self, sheet: "_Sheet", name: str, row: float) -> None:
@@ -201,6 +202,8 @@ class _Timeline(Report):
         elif any(span.end == span.start for span in waits):
             meaning += " It is faint if that was over already."
         meanings = [meaning] if waits else []
+        if self._memory:
+            meanings.append("The memory charts leave out weights.")
         if sheet.has_columns:
             meanings.append(
                 "A low bar stands for spans too short to draw. It grows with their time."

@@ -98,9 +98,11 @@ def short_name(name: str, limit: int = PATH_LINE) -> str:
 def scaled(number: float, unit: str = "") -> str:
     """Return three digits, and a prefix for the thousands.
 
-    >>> scaled(3_628_146_688), scaled(999_999, "B"), scaled(0.125)
-    ('3.63 G', '1 MB', '0.125')
+    >>> scaled(3_628_146_688), scaled(999_999, "B"), scaled(0.125), scaled(float("inf"), "B/s")
+    ('3.63 G', '1 MB', '0.125', '∞ B/s')
     """
+    if number == float("inf"):
+        return f"∞ {unit}".strip()
     number = float(f"{number:.3g}")
     power = sum(number >= 1000**n for n in range(1, 7))
     return f"{number / 1000**power:g} {' kMGTPE'[power].strip()}{unit}".strip()
