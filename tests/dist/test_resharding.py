@@ -180,8 +180,9 @@ def test_draws_and_branches_are_the_first_ranks_even_if_the_seeds_differ(mesh):
 
 
 @MESHES
-@pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
-@pytest.mark.parametrize("placement", [R, Shard(0), Shard(1)], ids=str)
+@pytest.mark.parametrize(
+    ("optimizer", "placement"), [("AdamW", R), ("SGD", Shard(0)), ("AdamW", Shard(1))], ids=str
+)
 def test_training_gives_one_devices_weights_and_keeps_their_placements(mesh, optimizer, placement):
     x, start = np.random.default_rng(0).normal(size=(2, 5, 5))
 

@@ -55,7 +55,8 @@ class Launcher:
     def __call__(self, *given: Any, **late: Any) -> Any:
         data = list(given)
         settings = self.context.settings(data) | late
-        self.mesh.engine.should_agree(self.mesh.members, settings)
+        if settings:  # an index or an axis is a Python number too
+            self.mesh.engine.should_agree(self.mesh.members, settings)
         plan, launches = self._decide(data, settings)
         for i, want in zip(self.tensors, plan.split.wanted, strict=True):
             if i in self.read:

@@ -170,8 +170,8 @@ class World:
         if (differ := ours[:, _NUMBERS] != theirs[:, _NUMBERS]).any():
             raise DeviceError(
                 f"Before this {purpose}, ranks {self.rank} and {group[differ.argmax()]} gave their "
-                "ops different Python numbers, as in `x * np.random.rand()` or `x[i]`. Each rank "
-                "uses its own. Give all ranks one seed, or take the first rank's number with "
+                "ops different Python numbers, as in `x * np.random.rand()` or `x[i]`, or only "
+                "one ran such an op. Give all ranks one seed, or take the first rank's number with "
                 "shard(number, mesh, [Replicate()] * mesh.ndim)."
             )
         return communicator
