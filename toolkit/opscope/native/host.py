@@ -119,7 +119,7 @@ class Launch:
         ]
 
     def __call__(self, data: Sequence[Any], owners: Sequence[Any]) -> list[Any]:
-        args, results, new = self.args, [], []
+        args, results, new = self.args[:], [], []  # a copy, since another thread may call too
         for slot, x in enumerate(data, len(HEADER)):
             args[slot] = _word_at(id(x) + _DATA).value
         for slot, is_input, nbytes, shape, dtype, strides in self.results:

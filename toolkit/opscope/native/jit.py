@@ -22,6 +22,7 @@ from typing import Any
 
 from opscope.core.errors import DeviceError
 from opscope.loops.schedules import Target
+from opscope.native.llvm import THOROUGH
 
 try:
     import platformdirs
@@ -69,7 +70,7 @@ class Processor:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options = llvm.create_pipeline_tuning_options(3 if text.startswith(THOROUGH) else 1)
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = llvm.create_pass_builder(self.machine, options)
         passes.getModulePassManager().run(module, passes)

@@ -17,11 +17,14 @@ import numpy as np
 from opscope.core.dtypes import BOOL, INT64, DType, is_float, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of, ramp
 from opscope.loops.formulas import FROM_LIBRARY, expanded
-from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, statements
+from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, While, statements
 from opscope.loops.rendering import Renderer, first_lane
 
 HEADER = ("report", "pool", "threads", "python's thread state")
 WORK_BETWEEN_POLLS = 2**24
+THOROUGH = "; optimise thoroughly"
+"""As the first line. A schedule leaves LLVM little to find in a nest, so there it makes haste. In a
+`while` it can do much, such as lifting the check of `d[i]` out of the loop over `j`."""
 
 # For floats, for signed integers and for unsigned ones.
 _INSTRUCTIONS = {
@@ -52,7 +55,8 @@ def llvm_text(kernel: Kernel) -> str:
     function = _Function(module)
     function.emit(kernel.body)
     module.define("kernel", "", function)
-    return "\n".join([*sorted(module.declarations), "", *module.functions])
+    has_while = any(isinstance(each, While) for each in statements(kernel.body))
+    return "\n".join([*[THOROUGH] * has_while, *sorted(module.declarations), "", *module.functions])
 
 
 @cache
