@@ -86,7 +86,8 @@ class Options:
             raise InvalidArgumentError(message)
         if self.mode == "native" and self.place == CPU and not find_spec("llvmlite"):
             raise DeviceError("mode='native' needs llvmlite: pip install \"opscope[native]\"")
-        self.passes = resolve_passes(self.passes, fuses=self.mode == "native")
+        fuses = self.mode == "native" or self.policies.fusion_groups is not fusion_groups
+        self.passes = resolve_passes(self.passes, fuses)
         offered = ["place", "places", "mode", *Policies._fields]
         for each in self.passes:
             for name in (x for x in declaration_of(each).takes if x not in offered):

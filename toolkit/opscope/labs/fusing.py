@@ -25,7 +25,7 @@ from opscope.labs.cases import (
 from opscope.labs.pictures import Puzzle, Table
 from opscope.labs.programs import BINARY, UNARY, feeds_for, program_of
 from opscope.passes import DEFAULT_PASSES, Group, Node, fuse, fusion_groups
-from opscope.passes.fusion_order import checked_groups, in_order
+from opscope.passes.fusion_order import broken_rule, checked_groups, in_order
 from opscope.recording.trace import Trace
 
 Nodes = Sequence[Node]
@@ -33,7 +33,8 @@ Judge = Callable[[Nodes, Any], list[Group]]
 PASSES = (*DEFAULT_PASSES, "fuse")
 LEGAL = (
     "A node is in one group at most, or none if its role is other. A group keeps what is read "
-    "outside it, and it runs all at once: nothing outside can run between two of its members."
+    "outside it, and it runs all at once: nothing outside can run between two of its members. "
+    "Check the rules for the whole group, and again whenever two groups become one."
 )
 
 # One step of a pattern is an op and the numbers of what it reads. "!" says that the caller reads
@@ -124,19 +125,6 @@ def table_of(nodes: Nodes) -> Table:
     return Table(["Node", "Name", "Role", "Reads", "Is read later", "Bytes", "Axes"], rows)
 
 
-def broken_rule(nodes: Nodes, members: Sequence[int]) -> str:
-    """Say why one kernel cannot hold these ops, or nothing if it can."""
-    products = [nodes[x] for x in members if nodes[x].role == "product"]
-    axes = {nodes[x].axes for x in members if nodes[x].role == "reduction"}
-    if len(products) > 1:
-        return "has more than one product"
-    if products and set(products[0].reads) & set(members):
-        return "makes an input of its own product"
-    if products and axes:
-        return "has a product and a reduction"
-    return "has reductions along different axes" if len(axes) > 1 else ""
-
-
 def group_of(nodes: Nodes, members: Iterable[int]) -> Group:
     """Return the group that keeps no more than it must."""
     inside = sorted(members)
@@ -165,12 +153,7 @@ def legal_groups(nodes: Nodes, policy: Any) -> list[Group]:
     if not isinstance(answer, Iterable) or isinstance(answer, str | Mapping | Group):
         raise wrong_kind(answer, "a list of Group(members, kept), even if there is only one")
     with running(LEGAL):
-        groups = checked_groups(list(answer), nodes)
-    for members, _, _ in groups:
-        if rule := broken_rule(nodes, members):
-            hint = "Check the rules for the whole group, and again whenever two groups become one."
-            raise Wrong(f"The group {members} {rule}.", hint)
-    return groups
+        return checked_groups(list(answer), nodes)
 
 
 def _waste(nodes: Nodes, groups: Sequence[Group]) -> Wrong | None:

@@ -1,4 +1,5 @@
-"""The steps that make a nest fast. Each gives a new nest, which stores the very same numbers.
+"""The steps that make a nest fast. Each gives a new nest, which stores the same numbers. Only a
+sum may round differently, since `vectorise` has it add its terms in another order.
 
 >>> from opscope.core.dtypes import FLOAT32
 >>> from opscope.loops.python import body_text

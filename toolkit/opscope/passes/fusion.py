@@ -74,7 +74,7 @@ def fuse(
     _Fuser(program, mode == "native", fusion_groups).block(program.block)
     if overwrites:  # ops have moved, so what may be overwritten is worked out again
         notes, program = program.notes, inplace(program)
-        program.notes[:0] = notes
+        program.notes = [*notes, *(each for each in program.notes if each.done)]
     return program
 
 
@@ -133,10 +133,12 @@ class _Fuser:
         return _COMPOSITES.get(op.name) or _ROLES.get(op.kind, "other")
 
     def why_alone(self, op: Operation, role: str) -> str:
+        if op.kind in SOURCES:
+            return f"{op.name} computes nothing"
         if op.blocks or op.definition.effects:
             return f"{op.name} must keep its turn"
         if op.kind is Kind.EXPORT:
-            return "it must be in memory for another program"
+            return "what is handed to the caller must be in memory"
         places = {value.type.place for value in (*op.results, *op.definition.buffers_read(op))}
         if role == "other" or len(op.results) > 1 and role == "view":
             return f"{op.name} has no loop form that could be part of another's"

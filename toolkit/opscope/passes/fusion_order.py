@@ -1,5 +1,4 @@
-"""Check the groups that a policy gave, and find an order in which they and the other ops can
-run."""
+"""Check the groups that a policy gave, and order them among the other ops."""
 
 import heapq
 from collections import defaultdict
@@ -32,6 +31,8 @@ def checked_groups(answer: Any, nodes: Sequence[Node]) -> list[Group]:
             raise PolicyError(
                 f"The group {members} keeps {_named(nodes[min(stray)])}, which is not in it."
             )
+        if rule := broken_rule(nodes, members):
+            raise PolicyError(f"The group {members} {rule}, so it cannot be one kernel.")
         groups.append(Group(members, kept, str(group.why)))
     written = {number for group in groups for number in group.kept}
     for node in nodes:
@@ -47,13 +48,28 @@ def checked_groups(answer: Any, nodes: Sequence[Node]) -> list[Group]:
     return groups
 
 
+def broken_rule(nodes: Sequence[Node], members: Sequence[int]) -> str:
+    """Say why one kernel cannot hold these ops, or nothing if it can."""
+    products = [nodes[x] for x in members if nodes[x].role == "product"]
+    axes = {nodes[x].axes for x in members if nodes[x].role == "reduction"}
+    if len(products) > 1:
+        return "has more than one product"
+    before = {x for product in products for x in product.reads}
+    for node in (nodes[x] for x in sorted(members, reverse=True) if x in before):
+        if node.role != "view":
+            return "makes an input of its own product"
+        before.update(node.reads)
+    if products and axes:
+        return "has a product and a reduction"
+    return "has reductions along different axes" if len(axes) > 1 else ""
+
+
 def _named(node: Node) -> str:
     return f"node {node.number} ({node.name})"
 
 
 def in_order(groups: Sequence[Group], nodes: Sequence[Node]) -> list[int]:
-    """Order the groups and the other ops, as nearly as they were. A group goes by its last
-    member."""
+    """Keep as near to the old order as can be. A group goes by the number of its last member."""
     unit = [node.number for node in nodes]
     for group in groups:
         for number in group.members:
@@ -77,9 +93,20 @@ def in_order(groups: Sequence[Group], nodes: Sequence[Node]) -> list[int]:
             if not needs[later]:
                 heapq.heappush(ready, later)
     if len(order) < len(needs):
-        stuck = next(x for x in groups if needs[x.members[-1]])
-        raise PolicyError(
-            f"fusion_groups made a cycle: the group {list(stuck.members)} needs a result that can "
-            "be made only after it has run."
-        )
+        raise _cycle(needs, groups, nodes)
     return order
+
+
+def _cycle(needs: dict[int, set[int]], groups: Sequence[Group], nodes: Sequence[Node]) -> Exception:
+    """Whatever still waits needs another that waits. So a walk along them comes round."""
+    path = [min(each for each in needs if needs[each])]
+    while (earlier := min(needs[path[-1]])) not in path:
+        path.append(earlier)
+    cycle, members = path[path.index(earlier) :], {x.members[-1]: x.members for x in groups}
+    first = next(position for position, each in enumerate(cycle) if each in members)
+    own, *others = (
+        f"the group {list(members[x])}" if x in members else _named(nodes[x])
+        for x in cycle[first:] + cycle[:first]
+    )
+    chain = ", which needs ".join([*others, own])
+    return PolicyError(f"fusion_groups made a cycle: {own} needs {chain}.")
