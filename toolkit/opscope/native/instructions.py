@@ -186,7 +186,7 @@ class Generated(OneKernel):
         step = super().bind(watch, dead)
 
         def recorded() -> None:
-            self.before = len(self.kernels.built), self.packed_bytes()
+            self.before = self.kernels.compilations, self.packed_bytes()
             step()
 
         return step if listener() is None else recorded
@@ -199,7 +199,7 @@ class Generated(OneKernel):
         """Add what a first call does besides, and the memory that no variable shows."""
         events = super().events(emitted)
         if events and (compiled := self.kernels.latest):
-            built, packed = len(self.kernels.built) > self.before[0], self.packed_bytes()
+            built, packed = self.kernels.compilations > self.before[0], self.packed_bytes()
             packed -= self.before[1]
             data = [*(x.value for x in self.variables), *(x.array for x in self.tables)]
             shapes = [n for x in data for n in x.shape * 2]  # as `facts` are, but for the strides
@@ -294,8 +294,7 @@ def one_kernel(usual: RegionInstruction, builder: ScopeBuilder) -> Instruction |
     if options.mode != "native" or is_kept or why_no_loop_form(op):
         return None
     if op.name == "fused" and place.backend == "cuda":
-        # A plan for streams knows only the usual instruction, and would give ours no events.
-        return GeneratedCuda(usual, place, builder) if options.streams == 1 else None
+        return GeneratedCuda(usual, place, builder)
     if place != CPU or options.place.backend == "cuda":  # which must work without llvmlite
         return None
     return Generated(usual, place, builder, Host(options.threads, options.max_trips))

@@ -62,6 +62,7 @@ class Kernels:
 
         self._launches: dict[Any, Any] = {}
         self.latest: Compiled | None = None
+        self.compilations = 0
 
     def __call__(self, data: list[Any], owners: Sequence[DenseTensor | None]) -> list[Any]:
         """It raises `Unsupported` if no kernel can serve the call, and has then done nothing."""
@@ -98,6 +99,7 @@ class Kernels:
         if len(self.built) + len(self._alike) >= MAX_KERNELS:
             raise Unsupported(f"it has {MAX_KERNELS} kernels for other shapes already")
         compiled = self.backend.compile(build_kernel(self.op, inputs, self.constants))
+        self.compilations += 1
         # A check knows which op to blame, so a kernel that has one serves only that op.
         (self.built if compiled.kernel.failures else self._alike).append((kind, compiled))
         return compiled, compiled.launcher({size: size.hint for size in compiled.kernel.sizes})

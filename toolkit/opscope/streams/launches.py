@@ -99,14 +99,14 @@ def sites_of(
 
 def _site(instruction: Instruction, position: int, buffers: "_Buffers", at: Place) -> Site | None:
     if not (
-        instruction.blocks or isinstance(instruction, KernelInstruction | TransformInstruction)
+        instruction.op.blocks or isinstance(instruction, KernelInstruction | TransformInstruction)
     ):
         return None
     op, name = instruction.op, instruction.text
     reads = buffers.of(each.value for each in instruction.reads)
     overwritten = buffers.of(buffers.aliases.taken_by(op))
     launch = Launch(name, UNDECIDED, reads, overwritten | frozenset(map(str, op.results)))
-    if instruction.blocks:
+    if op.blocks:
         return Site(launch._replace(stream=MAIN), position, "Blocks begin and end there.")
     if isinstance(instruction, KernelInstruction):
         record = op_named(op.name)
