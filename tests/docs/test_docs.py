@@ -10,25 +10,34 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = [*ROOT.glob("toolkit/**/*.py"), *ROOT.glob("tests/**/*.py")]
+WITHOUT = {
+    "torch": "PyTorch is not installed: run make test-torch",
+    "llvmlite": "llvmlite is not installed: run make test-native",
+}
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def needs_torch(source):
-    return re.search(r"^(import|from) torch\b", source, re.MULTILINE) is not None
+def extra_for(source):
+    """Return the package that an example needs besides opscope, if any."""
+    if re.search(r"^(import|from) torch\b", source, re.MULTILINE):
+        return "torch"
+    return "llvmlite" if 'mode="native"' in source else None
 
 
 def scripts():
-    """A page's examples build on each other. Those before PyTorch comes in also run without it."""
+    """A page's examples build on each other. Those before an extra comes in also run without it."""
     for page in PAGES:
         blocks = examples(page)
-        plain = list(takewhile(lambda block: not needs_torch(block), blocks))
+        plain = list(takewhile(lambda block: not extra_for(block), blocks))
         if plain:
             yield pytest.param(plain, printed(page) if plain == blocks else "", id=page.name)
         if plain != blocks:
-            yield pytest.param(blocks, printed(page), id=f"{page.name} with torch")
+            extra = extra_for(blocks[len(plain)])
+            marks = [pytest.mark.native] * (extra == "llvmlite")
+            yield pytest.param(blocks, printed(page), id=f"{page.name} with {extra}", marks=marks)
 
 
 def printed(page):
@@ -49,8 +58,9 @@ def python(folder, source):
 
 @pytest.mark.parametrize(("blocks", "expected"), list(scripts()))
 def test_the_examples_run(blocks, expected, tmp_path):
-    if any(map(needs_torch, blocks)) and importlib.util.find_spec("torch") is None:
-        pytest.skip("PyTorch is not installed: run make test-torch")
+    for extra in filter(None, map(extra_for, blocks)):
+        if importlib.util.find_spec(extra) is None:
+            pytest.skip(WITHOUT[extra])
     output = python(tmp_path, "\n".join(blocks))
     assert expected in ("", output)
 

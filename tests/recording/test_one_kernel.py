@@ -1,4 +1,3 @@
-import importlib.util
 import pickle
 
 import numpy as np
@@ -9,9 +8,6 @@ from opscope import views
 from opscope.core.errors import NotFoundError
 from opscope.passes import DEFAULT_PASSES
 
-native = pytest.mark.skipif(
-    importlib.util.find_spec("llvmlite") is None, reason="llvmlite is not installed"
-)
 X = np.linspace(1, -1, 8)
 
 
@@ -43,8 +39,9 @@ def test_a_fused_kernel_is_named_by_its_ops():
     assert "fused(tanh, multiply)" in [span.name for span in trace.spans]
 
 
-@native
+@pytest.mark.native
 def test_a_first_call_says_that_it_built_and_a_packed_weight_is_counted():
+    pytest.importorskip("llvmlite")
     program = ox.parse(
         "%x = data() : float32[2, 64]  %w = parameter() : float32[64, 64]"
         "%a = matmul(%x, %w)  %y = tanh(%a)  fetch(%y)"

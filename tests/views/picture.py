@@ -1,6 +1,7 @@
 """Make the pictures in docs/images. It needs Playwright and Chromium.
 
-`python tests/views/picture.py` makes stepper.png, inspector.png, timeline.png and pieces.png.
+`python tests/views/picture.py` makes stepper.png, inspector.png, timeline.png, pieces.png and
+kernel.png, which needs llvmlite.
 Given a model that takes one image, as `x`, it makes costs.png.
 `python -m tests.views.picture layers FILE` makes layers.png from MiniLM's file.
 """
@@ -15,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 import opscope as ox
 from opscope.dist import Mesh, Replicate, Shard, shard
-from opscope.views import pieces
+from opscope.views import kernel, pieces
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 
@@ -67,6 +68,20 @@ def on_a_mesh():
         page.locator("img").screenshot(path=IMAGES / "pieces.png")
 
 
+def one_kernel():
+    @ox.to_static(mode="native")
+    def layer(x, w, b):
+        return np.maximum(x @ w + b, 0)
+
+    arrays = (np.ones(shape, np.float32) for shape in [(48, 64), (64, 16), (16,)])
+    forms = kernel(ox.trace(layer, *arrays), target="avx2")._repr_mimebundle_()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1060, "height": 720}, device_scale_factor=1.5)
+        page.set_content(f"<body style='font:14px sans-serif'>{forms['text/html']}")
+        page.locator(".opscope").first.screenshot(path=IMAGES / "kernel.png")
+
+
 def costs(file):
     feeds = {"x": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}
     executor = ox.Executor(ox.load(file))
@@ -108,3 +123,4 @@ if __name__ == "__main__":
         first_nan()
         streams()
         on_a_mesh()
+        one_kernel()

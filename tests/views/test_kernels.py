@@ -1,4 +1,3 @@
-import importlib.util
 import sys
 
 import numpy as np
@@ -12,9 +11,6 @@ from opscope.passes import DEFAULT_PASSES
 from opscope.views.kernel_panes import busiest_loop, instructions
 
 FUSED = [*DEFAULT_PASSES, "fuse"]
-native = pytest.mark.skipif(
-    importlib.util.find_spec("llvmlite") is None, reason="llvmlite is not installed"
-)
 
 
 def layer(x, w, b):
@@ -91,8 +87,9 @@ def test_mistakes_are_explained(call, message):
         call(traced(passes=FUSED))
 
 
-@native
+@pytest.mark.native
 def test_the_kernel_that_ran_is_told_from_one_for_another_processor():
+    pytest.importorskip("llvmlite")
     trace = traced(mode="native")
     event = next(each for each in trace.events if each.kind == "kernel")
     assert views.kernel(event).is_what_ran
@@ -107,9 +104,23 @@ def test_the_busiest_loop_is_an_innermost_one():
     assert busiest_loop(instructions(f"\t.text\n{text}\tretq")) == range(2, 5)
 
 
-@native
+@pytest.mark.native
 def test_a_compiled_loop_is_one_group():
+    pytest.importorskip("llvmlite")
     view = views.kernel(ox.trace(ox.to_static(halvings, mode="native"), np.int64(9)))
     assert view.is_what_ran
     assert "while r1:" in view.loops["plain"]
     assert view.run(True, 1024)[-1] == 10
+
+
+@pytest.mark.browser
+def test_a_groups_ops_light_up_together_and_lead_to_its_step(open_page, expect, tmp_path):
+    trace = traced(place="sim:0", passes=FUSED)
+    step = next(event.step for event in trace.events if "ops" in event.facts)
+    tab = open_page(trace, tmp_path / "fused.html")
+    tab.page.get_by_label("Show as graph").click()
+    tab.page.locator(".node", has_text="tanh").dispatch_event("click")
+    expect(tab.page.locator("[data-step]")).to_have_attribute("data-step", str(step))
+    expect(tab.page.locator(".node.ox-inside:not(.ox-current)")).to_have_count(4)
+    expect(tab.page.locator(".ox-skipped")).to_have_count(0)
+    assert tab.our_errors == []

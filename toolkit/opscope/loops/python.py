@@ -100,6 +100,7 @@ class _Python(Renderer):
     def compute(self, expr: Expr) -> str:
         text = self.text(expr)
         is_slight = not expr.parts or isinstance(expr, Index) or number_of(expr) is not None
+        is_slight |= expr.op == "load" and len(text) <= LONGEST_START
         is_shared = self._uses[expr] > 1 or text.startswith(("min(", "max("))
         is_long = len(text) > LONGEST_IN_LINE and expr not in self._roots
         if (is_shared and not is_slight) or is_long:
@@ -175,7 +176,9 @@ class _Python(Renderer):
             return self.infix(op, *args)
         if op == "cast":
             # A scalar type refuses a number that it cannot hold, where `astype` wraps around.
-            if is_float(expr.dtype) or args[0].dtype == BOOL:
+            is_size = isinstance(args[0], Index) and (args[0].number or -1) > 0
+            is_held = args[0].dtype == BOOL or (is_size and expr.dtype.itemsize == 8)
+            if is_float(expr.dtype) or is_held:
                 return f"{expr.dtype}({self.value(args[0])})"
             is_numpy = self.is_numpy(args[0])
             source = self.operand(args[0]) if is_numpy else f"int64({self.value(args[0])})"
@@ -227,7 +230,9 @@ class _Python(Renderer):
     def emit_if(
         self, condition: Expr, body: Sequence[Statement], otherwise: Sequence[Statement]
     ) -> None:
-        self.suite(f"if {self.value(condition)}:", body)
+        is_denial = condition.op == "invert" and condition.dtype == BOOL
+        test = f"not {self.value(condition.args[0])}" if is_denial else self.value(condition)
+        self.suite(f"if {test}:", body)
         if otherwise:
             self.suite("else:", otherwise)
 

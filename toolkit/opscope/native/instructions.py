@@ -119,7 +119,8 @@ class OneKernel(Instruction):
         listed = ", ".join(names[:MOST_NAMES] + ["..."] * (len(names) > MOST_NAMES))
         template = "Ran {op} on {place.label}, as one kernel for {number}: {names}. {how}"
         facts = {"op": self.text, "place": self.place, "ops": names, "names": listed, "how": how}
-        rejected = ("a kernel for each op, with every value in between going through memory",)
+        apart = "a kernel for each op, with every value in between going through memory"
+        rejected = (apart if names[1:] or self.op.name != "fused" else "the op's usual kernel",)
         return [
             Event(
                 "kernel",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from opscope.core.events import Event
+from opscope.ir.opdef import OPS, Kind
 from opscope.ir.program import Value
 
 MOST_NAMES = 3
@@ -22,13 +23,15 @@ def has_unknown_cost(event: Event) -> bool:
 
 
 def kernel_name(op: str, inside: Sequence[str] = ()) -> str:
-    """An op with blocks is named by the ops in it.
+    """An op with blocks is named by the ops in it. Of many, by the first few that compute.
 
     >>> kernel_name("fused", ["matmul", "add", "tanh"]), kernel_name("while", [*"abcdef"])
     ('fused(matmul, add, tanh)', 'while(a, b, c, +3)')
     """
     if len(inside) > MOST_NAMES + 1:
-        inside = [*inside[:MOST_NAMES], f"+{len(inside) - MOST_NAMES}"]
+        working = [x for x in inside if x not in OPS or OPS[x].kind not in (Kind.VIEW, Kind.MOVE)]
+        shown = (working or inside)[:MOST_NAMES]
+        inside = [*shown, f"+{len(inside) - len(shown)}"]
     return f"{op}({', '.join(inside)})" if inside else op
 
 

@@ -33,6 +33,9 @@ def _section(stage: Stage, alone: bool) -> str:
         diff, retyped = _without_types(stage.before, stage.program)
         summary = _summary(diff, retyped)
         body = notes + _fold(aside("The lines that changed", "span"), _lines(diff), alone)
+    groups = (op for op in stage.program.walk() if op.name == "fused")
+    if stage.name == "inplace" and any("out" in x.attributes for op in groups for x in op.walk()):
+        body += aside("Inside a fused group, out= matters only if its ops run one by one.")
     title = tag("b", text(stage.name)) + " " + aside(summary, "span")
     hue = theme.BLUE if body else theme.tint(theme.GREY, 0.45)
     style = f"border-left:3px solid {hue};padding:1px 0 1px 10px;margin-bottom:6px"

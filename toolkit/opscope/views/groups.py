@@ -174,9 +174,11 @@ def chosen_group(groups: list[Group], choice: Any) -> Group:
             hint = did_you_mean(name, sorted(by_name), "%") or " views.kernels lists the groups."
             raise NotFoundError(f"No group makes {name_text(name)}.{hint}")
         return by_name[name]
+    if isinstance(choice, Mapping):
+        raise InvalidArgumentError("Give the feeds by keyword: kernel(executor, feeds=...).")
     if type(choice) is not int or not -len(groups) <= choice < len(groups):
         raise InvalidArgumentError(
-            f"group is a value's name, or a number from 0 to {len(groups) - 1}, not {choice!r}."
+            f"group is a name, or a number from 0 to {len(groups) - 1}, not {choice!r:.60}."
         )
     return groups[choice]
 

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 from opscope.core.errors import DeviceError, InvalidArgumentError
 from opscope.core.summary import count
+from opscope.ir.analysis import reads
 from opscope.ir.program import Value
 from opscope.loops.nests import Kernel
 from opscope.loops.schedules import STEPS
@@ -56,10 +57,20 @@ def _fold(title: str, remark: str, html: str, is_open: bool = False) -> str:
 
 
 def _ops(view: KernelView) -> str:
-    rows = [[tag("b", name), text(meaning)] for name, meaning in _arguments(view)]
+    values = [
+        *view.values,
+        *(x for op in view.group.op.walk() for x in (*op.operands, *op.results)),
+    ]
+    short = words.distinct((words.name(x) for x in values if words.is_path(x)), words.last_part)
+
+    def brief(line: str) -> str:
+        """An imported model names each value by a long path."""
+        return re.sub(r'%"([^"]*)"', lambda x: short.get(f"%{x[1]}", x[0]), line)
+
+    rows = [[tag("b", name), text(brief(meaning))] for name, meaning in _arguments(view)]
     legend = "".join(tag("div", " ".join(row)) for row in rows)
     return (
-        _lines(view.ops.splitlines())
+        _lines(brief(view.ops).splitlines())
         + tag("div", text(view.why), "margin:6px 0")
         + tag("div", legend, f"{markup.MONO};font-size:11px;overflow-wrap:anywhere")
     )
@@ -72,6 +83,8 @@ def _arguments(view: KernelView) -> Iterator[tuple[str, str]]:
     kernel: Kernel = view.kernels[STEPS[-1]]
     for buffer, value in zip(kernel.inputs, view.values, strict=True):
         yield buffer.name, f"is {_typed(value)}"
+    if constants := [str(x) for x in dict.fromkeys(reads(view.group.op)) if x not in view.values]:
+        yield "In the code:", f"the value of {', '.join(constants)}"
     for result, value in zip(kernel.results, view.group.op.results, strict=True):
         yield result.buffer.name, f"gets {_typed(value)}"
     if kernel.scratch:
@@ -79,11 +92,11 @@ def _arguments(view: KernelView) -> Iterator[tuple[str, str]]:
     for each in kernel.packed:
         yield each.buffer.name, f"is {each.source.name} packed, when {each.is_due.name} is 1"
     for size in kernel.sizes:
-        yield size.name, f"is an open size, here {size.hint:,}"
+        yield size.name, f"is an open size, {size.hint:,} when it was built"
 
 
 def _typed(value: Value) -> str:
-    return f"%{words.short_path(value.name)}: {value.type.on(None)}"
+    return f"{value}: {value.type.on(None)}"
 
 
 def _loops(view: KernelView) -> str:
@@ -97,7 +110,7 @@ def _loops(view: KernelView) -> str:
         else:
             lines = _lines(new, _changed(old, new), theme.GREEN, folds=True)
             parts.append(_fold(step, WHAT_STEPS_DO.get(step, ""), lines, True))
-    hint = aside("Green lines are new since the step before. All the steps are below.")
+    hint = aside("Green lines are new since the step before.")
     return hint * (len(set(view.loops.values())) > 1) + "".join(parts)
 
 
@@ -109,6 +122,8 @@ def _changed(old: list[str], new: list[str]) -> set[int]:
 
 
 def _code(view: KernelView) -> str:
+    """What is folded comes first, or a long loop would push it out of sight."""
+    hot = ""
     try:
         lines = instructions(view.assembly)
     except DeviceError as error:
@@ -118,15 +133,14 @@ def _code(view: KernelView) -> str:
         parts = [
             _fold(
                 "Assembly",
-                _length(lines) + ", with that loop in amber" * bool(loop),
+                _length(lines) + ", inner loop in amber" * bool(loop),
                 _lines(lines, loop, theme.AMBER),
                 not loop,
             )
         ]
         if loop:
             remark = "Of the innermost loops, it has most multiply-adds, or is the longest."
-            hot = _lines(lines[loop.start : loop.stop])
-            parts.insert(0, _fold("Inner loop", remark, hot, True))
+            hot = _fold("Inner loop", remark, _lines(lines[loop.start : loop.stop]), True)
     lines = view.llvm.strip().splitlines()
     parts.append(_fold("LLVM IR", _length(lines), _lines(lines)))
     try:
@@ -134,7 +148,7 @@ def _code(view: KernelView) -> str:
         parts.append(_fold("CUDA C", _length(lines), _lines(lines), view.group.ran_on_a_gpu))
     except InvalidArgumentError as error:
         parts.append(tag("div", aside(str(error)), _SMALL))
-    return "".join(parts)
+    return "".join(parts) + hot
 
 
 def _length(lines: Sequence[str]) -> str:

@@ -194,7 +194,9 @@ class Roofline(Report):
         plot.taken += marks
         for mark, (first, *others) in _piles(marks, points)[:MAX_LABELS]:
             more = f" and {len(others)} more" * bool(others)
-            plot.label(mark, words.short_name(first.name, LABEL_LENGTH) + more, FRAME)
+            name, kind = words.short_name(first.name, LABEL_LENGTH), first.name.partition(" %")[0]
+            is_told_by_its_ops = kind.startswith("fused(") and len(name) > LABEL_LENGTH + 12
+            plot.label(mark, (kind if is_told_by_its_ops else name) + more, FRAME)
         return plot.svg
 
     def _headings_on(self, plot: Plot) -> None:

@@ -15,6 +15,8 @@ MAX_ROWS = 30
 MAX_NAMES = 30
 NAMES_LENGTH = 400
 MAX_CARDS = 12
+GROUP = "fused: body"
+"""The scope of a fused group, which stays empty unless its ops are running one by one."""
 
 
 def scope_html(state: ScopeState) -> str:
@@ -68,7 +70,10 @@ def _box(scope: ScopeState, holders: dict[int, list[str]]) -> str:
     if rows := _rows(scope, holders):
         parts.append(_table(rows))
     parts += map(aside, _others(scope))
-    parts += (_box(kid, holders) for kid in scope.kids)
+    kids = [x for x in scope.kids if x.name != GROUP or any(x.variables.values())]
+    parts += (_box(kid, holders) for kid in kids)
+    if idle := len(scope.kids) - len(kids):
+        parts.append(aside(f"and {count(idle, 'fused group')}, with nothing in scope"))
     return tag("div", "".join(parts), f"{BOX};background-color:{theme.tint(theme.BLUE, 0.03)}")
 
 

@@ -8,12 +8,13 @@ import { element, textButton } from "./dom.js";
 import { valueLink } from "./links.js";
 import { pieceTable } from "./pieces.js";
 import { holdersOf } from "./state.js";
-import { grouped } from "./words.js";
+import { counted, grouped } from "./words.js";
 
 /** @typedef {ReturnType<typeof holdersOf>} Holders */
 /** @typedef {"made" | "overwritten" | "freed" | "moved" | "hollowed" | ""} Fate In this step. */
 
 const NAMES_LENGTH = 22;
+const GROUP = "fused: body";
 const MOST_ROWS = 80;
 const MOST_FIXED_ROWS = 4;
 
@@ -78,8 +79,16 @@ export function scopeTree(app) {
   return (state) => {
     const holders = holdersOf(state);
     const boxes = scopes.map((_, index) => scopeBox(index, state, holders));
-    scopes.forEach(({ parent }, index) => {
-      if (parent !== null) boxes[parent].append(boxes[index]);
+    // Each fused group has a scope, which stays empty unless its ops are running one by one.
+    const idle = scopes.map(() => 0);
+    scopes.forEach(({ name, parent }, index) => {
+      if (parent === null) return;
+      if (name === GROUP && !boxes[index].querySelector(".ox-variable, .ox-fold")) idle[parent]++;
+      else boxes[parent].append(boxes[index]);
+    });
+    idle.forEach((number, index) => {
+      const note = `and ${counted(number, "fused group")}, with nothing in scope`;
+      if (number) boxes[index].append(element("div", "ox-empty", note));
     });
     return boxes[0];
   };
