@@ -6,10 +6,11 @@ PEERS ?= .venv-peers
 CUPY ?= .venv-cupy
 TORCH ?= .venv-torch
 MPI ?= .venv-mpi
+NATIVE ?= .venv-native
 WORKSPACE ?= workspace
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-browser test-cupy test-torch test-mpi lint notebooks docs models bench
+.PHONY: lab test test-browser test-cupy test-torch test-mpi test-native lint notebooks docs models bench
 
 # Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
 lab: $(VENV)/.lab
@@ -17,7 +18,7 @@ lab: $(VENV)/.lab
 
 # The notebooks' stored pictures were laid out by the pinned engine, which is the same everywhere.
 test: $(VENV)/.dev
-	$(BIN)/pytest tests -n 2 --dist loadfile -m "not browser and not mpi" $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist loadfile -m "not browser and not mpi and not native" $(ARGS)
 	OPSCOPE_LAYOUT=wasi TQDM_DISABLE=1 $(BIN)/pytest notebooks -n 2 --dist loadfile \
 		--nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
 
@@ -39,6 +40,10 @@ test-torch: $(TORCH)/.torch
 # The checks of meshes again as real processes on this machine, ranks that fail, and their notebook.
 test-mpi: $(MPI)/.mpi
 	$(MPI)/bin/pytest tests/dist -m mpi --require-mpi $(ARGS)
+
+# Generated machine code against NumPy, between guard pages.
+test-native: $(NATIVE)/.native
+	OPENBLAS_NUM_THREADS=1 $(NATIVE)/bin/pytest tests/native -n 2 -m native --require-native $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -64,7 +69,7 @@ models: $(PEERS)/.peers
 bench: $(PEERS)/.peers $(if $(CUDA),$(PEERS)/.cuda$(CUDA))
 	$(PEERS)/bin/python -m tests.benchmarks $(ARGS)
 
-$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip $(MPI)/bin/pip: %/bin/pip:
+$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip $(MPI)/bin/pip $(NATIVE)/bin/pip: %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $*
 
@@ -97,4 +102,8 @@ $(TORCH)/.torch: pyproject.toml tests/torch_models/requirements.txt | $(TORCH)/b
 
 $(MPI)/.mpi: pyproject.toml tests/dist/requirements.txt | $(MPI)/bin/pip
 	$(MPI)/bin/pip install --quiet --disable-pip-version-check --editable ".[mpi]" -r tests/dist/requirements.txt
+	@touch $@
+
+$(NATIVE)/.native: pyproject.toml tests/native/requirements.txt | $(NATIVE)/bin/pip
+	$(NATIVE)/bin/pip install --quiet --disable-pip-version-check --editable ".[native]" -r tests/native/requirements.txt
 	@touch $@

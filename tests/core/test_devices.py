@@ -90,7 +90,8 @@ def test_what_cannot_be_a_tensor(arguments):
 def test_the_core_imports_with_numpy_alone():
     script = (
         "import sys, opscope as ox; ox.Executor(ox.parse('%k = constant(1) fetch(%k)')).trace();"
-        "print(sorted({'graphviz', 'anywidget', 'ipywidgets', 'cupy', 'onnx'} & set(sys.modules)))"
+        "optional = {'graphviz', 'anywidget', 'ipywidgets', 'cupy', 'onnx', 'llvmlite'}\n"
+        "print(sorted((optional | {'platformdirs'}) & set(sys.modules)))"
     )
     toolkit = Path(ox.__file__).parents[1]
     result = subprocess.run([sys.executable, "-c", script], cwd=toolkit, capture_output=True)

@@ -25,7 +25,7 @@ from opscope.ops.builder import Builder
 from opscope.ops.gradients import in_dtype_of, input_gradients
 from opscope.ops.promises import decomposed
 from opscope.ops.variants import zero_gradients
-from opscope.passes.decomposition import decompose
+from opscope.passes.decomposition import decompose, ungroup
 from opscope.passes.subscripts import index_directly
 from opscope.protocol.symbols import symbolic_call, symbols
 
@@ -56,6 +56,8 @@ class Joint(NamedTuple):
 def differentiate(source: Program, wanted: Collection[str]) -> Joint:
     """`wanted` names the feeds and parameters whose gradients are to be computed."""
     program = source.copy()
+    if wanted:
+        ungroup(program)
     decompose(program, lambda op: bool(wanted) and op.definition.gradients is None)
     if wanted:
         index_directly(program)

@@ -34,9 +34,11 @@ def kernel_error(
     kind, advice = next((new, advice) for old, new, advice in _KINDS if isinstance(error, old))
     if kind is errors.KernelValueError and not re.search("shape|dim|axis", str(error)):
         advice = ""
+    if not (shown := dict(inputs)) and "above" in advice:  # a compiled loop has none to show
+        advice = ""
     blame = "" if kind is errors.PolicyError else f"{name} failed: "
     lines = [blame + (str(error).strip() or type(error).__name__), where]
-    lines += [f"  {label} is {_describe(data)}" for label, data in dict(inputs).items()]
+    lines += [f"  {label} is {_describe(data)}" for label, data in shown.items()]
     return kind("\n".join(line for line in [*lines, advice] if line))
 
 

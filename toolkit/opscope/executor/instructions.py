@@ -235,4 +235,4 @@ class ShareInstruction(Instruction):
         return few if max(len(sources), len(dead)) <= 3 else general
 
     def events(self, emitted: list[Event]) -> list[Event]:
-        return [Event("share", self.reason)]
+        return [*emitted, Event("share", self.reason)]

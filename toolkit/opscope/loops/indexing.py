@@ -30,7 +30,7 @@ from opscope.loops.rules import by_squaring, reshaped, rule_for
 from opscope.loops.tensors import ONE, Loops, Tensor, scalar
 from opscope.ops.visible import failure_named
 
-_UFUNCS = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
+_UFUNCS = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide"}
 
 
 def single(loops: Loops, x: Any, dtype: DType) -> Expr:
@@ -135,11 +135,14 @@ def python_int(loops: Loops, x: Tensor, y: Tensor, *, operator: str, dtype: DTyp
     a, b = single(loops, x, INT64), single(loops, y, INT64)
     rough = cast(a, np.float64), cast(b, np.float64)
     if operator == "**":
-        result, exact = by_squaring(a, b), where(b < 0, np.nan, apply("power", *rough))
+        loops.check(a.differs(0) | (b >= 0), lambda *_: ZeroDivisionError("0 to a negative power"))
+        result, exact = by_squaring(loops, a, b), where(b < 0, np.nan, apply("power", *rough))
     elif operator == "<<":
         loops.check(b >= 0, lambda *_: ValueError("negative shift count"))
         scale = apply("exp2", apply("minimum", rough[1], 64))
         result, exact = apply("left_shift", a, b), rough[0] * scale
+    elif operator == "%":
+        exact = cast(result := apply("remainder", a, b), np.float64)
     else:
         result, exact = apply(_UFUNCS[operator], a, b), apply(_UFUNCS[operator], *rough)
     # A result that has wrapped is off by 2 ** 64 or more, which even a float can tell.
@@ -163,7 +166,7 @@ def fail(loops: Loops, values: Sequence[Tensor], **attributes: Any) -> list[Tens
         shown = [np.array(number).astype(each.dtype) for each in values]
         return failure_named(shown, **attributes)
 
-    loops.check(constant(False, BOOL), error, *(cast(each.at(), INT64) for each in values))
+    loops.check(constant(False, BOOL), error, *(cast(each.at(), INT64) for each in values[:1]))
     return []
 
 

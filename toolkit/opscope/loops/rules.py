@@ -25,7 +25,7 @@ from opscope.loops.expressions import (
     where,
 )
 from opscope.loops.formulas import FROM_LIBRARY, IN_LINE
-from opscope.loops.nests import Unsupported
+from opscope.loops.nests import Assign, Unsupported, While
 from opscope.loops.tensors import ONE, Loops, Tensor, scalar, strided
 from opscope.ops.definition import op_named
 from opscope.ops.rules import axis_index, axis_indices
@@ -71,28 +71,32 @@ for _name in ("positive", "copy", "conjugate"):
     _elementwise(_name, lambda x: x)
 
 
-def by_squaring(x: Expr, exponent: Expr) -> Expr:
+def by_squaring(loops: Loops, x: Expr, exponent: Expr) -> Expr:
     """An integer's power is the product of `x`, `x ** 2`, `x ** 4` and so on, by the bits of the
     exponent."""
-    result, known = constant(1, x.dtype), number_of(exponent)
-    for bit in range(x.dtype.itemsize * 8 if known is None else int(known).bit_length()):
-        is_set = (exponent & constant(1 << bit, exponent.dtype)).differs(0)
-        result, x = where(is_set, result * x, result), x * x
+    result, square, bits = map(loops.register, (constant(1, x.dtype), x, exponent))
+    go = loops.register(bits > 0)
+    trip = [
+        Assign(result, where((bits & 1).differs(0), result * square, result)),
+        Assign(square, square * square),
+        Assign(bits, apply("right_shift", bits, 1)),
+        Assign(go, bits > 0),
+    ]
+    loops.body.append(While(go, trip))
     return result
 
 
 @rule_for("power")
 def _power(loops: Loops, x: Tensor, y: Tensor) -> Tensor:
     exponent = number_of(y.sample)
-    if exponent in (1, 2, 3, 4):
+    if exponent in range(1, 5 if is_float(x.dtype) else 65):
         return loops.map(lambda x, y: reduce(Expr.__mul__, [x] * int(exponent)), x, y)
     if not is_float(x.dtype):
-        if y.shape:
-            raise Unsupported("an integer's exponent must be a single number")
-        if exponent is None or exponent < 0:
-            problem = "Integers to negative integer powers are not allowed."
-            loops.check(y.at() >= 0, lambda *_: ValueError(problem))
-        return loops.map(by_squaring, x, y)
+        if x.shape or y.shape:
+            raise Unsupported("the power of an array of integers must be a constant from 1 to 64")
+        problem = "Integers to negative integer powers are not allowed."
+        loops.check(y.at() >= 0, lambda *_: ValueError(problem))
+        return scalar(by_squaring(loops, x.at(), y.at()))
     if y.shape:
         return loops.map(partial(apply, "power"), x, y)
     # NumPy takes the square root if it can, which differs for -0.0 and for minus infinity.

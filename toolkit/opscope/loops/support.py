@@ -3,7 +3,7 @@
 from opscope.core.dtypes import DType, is_integer
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import Kind
-from opscope.ir.program import Operation, Value, find
+from opscope.ir.program import Operation, Program, Value, find
 from opscope.loops import indexing, products  # noqa: F401 (they register rules)
 from opscope.loops.rules import RULES
 
@@ -17,6 +17,13 @@ def why_no_loop_form(op: Operation) -> str:
     if len(ops) > MAX_OPS_IN_A_LOOP:
         return f"it has more than {MAX_OPS_IN_A_LOOP:,} ops"
     return next(filter(None, map(_why_not, ops)), "")
+
+
+def why_not_whole(op: Operation, program: Program) -> str:
+    """The same for an op with blocks, whose inner values a kernel does not keep."""
+    inner = (value for block in op.blocks for value in block.values())
+    kept = next((value for value in inner if value.name in program.skip_gc_vars), None)
+    return f"{kept} is in skip_gc_vars" if kept else why_no_loop_form(op)
 
 
 def has_arithmetic(dtype: DType) -> bool:
@@ -48,7 +55,7 @@ def _why_not(op: Operation) -> str:
         return "it copies to another place"
     if op.name == "take" and op.inputs[1].type.shape != ():
         return "take has an array of indices"
-    shown = [each.type for each in op.operands] if op.name == "fail" else []
+    shown = [each.type for each in set(op.operands)] if op.name == "fail" else []
     if shown[1:] or any(each.shape != () or not is_integer(each.dtype) for each in shown):
         return "an error's message shows something other than one integer"
     return ""

@@ -27,7 +27,7 @@ from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import locate
 from opscope.loops.expressions import value_of
 from opscope.loops.nests import Unsupported
-from opscope.loops.support import why_no_loop_form
+from opscope.loops.support import why_not_whole
 from opscope.native.costs import flops_of, traffic_of
 from opscope.native.cuda import Gpu
 from opscope.native.host import Host
@@ -290,9 +290,7 @@ def one_kernel(usual: RegionInstruction, builder: ScopeBuilder) -> Instruction |
         return None
     if op.name == "fused" and place.backend == "sim":
         return Simulated(usual, place)
-    kept = builder.program.skip_gc_vars
-    is_kept = any(x.name in kept for block in op.blocks for x in block.values())
-    if options.mode != "native" or is_kept or why_no_loop_form(op):
+    if options.mode != "native" or why_not_whole(op, builder.program):
         return None
     if op.name == "fused" and place.backend == "cuda":
         return GeneratedCuda(usual, place, builder)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opscope.core.errors import GradientError
 from opscope.dispatch.registry import kernel_op
-from opscope.ir.program import Operation, Program, find
+from opscope.ir.program import Block, Operation, Program, Value, find
 from opscope.ops.promises import decomposed
 from opscope.passes.rewriting import Rewriter, rewrite
 from opscope.protocol.symbols import symbolic_call
@@ -25,6 +25,29 @@ def decompose(program: Program, wanted: Callable[[Operation], bool]) -> None:
                 if depth == MAX_DEPTH:
                     raise GradientError(f"The decomposition of {op.name} never stops using itself.")
                 todo += [(new, depth + 1) for new in _replace(rewriter, op) if is_due(new)]
+
+
+def ungroup(program: Program) -> None:
+    """Put the ops of each fused group back in its place. A kernel could not keep its inner values
+    for backward."""
+    twins: dict[Value, Value] = {}
+
+    def spliced(block: Block) -> list[Operation]:
+        ops = []
+        for op in block.ops:
+            op.replace_operands(twins)
+            for inner in op.blocks:
+                inner.ops = spliced(inner)
+            if op.blocks and op.region.is_kernel:
+                *members, end = op.blocks[0].ops
+                twins.update(zip(op.results, end.inputs, strict=True))
+                ops += members
+            else:
+                ops.append(op)
+        return ops
+
+    if any(op.blocks and op.region.is_kernel for op in program.walk()):
+        program.block.ops = spliced(program.block)
 
 
 def _replace(rewriter: Rewriter, op: Operation) -> list[Operation]:

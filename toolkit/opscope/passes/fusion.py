@@ -28,7 +28,7 @@ from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.regions import Region
 from opscope.ir.structural import structural
 from opscope.loops.formulas import FROM_LIBRARY
-from opscope.loops.support import why_no_loop_form
+from opscope.loops.support import why_no_loop_form, why_not_whole
 from opscope.ops.definition import op_named
 from opscope.passes.fusion_groups import FusionPolicy, Group, Node, fusion_groups
 from opscope.passes.fusion_order import checked_groups, in_order
@@ -86,7 +86,7 @@ class _Fuser:
 
     def block(self, block: Block) -> None:
         for op in (each for each in block.ops if each.blocks and not each.region.is_kernel):
-            if self.is_native and (why := _why_not_on_a_gpu(op) or why_no_loop_form(op)):
+            if self.is_native and (why := _why_not_on_a_gpu(op) or why_not_whole(op, self.program)):
                 self.explain(op, Reason("It is not compiled whole, since {why}.", why=why))
             for inner in op.blocks:
                 self.block(inner)
@@ -179,7 +179,8 @@ class _Fuser:
             return len(working) > 1
         is_tiny = all(x.type.shape == () for op in working for x in (*op.operands, *op.results))
         is_simple = len(working) < 2 and all(
-            op.kind in (Kind.ELEMENTWISE, Kind.MOVE) for op in working
+            op.kind in (Kind.ELEMENTWISE, Kind.MOVE) or not op.definition.buffers_read(op)
+            for op in working
         )
         if any(map(_is_on_a_gpu, working)):  # any launch that is saved pays, and nothing else does
             is_tiny, is_simple = False, len(working) < 2 and working[0].name not in _COMPOSITES
