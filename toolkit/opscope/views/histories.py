@@ -7,7 +7,8 @@ and a bare `y` is a variable of the user's, which may hold many values in turn.
 from bisect import bisect_left
 from collections import defaultdict
 
-from opscope.recording.assignments import Sighting
+from opscope.recording.assignments import Hidden, Sighting
+from opscope.recording.one_kernel import hidden_values
 from opscope.recording.trace import Trace
 from opscope.views.program_data import Json
 from opscope.views.tensors import Tensors
@@ -30,6 +31,8 @@ def histories(trace: Trace, tensors: Tensors) -> dict[str, Json]:
         return [*made, visit.depth, len(serials) if visit.last is None else step_of(visit.last)]
 
     sightings = {f"%{name}": each for name, each in (_in_scopes(trace) | values.by_name).items()}
+    for value, event in hidden_values(trace.events).items():
+        sightings.setdefault(f"%{value.name}", [Sighting(event.serial, Hidden("hollow", ()))])
     found: dict[str, Json] = {
         name: {"made": [making(x) for x in sorted(each, key=lambda x: x.serial)]}
         for name, each in (sightings | values.by_variable).items()

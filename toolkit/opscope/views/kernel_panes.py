@@ -27,6 +27,10 @@ WHAT_STEPS_DO = {
     "unroll": "Short loops are written out.",
     "parallelise": "Threads share the outer trips.",
 }
+CHARACTER = 7
+"""In pixels, since an untrusted notebook drops a length in `ch`."""
+
+_CODE = f"{markup.MONO};font-size:11px;overflow-wrap:anywhere"
 _SMALL = "font-size:12px;margin:3px 0"
 
 
@@ -34,9 +38,9 @@ def kernel_html(view: KernelView) -> str:
     group = view.group
     what = f"Group {group.number} (of {len(view.groups)})" if view.groups[1:] else "Kernel"
     head = tag("b", text(f"{what}: {count(len(group.names), 'op')}. ")) + text(view.standing)
-    panes = [_pane("Ops", _ops(view), 210)]
+    panes = [_pane("Ops", _ops(view), 180)]
     if view.kernels:
-        panes += [_pane("Loops", _loops(view), 400), _pane("Machine code", _code(view), 290)]
+        panes += [_pane("Loops", _loops(view), 340), _pane("Machine code", _code(view), 240)]
     others = markup.fold(aside("All the groups", "span"), listing(view.groups).html())
     return markup.page(
         tag("div", head, "font-size:13px"),
@@ -72,7 +76,7 @@ def _ops(view: KernelView) -> str:
     return (
         _lines(brief(view.ops).splitlines())
         + tag("div", text(view.why), "margin:6px 0")
-        + tag("div", legend, f"{markup.MONO};font-size:11px;overflow-wrap:anywhere")
+        + tag("div", legend, _CODE)
     )
 
 
@@ -115,8 +119,8 @@ def _loops(view: KernelView) -> str:
 
 
 def _changed(old: list[str], new: list[str]) -> set[int]:
-    """A line that is only deeper, or whose temporaries have other numbers, is not new."""
-    was, now = ([re.sub(r"\bv\d+", "v", x.strip()) for x in each] for each in (old, new))
+    """A line that is only deeper, or whose names have other numbers, is not new."""
+    was, now = ([re.sub(r"\b(v|at)\d+|_\d+", "", x.strip()) for x in each] for each in (old, new))
     blocks = SequenceMatcher(None, was, now, autojunk=False).get_matching_blocks()
     return set(range(len(new))).difference(*(range(x.b, x.b + x.size) for x in blocks))
 
@@ -189,19 +193,22 @@ def _lines(
     def row(at: int) -> str:
         tint = f";background-color:{theme.tint(hue, 0.16)}" * (at in marked)
         indent = depth(at) // 2 if folds else depth(at)
-        style = f"padding-left:{indent + 3}ch;text-indent:-3ch{tint}"
-        return tag("div", text(words.clipped(lines[at].strip(), 300)), style)
+        hang = (indent + 3) * CHARACTER
+        style = f"padding-left:{hang}px;text-indent:-{hang}px{tint}"
+        return tag("div", " " * indent + text(words.clipped(lines[at].strip(), 300)), style)
 
     rows = []
     for spaces, group in groupby(range(min(len(lines), MAX_LINES)), depth):
         run = list(map(row, group))
         if folds and len(run) > LONGEST_RUN:
             more = aside(f"{len(run) - 5} more lines", "span")
-            summary = tag("summary", more, f"cursor:pointer;padding-left:{spaces // 2}ch")
+            summary = tag(
+                "summary", more, f"cursor:pointer;padding-left:{spaces // 2 * CHARACTER}px"
+            )
             run[4:-1] = [tag("details", summary + "".join(run[4:-1]))]
         rows += run
     if len(lines) > MAX_LINES:
         rows.append(
             aside(f"... and {len(lines) - MAX_LINES:,} more: the attributes have them all.")
         )
-    return tag("div", "".join(rows), f"{markup.MONO};font-size:11px;overflow-wrap:anywhere")
+    return tag("div", "".join(rows), f"{_CODE};white-space:pre-wrap")
