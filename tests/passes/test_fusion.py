@@ -43,7 +43,7 @@ def groups_in(program):
 @pytest.mark.parametrize("position", range(len(DEFAULT_PASSES) + 1))
 def test_it_can_be_anywhere_in_the_list(position, place):
     passes = [*DEFAULT_PASSES[:position], "fuse", *DEFAULT_PASSES[position:]]
-    run = ox.Executor(program_of(), place, passes=passes)
+    run = ox.Executor(program_of(), place, passes=passes, streams=1 + position % 2)
     assert "fused" in op_names(run.stages[-1].program)
     for _ in range(2):
         assert_agree(run.run({"x": X, "w": W}), list(layer(X, W)))

@@ -100,7 +100,7 @@ class _Fuser:
 
     def nodes(self, ops: Sequence[Operation], end: Operation) -> list[Node]:
         numbers = {value: number for number, op in enumerate(ops) for value in op.results}
-        kept, nodes = self.program.skip_gc_vars, []
+        kept, given, nodes = self.program.skip_gc_vars, set(end.inputs), []
         for number, op in enumerate(ops):
             role = self.role_of(op)
             if why := self.why_alone(op, role):
@@ -108,7 +108,7 @@ class _Fuser:
                 if self.is_native and op.kernel and op.kind is not Kind.VIEW:
                     self.explain(op, Reason("It has its usual kernel, since {why}.", why=why))
             sources = tuple(dict.fromkeys(numbers[x] for x in reads(op) if x in numbers))
-            is_read_later = any(x in end.inputs or x.name in kept for x in op.results)
+            is_read_later = any(x in given or x.name in kept for x in op.results)
             nbytes = sum(value.type.nbytes or 0 for value in op.results)
             has_effects = op.kind not in SOURCES and any(x.definition.effects for x in op.walk())
             axes = _reduced_axes(op) if role == "reduction" else None

@@ -16,7 +16,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from opscope.core.place import CPU, Place
-from opscope.executor.instructions import Instruction, KernelInstruction, TransformInstruction
+from opscope.executor.instructions import (
+    Instruction,
+    KernelInstruction,
+    ShareInstruction,
+    TransformInstruction,
+)
 from opscope.ir.analysis import outside_inputs
 from opscope.ir.opdef import SOURCES, Kind
 from opscope.ir.program import Block, Operation, Value
@@ -98,11 +103,11 @@ def sites_of(
 
 
 def _site(instruction: Instruction, position: int, buffers: "_Buffers", at: Place) -> Site | None:
-    if not (
-        instruction.op.blocks or isinstance(instruction, KernelInstruction | TransformInstruction)
-    ):
-        return None
     op, name = instruction.op, instruction.text
+    if not (op.blocks or isinstance(instruction, KernelInstruction | TransformInstruction)):
+        return None
+    if isinstance(instruction, ShareInstruction):  # it only names a block's arguments
+        return None
     reads = buffers.of(each.value for each in instruction.reads)
     overwritten = buffers.of(buffers.aliases.taken_by(op))
     launch = Launch(name, UNDECIDED, reads, overwritten | frozenset(map(str, op.results)))
