@@ -18,6 +18,7 @@ from opscope.native.host import Host
 from opscope.native.kernels import MAX_KERNELS
 from opscope.native.llvm import llvm_text
 from tests.capture.agreement import check_call
+from tests.cli.test_commands import command
 from tests.helpers import assert_same, events, executor
 from tests.native.rigs import NEEDS_LLVMLITE, guarded
 from tests.native.test_reference import KINDS, drawn
@@ -279,3 +280,23 @@ def test_a_user_s_kernel_is_called_and_the_trace_says_why(monkeypatch):
     finally:
         DECISIONS.clear()
     assert len(calls) == 1 and "tanh has a kernel of the user's" in str(trace.table("kernel"))
+
+
+def test_an_op_has_a_reason_for_its_usual_kernel_only_if_it_has_that_kernel():
+    def halvings(n):
+        while n > 1:
+            n = n // 2
+        return n
+
+    whole = ox.trace(native(halvings), np.int64(40))
+    told = [str(note.reason) for _, note in whole.notes if "usual kernel" in str(note.reason)]
+    assert len(told) == 1 and "greater" in told[0]  # the test before the first trip
+    half = ox.trace(native(lambda x: np.tanh(x) * x), drawn(4).astype("float16"))
+    assert all("usual kernel" in str(each.decision) for each in events(half, "kernel"))
+
+
+def test_the_command_takes_threads_and_its_doctor_knows_the_extra(tmp_path, capsys):
+    (file := tmp_path / "logs.opir").write_text(LOGS)
+    assert command(capsys, "run", file, "--mode", "native", "--threads", 1)[0] == 0
+    assert "threads is for" in command(capsys, "run", file, "--threads", 1)[2]
+    assert "ok      native      llvmlite" in command(capsys, "doctor")[1]

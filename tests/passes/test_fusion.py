@@ -176,12 +176,22 @@ def test_an_error_in_a_group_names_the_op_inside():
         ([Group([1, 2], [3])], "which is not in it"),
         ([Group([1, 2], [1])], r"does not keep node 2 \(multiply\), but node 3"),
         ([Group([2, 3], [2])], "the rest of the program reads it"),
-        ([Group([1, 3], [1, 3])], "made a cycle"),
+        ([Group([1, 3], [1, 3])], r"the group \[1, 3\] needs node 2 \(multiply\), which needs"),
     ],
 )
 def test_a_wrong_policy_is_told_what_is_wrong(answer, message):
     with pytest.raises(PolicyError, match=message):
-        executor(CHAIN, passes=["fuse"], fusion_groups=lambda nodes: answer)
+        executor(CHAIN, fusion_groups=lambda nodes: answer)
+
+
+def test_a_policy_may_not_make_a_group_that_no_kernel_can_hold():
+    text = "%x = data() : float32[4, 4]  %a = matmul(%x, %x)  %b = matmul(%a, %x)  fetch(%b)"
+    with pytest.raises(PolicyError, match="more than one product"):
+        executor(text, fusion_groups=lambda nodes: [Group([1, 2], [2])])
+
+
+def test_it_is_moved_before_the_in_place_pass():
+    assert [x.name for x in executor(CHAIN, passes=FUSING).stages][-2:] == ["fuse", "inplace"]
 
 
 def test_a_policy_may_not_move_an_op_past_an_assert():

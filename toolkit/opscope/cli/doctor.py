@@ -30,6 +30,7 @@ def doctor(arguments: Namespace) -> int:
         ("widgets", True, _widgets),
         ("JupyterLab", False, _jupyterlab),
         ("ONNX", False, _onnx),
+        ("native", False, _native),
         ("cuda", False, _cuda),
     ]
     healthy = True
@@ -77,6 +78,13 @@ def _onnx() -> str:
         return f"onnx {importlib.import_module('onnx').__version__}"
     except ModuleNotFoundError:
         raise OpscopeError(f"To read .onnx files, run: {INSTALL_ONNX}") from None
+
+
+def _native() -> str:
+    from opscope.native import jit, runtime  # noqa: F401 (it compiles and links machine code)
+
+    version = importlib.metadata.version("llvmlite")
+    return f"llvmlite {version}, with vectors of {jit.host().vector_bytes} bytes"
 
 
 def _cuda() -> str:

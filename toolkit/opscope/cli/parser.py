@@ -102,5 +102,8 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         help="for an accelerator's kernels (default: 1)",
     )
     parser.add_argument(
+        "--threads", type=int, metavar="N", help="for --mode native (default: one for each core)"
+    )
+    parser.add_argument(
         "--hardware", metavar="NAME", help=f"what sim is like: {', '.join(PRESETS)}"
     )

@@ -115,7 +115,7 @@ def _hardware(arguments: Namespace) -> AbstractContextManager[object]:
 
 def _set_up(arguments: Namespace) -> tuple[Executor, dict[str, Any]]:
     program = _runnable(arguments.file)
-    options = {"max_trips": arguments.max_trips, "streams": arguments.streams}
+    options = {name: getattr(arguments, name) for name in ("max_trips", "streams", "threads")}
     executor = Executor(program, arguments.place, arguments.mode, **options)
     if arguments.feed:
         return executor, read_feeds(arguments.feed, program.feeds)

@@ -19,6 +19,7 @@ from typing import Any
 
 from opscope.core.dtypes import FLOAT32
 from opscope.core.events import Reason
+from opscope.core.place import CPU
 from opscope.core.summary import count
 from opscope.ir.analysis import reads
 from opscope.ir.names import Namer
@@ -32,7 +33,6 @@ from opscope.loops.support import why_no_loop_form, why_not_whole
 from opscope.ops.definition import op_named
 from opscope.passes.fusion_groups import FusionPolicy, Group, Node, fusion_groups
 from opscope.passes.fusion_order import checked_groups, in_order
-from opscope.passes.inplace import inplace
 from opscope.passes.phases import declare_pass
 
 structural(
@@ -67,14 +67,11 @@ _COMPOSITES = {
 def fuse(
     program: Program, mode: str = "serial", fusion_groups: FusionPolicy = fusion_groups
 ) -> Program:
-    """In native mode it leaves out what has no loop form, and makes a group even of a lone
-    product."""
+    """In native mode it leaves out what has no loop form, and even a lone product is a group."""
     program = program.copy()
-    overwrites = [op.attributes.pop("out") for op in program.walk() if "out" in op.attributes]
+    for op in program.walk():  # ops will move, so `inplace` must come afterwards
+        op.attributes.pop("out", None)
     _Fuser(program, mode == "native", fusion_groups).block(program.block)
-    if overwrites:  # ops have moved, so what may be overwritten is worked out again
-        notes, program = program.notes, inplace(program)
-        program.notes = [*notes, *(each for each in program.notes if each.done)]
     return program
 
 
@@ -83,11 +80,16 @@ class _Fuser:
         self.program, self.is_native, self.policy = program, is_native, policy
         self.names = Namer(value.name for value in program.values())
         self.makers = {value: op for op in program.walk() for value in op.results}
+        self.compiled_whole: set[Operation] = set()
 
     def block(self, block: Block) -> None:
         for op in (each for each in block.ops if each.blocks and not each.region.is_kernel):
-            if self.is_native and (why := _why_not_on_a_gpu(op) or why_not_whole(op, self.program)):
+            if self.is_native and (
+                why := _why_not_on_a_device(op) or why_not_whole(op, self.program)
+            ):
                 self.explain(op, Reason("It is not compiled whole, since {why}.", why=why))
+            elif self.is_native:
+                self.compiled_whole.update(op.walk())
             for inner in op.blocks:
                 self.block(inner)
         *ops, end = block.ops
@@ -197,6 +199,8 @@ class _Fuser:
         return False
 
     def explain(self, op: Operation, why: Reason) -> None:
+        if op in self.compiled_whole:
+            return
         op.reason = op.reason.followed_by(why) if op.reason else why
         self.program.note(
             Reason("{op}: {why}", op=brief_text(op), why=why), *op.results, done=False
@@ -231,10 +235,13 @@ def _is_on_a_gpu(op: Operation) -> bool:
     return any(place and place.backend == "cuda" for place in places)
 
 
-def _why_not_on_a_gpu(op: Operation, role: str = "") -> str:
+def _why_not_on_a_device(op: Operation) -> str:
+    places = {value.type.place for each in op.walk() for value in each.results}
+    return "only the host can choose what a device launches next" * bool(places - {CPU, None})
+
+
+def _why_not_on_a_gpu(op: Operation, role: str) -> str:
     """These get no kernel there. If they stay out of a group, the rest of it can have one."""
-    if op.blocks:
-        return "only the host can choose what a GPU launches next" * _is_on_a_gpu(op)
     if role == "product":
         return f"on a GPU {op.name} is left to CuPy"
     given, made = op.inputs[0].type.size if op.inputs else None, op.results[0].type.size

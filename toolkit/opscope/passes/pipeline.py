@@ -44,8 +44,10 @@ def resolve_passes(chosen: Iterable[str | Pass] | None, fuses: bool = False) -> 
     if not any(map(lowers, passes)):
         late = (i for i, x in enumerate(passes) if Phase.GRAPH not in declaration_of(x).runs_in)
         passes.insert(next(late, len(passes)), lower)
-    if fuses and fuse not in map(unwrapped, passes):
-        passes.insert(next((i for i, x in enumerate(passes) if x is inplace), len(passes)), fuse)
+    passes += [fuse] * (fuses and fuse not in map(unwrapped, passes))
+    if inplace in passes:  # `fuse` moves ops, and only then can one tell what may be overwritten
+        at = passes.index(inplace)
+        passes[at:] = sorted(passes[at:], key=lambda each: unwrapped(each) is not fuse)
     phase, reached_by = Phase.GRAPH, dict[Phase, str]()
     for each in passes:
         runs_in, leads_to, _ = declaration_of(each)
@@ -84,7 +86,8 @@ def run_passes(program: Program, passes: Sequence[Pass], **offered: object) -> S
             result = _checked(name_of(each), bound, program.copy())
         else:
             result = bound(program)
-            if lowers(each) or any(note.done for note in result.notes):
+            gives_reasons = lowers(each) or unwrapped(each) is fuse  # which the ops carry
+            if gives_reasons or any(note.done for note in result.notes):
                 verify(result)
             else:  # it did nothing, so its stage need not keep a copy of the program
                 result.block = program.block

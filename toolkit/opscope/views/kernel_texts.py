@@ -162,6 +162,8 @@ class KernelView(Displayed):
         """CUDA C. It has a schedule of its own, which starts from the plain loops."""
         if self.group.op.name != "fused":
             raise InvalidArgumentError(f"On a GPU a whole {self.group.op.name} is not compiled.")
+        if self.group.ran_on_a_gpu and self.group.compiled:
+            return cuda_text(self.group.compiled.kernel)
         try:
             return cuda_text(cuda_schedule(self._after(PLAIN)))
         except Unsupported as why:
