@@ -43,8 +43,8 @@ test-mpi: $(MPI)/.mpi
 
 # Generated machine code against NumPy, between guard pages.
 test-native: $(NATIVE)/.native
-	OPENBLAS_NUM_THREADS=1 $(NATIVE)/bin/pytest -n 2 -m native --require-native $(ARGS) tests/native \
-		tests/views/test_kernels.py tests/recording/test_one_kernel.py tests/docs/test_docs.py
+	OPENBLAS_NUM_THREADS=1 $(NATIVE)/bin/pytest -n 2 --dist worksteal -m native --require-native $(ARGS) \
+		tests/native tests/views/test_kernels.py tests/recording/test_one_kernel.py tests/docs/test_docs.py
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .

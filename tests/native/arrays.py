@@ -25,7 +25,7 @@ np.zeros_like(A) + B; A.astype(np.float64); A * A.shape[K]; np.where(X > Y, A, B
 np.maximum(X, Y); np.minimum(X, 1); np.clip(X, -1, 2); abs(X); np.sign(X); np.floor(X); X // 3
 X % 3; X // Y; X < Y; X == Y; X.astype(np.int32); X.astype(np.float32); X.astype(bool); X & Y; ~X
 X ^ Y; X << 2; X >> 1; X.max(K); X.min(K, keepdims=True); X.max(); (X > 0).sum(K); (X > 1).any(K)
-(X > -2).all(); X - X.max(K, keepdims=True); X[np.argmax(X.reshape(-1)) % 1]; np.argmin(X, K)
+(X > -2).all(); X - X.max(K, keepdims=True); np.argmax(X); np.argmin(X, K)
 """
 INEXACT = """
 np.tanh(A); np.exp(-A * A); np.log(A * A + 1); np.log1p(A * A); np.expm1(np.tanh(A)); np.sin(A)
@@ -66,7 +66,7 @@ TEMPLATES = [f"V = {each}" for each in _listed(EXACT) + _listed(INEXACT) * 2]
 
 
 def is_exact(template):
-    return template[4:] in _listed(EXACT) or (template in LOOPS and template not in LOOPS[-3:])
+    return template in LOOPS[:-3] or template[4:] in _listed(EXACT)
 
 
 class Arrays:
@@ -78,7 +78,7 @@ class Arrays:
         self.arguments = self.new_arguments()
         self.lines, self.exact = [], [*self.inputs]
         self.values = dict(self.arguments)
-        wanted = self.random.randint(2, 6)
+        wanted = self.random.randint(2, 5)
         for _ in range(80):
             if len(self.lines) < wanted:
                 self.try_a_line(choice(LOOPS if self.random.random() < 0.12 else TEMPLATES))

@@ -1,7 +1,7 @@
 """Run generated functions in native mode between guard pages, against NumPy and the tape.
 
-Most are of `arrays.py`. One in five is a call from `tests/surface`, and one in twenty a function
-with control flow from `tests/capture/writer.py`.
+Most are of `arrays.py`. One in five is a call from `tests/surface`. One in twenty is a convolution
+or a pooling, and another a function with control flow from `tests/capture/writer.py`.
 
 Usage: python -m tests.native.generated FIRST_SEED COUNT
 """
@@ -25,6 +25,7 @@ from tests.capture.agreement import assert_agree, check_call
 from tests.differences import is_inexact, tape_gradients
 from tests.native.arrays import Arrays
 from tests.native.rigs import guarded, whatever_it_costs
+from tests.native.test_products import check_a_convolution, check_a_pooling
 from tests.sources import function_from
 from tests.surface import caller
 
@@ -50,7 +51,7 @@ def check_arrays(seed, gradients=True):
         for named in calls:
             _check_a_call(static, function, named, drawn)
         given = [np.array(x) for x in drawn.arguments.values()]
-        if gradients and drawn.random.random() < 0.2 and any(map(is_inexact, given)):
+        if gradients and drawn.random.random() < 0.18 and any(map(is_inexact, given)):
             tape = tape_gradients(function, given).values()
             scale = max(float(abs(x).max(initial=1)) for x in tape)
             tolerance = drawn.tolerance(drawn.arguments) * scale
@@ -86,7 +87,9 @@ def _check_a_call(static, function, named, drawn):
         except ox.OpscopeError:
             return
         raise AssertionError("NumPy raises, and native mode does not") from None
-    assert_close(static(*given), expected, drawn.tolerance(named))
+    # A Tensor lasts, so a product keeps it packed.
+    fed = [ox.tensor(x) if drawn.random.random() < 0.25 else x for x in given]
+    assert_close(static(*fed), expected, drawn.tolerance(named))
     assert_close(given, before, 0)
 
 
@@ -119,10 +122,14 @@ def check_surface(seed):
 
 def check(seed):
     """Return the counts of verdicts, of kernels and of launches."""
+    if seed % 20 == 2:
+        counts = (check_a_convolution if seed % 3 else check_a_pooling)(seed // 20)
+        return counts + Counter({"agreed": 1, "functions with a kernel": 1})
     is_call = seed % 5 == 1
     with (
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
+        patch("opscope.loops.schedules.WORK_FOR_THREADS", 500),
         guarded(TARGETS[seed % len(TARGETS)]) as counts,
         whatever_it_costs() if is_call or seed % 3 == 0 else nullcontext(),
     ):

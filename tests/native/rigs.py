@@ -4,6 +4,7 @@ import ctypes
 import mmap
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.util import find_spec
 from unittest.mock import patch
 
@@ -19,7 +20,6 @@ from opscope.loops.schedules import STEPS, schedule
 from opscope.native.host import Host
 from opscope.native.kernels import Compiled, Failed
 from opscope.native.llvm import HEADER
-from opscope.passes.fusion_groups import Group
 
 NEEDS_LLVMLITE = [
     pytest.mark.native,
@@ -37,14 +37,15 @@ class Fenced:
         room = nbytes + -nbytes % mmap.PAGESIZE
         whole = np.frombuffer(mmap.mmap(-1, room + 2 * FENCE), np.uint8)
         for start in (0, FENCE + room):
-            assert _protect(ctypes.c_void_p(whole.ctypes.data + start), FENCE, 0) == 0
+            assert _libc().mprotect(ctypes.c_void_p(whole.ctypes.data + start), FENCE, 0) == 0
         inside, cut = whole[FENCE : FENCE + room], room - nbytes if at_end else nbytes
         inside[:] = POISON
         self.bytes, self.slack = (inside[cut:], inside[:cut])[:: 1 if at_end else -1]
 
 
-def _protect(*arguments):
-    return ctypes.CDLL(None).mprotect(*arguments)
+@cache
+def _libc():
+    return ctypes.CDLL(None)
 
 
 def _memory(address, nbytes):
@@ -66,7 +67,7 @@ def _fenced(launch, kernel, sizes, counts):
         lengths = [value_of(x.size, sizes) * x.dtype.itemsize for x in kernel.buffers[len(spans) :]]
         addresses = words[len(HEADER) :].tolist()
         real = [*map(_memory, addresses, [*spans, *lengths])]
-        for at_end in (False, True):
+        for at_end in (True, False):
             copies = [Fenced(len(each), at_end) for each in real]
             for buffer, copy, memory in zip(kernel.buffers, copies, real, strict=True):
                 copy.bytes[:] = POISON if buffer in new else memory
@@ -165,8 +166,3 @@ def whatever_it_costs():
         "opscope.passes.fusion._Fuser", pays=lambda *_: True, calls_library=lambda *_: False
     ):
         yield
-
-
-def each_alone(nodes):
-    """A policy that makes a kernel of every op, views included."""
-    return [Group([x.number], [x.number]) for x in nodes if x.role != "other"]

@@ -59,7 +59,7 @@ def as_one_kernel(function, *arguments, in_vectors=True):
     with guarded() as counts, whatever_it_costs() if in_vectors else nullcontext():
         results = static(*given)
     assert counts["launches"] == 1
-    return zip(results, likes, strict=True)
+    return zip(results, likes if in_vectors else one_by_one(*given), strict=True)
 
 
 def all_(nodes):

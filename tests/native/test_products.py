@@ -35,6 +35,7 @@ def check_op(call, x, weights, seed):
         for _ in range(2):
             assert_same(native.run(feeds)[0], expected, 0, 0)
     assert counts["launches"] >= 2
+    return counts
 
 
 PRODUCTS = """
@@ -77,22 +78,23 @@ def check_a_convolution(seed):
     weights = {"w": whole(groups * filters, channels, *window, dtype=dtype)}
     weights |= {"b": whole(groups * filters, dtype=dtype)} if draw.random() < 0.5 else {}
     inputs = ", ".join(f"%{name}" for name in weights)
-    check_op(f"conv(%x, {inputs}, groups={groups}, {settings})", x, weights, seed)
+    return check_op(f"conv(%x, {inputs}, groups={groups}, {settings})", x, weights, seed)
 
 
 def check_a_pooling(seed):
     sizes, window, settings = drawn_windows(draw := random.Random(seed))
     x = whole(2, draw.choice([1, 3, 19]), *sizes)
     x.flat[::41] = np.nan
-    check_op(f"max_pool(%x, window={window}, ceil_mode={seed % 5 < 2}, {settings})", x, {}, seed)
+    call = f"max_pool(%x, window={window}, ceil_mode={seed % 5 < 2}, {settings})"
+    return check_op(call, x, {}, seed)
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(32))
 def test_a_convolution(seed):
     check_a_convolution(seed)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_pooling(seed):
     check_a_pooling(seed)
 

@@ -1,5 +1,6 @@
 """The Python of a kernel gives NumPy's numbers after every step. This needs no llvmlite."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -49,7 +50,8 @@ KINDS = {
 def test_every_step_gives_the_same_numbers(kind):
     function, *arguments = KINDS[kind]
     targets = [Target(16, 16, True), Target(32, 16, True), Target(64, 32, True)]
-    ways = [(targets[0], None), *((target, step) for target in targets for step in STEPS)]
+    # The first step does not depend on the target.
+    ways = [(targets[0], None), (targets[0], STEPS[0]), *itertools.product(targets, STEPS[1:])]
     for target, until in ways:
         with as_python(target, until) as counts:
             static = ox.to_static(function, mode="native")

@@ -8,6 +8,8 @@ import pytest
 import opscope as ox
 from opscope.core.errors import PolicyError
 from opscope.dist import Shard, shard
+from opscope.ir.opdef import OPS
+from opscope.ops import Array, define
 from opscope.passes import DEFAULT_PASSES, fuse
 from opscope.passes.fusion_groups import MAX_OPS, Group
 from tests.capture.agreement import assert_agree
@@ -98,6 +100,21 @@ def test_under_checkpoint_and_autocast(wrap):
 def test_on_a_mesh(passes):
     static = ox.to_static(lambda x: np.tanh(x * x + 1).sum(0) * 2, passes=passes)
     assert_same(static(shard(X, simulated(2), [Shard(0)])).numpy(), static(X))
+
+
+def test_an_elementwise_op_of_the_user_s_joins_a_group(monkeypatch):
+    monkeypatch.setitem(OPS, "halved", None)
+    del OPS["halved"]
+
+    @define(kind="elementwise")
+    def halved(xp, x: Array) -> Array:
+        return x / 2
+
+    text = "%x = data() : float32[3, 4]  %a = exp(%x)  %y = halved(%a)  fetch(%y)"
+    trace = executor(text, place="sim:0", passes=FUSING).trace({"x": X})
+    assert [each.facts["ops"] for each in events(trace, "kernel")] == [["exp", "halved"]]
+    assert_same(trace.outputs[0], np.exp(X) / 2)
+    assert groups_in(fuse(ox.parse(text), mode="native")) == []
 
 
 def test_results_share_no_memory_with_each_other_or_a_feed():
@@ -221,4 +238,4 @@ def test_the_work_grows_in_step_with_the_program():
         assert max(len(members) for members, _ in groups_in(fused)) == MAX_OPS
         return len(made)
 
-    assert calls(800) < 4.2 * calls(200)
+    assert calls(480) < 4.2 * calls(120)

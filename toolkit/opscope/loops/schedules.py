@@ -31,6 +31,8 @@ NEAR_BYTES = 48 * 1024
 
 WORK_FOR_THREADS = 100_000
 MOST_TAPS = 25
+MOST_IN_A_ROW = 12
+"""Nests that share their outer loops. Finding a longer run takes far more time than it saves."""
 
 
 @dataclass(frozen=True)
@@ -304,7 +306,7 @@ def _longest_with_shared_rows(nests: Sequence[Nest]) -> tuple[int, Any, Any]:
         products = (
             i for i, x in enumerate(nests) if x.inner and x.accumulators[0].update.op == "fma"
         )
-        for count in range(2, next(products, len(nests)) + 1):
+        for count in range(2, min(next(products, len(nests)), MOST_IN_A_ROW) + 1):
             if (shared := steps.share_rows(nests[:count], len(first.loops))) is None:
                 break
             best = (count, *shared)  # type: ignore[assignment]
