@@ -3,6 +3,7 @@
 import faulthandler
 import signal
 from collections import Counter
+from contextlib import nullcontext
 from multiprocessing import get_context
 
 import numpy as np
@@ -29,12 +30,14 @@ def a_cache(monkeypatch, tmp_path_factory):
 def test_onnx_s_node_cases(loaded):  # noqa: F811
     """It takes as long as all the other tests of machine code together, so it comes first."""
     failures = []
-    with guarded() as counts, whatever_it_costs():
+    with guarded() as counts:
         for case, program in loaded:
             for inputs, expected in case.data_sets:
                 feeds = dict(zip(program.feeds, map(as_array, inputs), strict=True))
                 try:
-                    outputs = ox.Executor(program, mode="native").run(feeds)
+                    # A case that is expanded into many ops has groups enough by itself.
+                    with nullcontext() if "expanded" in case.name else whatever_it_costs():
+                        outputs = ox.Executor(program, mode="native").run(feeds)
                     assert_all_same(
                         outputs, map(as_array, expected), case.rtol, max(case.atol, 1e-6)
                     )

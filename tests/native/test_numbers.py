@@ -122,7 +122,7 @@ def test_clip_where_and_constant_powers(dtype, in_vectors):
 
     def function(x, y):
         clips = [np.clip(x, 1, 2), np.clip(x, y, 3), np.clip(x, 3, y), np.where(x, y, x)]
-        return clips + [x**each for each in exponents]
+        return clips + [np.power(x, each) for each in exponents]
 
     for i, found in enumerate(as_one_kernel(function, *pairs(dtype), in_vectors=in_vectors)):
         assert_identical(*found, i, ulps=2 * (i > 3), signs=i != 1)
