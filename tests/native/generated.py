@@ -1,7 +1,7 @@
 """Run generated functions in native mode between guard pages, against NumPy and the tape.
 
 Most are of `arrays.py`. One in five is a call from `tests/surface`. One in twenty is a convolution
-or a pooling, and another a function with control flow from `tests/capture/writer.py`.
+or a pooling, and one in forty a function with control flow from `tests/capture/writer.py`.
 
 Usage: python -m tests.native.generated FIRST_SEED COUNT
 """
@@ -136,7 +136,7 @@ def check(seed):
         if is_call:
             verdict = check_surface(seed // 5)
         else:
-            verdict = check_control_flow(seed // 20) if seed % 20 == 0 else check_arrays(seed)
+            verdict = check_control_flow(seed // 40) if seed % 40 == 0 else check_arrays(seed)
     return counts + Counter({verdict: 1, "functions with a kernel": counts["launches"] > 0})
 
 
