@@ -221,3 +221,31 @@ def test_a_value_that_is_to_be_kept_is_there_after_the_run():
 def values_in(scope):
     found = {name: x.value for name, x in scope.local_vars().items() if x.has_buffer}
     return found | {name: x for kid in scope.kids for name, x in values_in(kid).items()}
+
+
+@pytest.mark.parametrize(
+    "line, size, why",
+    [
+        ("x[i] = y[i] + 1; x, y = y, x", 16_384, "hands a large array on"),
+        ("y = x * 2 if i % 2 else y", 16_384, "hands a large array on"),
+        ("x = x + np.sin(y) * np.cos(x)", 257, "is faster on so many numbers"),
+    ],
+)
+def test_a_loop_that_a_kernel_would_slow_down_falls_back_and_says_why(line, size, why):
+    body = f"x = x.copy()\n    y = y.copy()\n    for i in range(n): {line}"
+    function = function_from(f"def f(x, y, n):\n    {body}\n    return x, y")
+    for length in (size - 1, size):
+        trace = trace_of(function, *(given := (np.arange(length) / 9, np.ones(length), N(3))))
+        assert_agree(trace.outputs, list(function(*given)))
+        assert (why in str(trace.table("plan"))) == (length == size)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("line", ["", "w[i % 20] += 1", "w = w + 1"])
+def test_a_factor_is_packed_before_a_loop_only_if_no_trip_changes_it(line, rows):
+    body = f"w = w.copy()\n    for i in range(n): h = h @ w.T % 7; {line}"
+    function = function_from(f"def f(h, w, n):\n    {body}\n    return h")
+    h, w = (np.random.default_rng(n).integers(5, size=(n, 20)).astype("f4") for n in (rows, 20))
+    with guarded():
+        for dynamic in (None, {"h": [0, 1], "w": [0, 1]}):
+            assert_same(native(function, dynamic=dynamic)(h, w, N(4)), function(h, w, 4))

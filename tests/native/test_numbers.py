@@ -202,3 +202,17 @@ def test_the_error_in_units_of_the_last_place(name, dtype):
     if dtype == "float64" and np.finfo(np.longdouble).nmant == 52:
         pytest.skip("there is no wider float here")
     assert worst_ulps(name, dtype) <= MOST_ULPS[name][2]
+
+
+def test_a_long_product_keeps_numpy_s_digits():
+    x = np.full((100_000, 16), 0.1, "float32")
+    gram = ox.to_static(lambda x: x.T @ x + 1, mode="native")(x)
+    np.testing.assert_allclose(gram, x.T.astype("float64") @ x + 1, rtol=2e-5)
+
+
+def test_a_sum_over_a_broadcast_axis_of_one_gives_numpy_s_zero():
+    def gradient(x, b):
+        return ox.grad(lambda b: ((x + b) * x).sum())(b)
+
+    given = np.full((1, 5), -0.0), np.ones(5)
+    assert not np.signbit(np.asarray(ox.to_static(gradient, mode="native")(*given))).any()

@@ -29,6 +29,7 @@ from opscope.loops.expressions import (
     product,
     walk,
 )
+from opscope.loops.formulas import FASTER_IN_NUMPY, FEW_ELEMENTS, expanded
 from opscope.loops.indexing import single
 from opscope.loops.merging import merge_nests
 from opscope.loops.nests import (
@@ -48,6 +49,9 @@ from opscope.loops.tensors import ONE, Loops, Tensor, scalar, strided
 LONGEST_CHAIN = 40
 """A lazy tensor calls the one before it, so after this many ops one is stored, for Python's
 stack."""
+
+LARGE_COPY = 16_384
+"""To copy this many elements takes about as long as the interpreter does for a trip."""
 
 
 class Input(NamedTuple):
@@ -135,6 +139,8 @@ class _Builder(Loops):
             ):
                 if x.dtype != value.type.dtype:
                     raise Unsupported(f"{op.name} has no loop form for these dtypes")
+                if self.depth and op.name in FASTER_IN_NUMPY:
+                    self.refuse_many_calls(x)
                 # A number in a loop is worked out on the spot, since its memory may change later.
                 is_due = self.depth and not x.shape and x.at().op not in ("var", "constant")
                 is_due = is_due or (chain > LONGEST_CHAIN and not x.buffer)
@@ -169,6 +175,11 @@ class _Builder(Loops):
         except (ValueError, IndexError) as error:  # the usual kernel will say it better
             raise Unsupported(f"{op.name} cannot work here: {error}") from None
 
+    def refuse_many_calls(self, x: Tensor) -> None:
+        is_call = x.sample.op in FASTER_IN_NUMPY and expanded(x.sample) is None
+        if is_call and self.kernel.is_at_least(product(x.shape), FEW_ELEMENTS + 1):
+            raise Unsupported(f"NumPy's {x.sample.op} is faster on so many numbers")
+
     # Who may write where
 
     def readers(self, buffer: Buffer | None, among: Iterable[Value]) -> list[Value]:
@@ -199,8 +210,11 @@ class _Builder(Loops):
             return self.new_tensor(x.shape, x.dtype)
         return scalar(Var(self.name("r"), dtype=x.dtype))
 
-    def move(self, homes: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-        """Put each value in its home, as if all at once: a loop may swap two of its values."""
+    def move(self, homes: Sequence[Tensor], values: Sequence[Tensor], older: set[Buffer]) -> None:
+        """Put each value in its home, as if all at once: a loop may swap two of its values.
+
+        `older` are the buffers that were there before the block.
+        """
         moves = [(home, x) for home, x in zip(homes, values, strict=True) if not _is_there(x, home)]
         spoilt = {home.buffer or id(home): home.sample for home, _ in moves}
         written = {x.args[0] if x.op == "load" else x for x in spoilt.values()}
@@ -210,6 +224,9 @@ class _Builder(Loops):
                 raise Unsupported("a value's rank differs between branches or trips")
             for old, new in zip(home.shape, x.shape, strict=True):
                 self.same(old, new)
+            is_handed_on = x.sample.op == "load" and x.sample.args[0] in older
+            if is_handed_on and self.kernel.is_at_least(product(x.shape), LARGE_COPY):
+                raise Unsupported("it hands a large array on, which a kernel would have to copy")
             # Only the element that is about to be replaced can still be read as it is written.
             sources = (y for y in walk(x.at(*home.counters)) if y.op in ("load", "var"))
             is_safe = all(y is home.sample or (y.args or [y])[0] not in written for y in sources)
@@ -235,7 +252,7 @@ class _Builder(Loops):
         inner = (self.values[value].buffer for value in reads(op))
         lent = {x for x in inner if x and x in self.owned and not self.readers(x, later)}
         homes: list[Tensor] = []
-        bodies = []
+        bodies, older = [], set(self.kernel.buffers)
         for block in op.blocks:
             with self.block(lent) as body:
                 values = self.block_values(block)
@@ -244,7 +261,7 @@ class _Builder(Loops):
                         x.buffer is not y.buffer for y in homes
                     )
                     homes.append(x if is_free and x.shape else self.home_for(x))
-                self.move(homes, values)
+                self.move(homes, values, older)
             bodies.append(body)
         self.body.append(If(condition, *bodies))
         self.owned.update(each.buffer for each in homes if each.buffer)
@@ -263,7 +280,7 @@ class _Builder(Loops):
                 x.shape or number_of(x.at()) is not None
             ):
                 self.values[value] = self.stored(x) if x.shape else scalar(self.register(x.at()))
-        trips = self.register(constant(0, INT64))
+        trips, older = self.register(constant(0, INT64)), set(self.kernel.buffers)
 
         with self.block({each.buffer for each in homes if each.buffer}) as body:
             self.check(
@@ -272,7 +289,7 @@ class _Builder(Loops):
             self.body.append(Assign(trips, trips + 1))
             again, *values = self.block_values(block, homes)
             self.op = op
-            self.move([go, *homes], [scalar(single(self, again, BOOL)), *values])
+            self.move([go, *homes], [scalar(single(self, again, BOOL)), *values], older)
             self.body.append(Poll(_work(body)))
         self.body.append(While(go.at(), body))
         return homes

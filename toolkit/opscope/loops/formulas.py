@@ -37,6 +37,11 @@ FROM_LIBRARY = {
 }  # fmt: skip
 """What is left to the C library, and its name there."""
 
+FASTER_IN_NUMPY = FROM_LIBRARY.keys() - {"erf", "erfc", "fmod"}
+"""NumPy takes a vector of these at a time. That tells on more than `FEW_ELEMENTS`."""
+
+FEW_ELEMENTS = 256
+
 FORMULAS: dict[str, Callable[..., Expr | None]] = {}
 
 

@@ -243,8 +243,11 @@ def _norm(loops: Loops, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
 @rule_for("sum_like")
 def _sum_like(loops: Loops, x: Tensor, like: Tensor) -> Tensor:
     sizes = ((ONE,) * len(x.shape) + like.shape)[len(like.shape) :]
-    axes = tuple(i for i, size in enumerate(sizes) if size is ONE and x.shape[i] is not ONE)
-    return reshaped(loops, _reduction(loops, "add", x, axes) if axes else x, like.shape)
+    if axes := tuple(i for i, size in enumerate(sizes) if size is ONE and x.shape[i] is not ONE):
+        x = _reduction(loops, "add", x, axes)
+    elif len(x.shape) > len(like.shape) and is_float(x.dtype):
+        x = loops.map(lambda x: x + 0, x)  # even a sum of one term turns -0.0 into 0.0
+    return reshaped(loops, x, like.shape)
 
 
 def _shifted(loops: Loops, x: Tensor, axis: Any) -> Tensor:

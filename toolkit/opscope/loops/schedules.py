@@ -16,7 +16,18 @@ from typing import Any, NamedTuple
 
 from opscope.loops import steps
 from opscope.loops.expressions import Expr, Index, Var, index, product, substitute, value_of, walk
-from opscope.loops.nests import If, Kernel, Nest, Packed, Statement, inside, with_bodies
+from opscope.loops.nests import (
+    If,
+    Kernel,
+    Nest,
+    Packed,
+    Statement,
+    Store,
+    While,
+    inside,
+    statements,
+    with_bodies,
+)
 
 STEPS = ("reorder", "tile", "vectorise", "unroll", "parallelise")
 CLASSES = (2, 4, 16, 64, math.inf)
@@ -48,6 +59,9 @@ class Tiled(NamedTuple):
     nest: Nest
     lanes: Sequence[Var] = ()
     unrolled: Sequence[Var] = ()
+    is_early: bool = False
+    """It packs what the kernel never changes, so it goes before any `while`."""
+
     only_if: Var | None = None
 
 
@@ -65,6 +79,10 @@ class Scheduler:
         self.kernel, self.target, self.chosen = kernel, target, chosen
         self.packing: list[Statement] = []
         """It goes first, since a packed weight is kept even if its branch was not taken."""
+
+        found = list(statements(kernel.body))
+        self.has_while = any(isinstance(each, While) for each in found)
+        self.unchanged = set(kernel.inputs) - {x.buffer for x in found if isinstance(x, Store)}
 
     def statements(self, body: Sequence[Statement]) -> list[Statement]:
         result: list[Statement] = []
@@ -90,10 +108,12 @@ class Scheduler:
             body = self.threaded(
                 outer, [replace(done, loops=done.loops[len(outer) :])], _work(tiled.nest)
             )
-            if tiled.only_if is None:
-                yield from body
-            else:
+            if tiled.only_if is not None:
                 self.packing.append(If(tiled.only_if.differs(0), body))
+            elif tiled.is_early:
+                self.packing += body
+            else:
+                yield from body
 
     def threaded(
         self, loops: Sequence[Var], body: Sequence[Statement], work: Index
@@ -163,7 +183,7 @@ class Scheduler:
         factors: list[Expr] = [each for each in update.args[:2] if column in each.free]
         if update.op != "fma" or not factors or factors[-1].op != "load":
             return None
-        if self.is_weight(factors[-1], nest):
+        if self.is_weight(factors[-1], nest) or self.is_invariant(factors[-1], nest):
             return factors[-1]
         position = factors[-1].args[1]
         uses = _trips([each for each in nest.loops if each not in position.free])
@@ -175,6 +195,11 @@ class Scheduler:
         counters = [each for each in (*nest.loops, *nest.inner) if each in element.free]
         is_fixed = element.args[1].free <= {*counters} and _trips(counters).number is not None
         return is_fixed and element.args[0] in self.kernel.lasting
+
+    def is_invariant(self, element: Expr, nest: Nest) -> bool:
+        """Will these very elements be read in the next trip of a `while`, too?"""
+        is_fixed = element.args[1].free <= {*nest.loops, *nest.inner, *self.kernel.sizes}
+        return self.has_while and is_fixed and element.args[0] in self.unchanged
 
     def in_registers(self, nest: Nest, lanes: int, packed: Expr | None) -> list[Tiled]:
         """Tile the result into a few rows by a few vectors, whose sums all stay in registers."""
@@ -240,7 +265,7 @@ class Scheduler:
         )
 
     def packed(self, nest: Nest, factor: Expr, order: Sequence[Var]) -> tuple[Nest, Tiled]:
-        is_weight = self.is_weight(factor, nest)
+        is_weight, is_early = self.is_weight(factor, nest), self.is_invariant(factor, nest)
         copying, nest = steps.pack(nest, factor, order, f"p{len(self.kernel.buffers)}")
         due = self.keep(copying) if is_weight else None
         self.kernel.scratch += [] if is_weight else copying.writes
@@ -251,7 +276,7 @@ class Scheduler:
             x: abs(value_of(substitute(source, {x: 1}) - substitute(source, {x: 0}))) for x in loops
         }
         copying = steps.reorder(copying, [*sorted(loops, key=lambda x: -steps_of[x]), lane])
-        return nest, Tiled(copying, [lane] * (lane.extent.number != 1), (), due)
+        return nest, Tiled(copying, [lane] * (lane.extent.number != 1), (), is_early, due)
 
     def keep(self, copying: Nest) -> Var:
         """A weight is packed once, and kept with it. Return what tells the kernel to pack it."""

@@ -56,7 +56,7 @@ ONE = index(1)
 MAX_RECOMPUTED = 40
 """A reduction stores an input of more expressions than this, since others will want it too."""
 
-LONG_SUM = 2048
+LONG_SUM, LONG_PRODUCT = 2048, 8192
 
 
 @dataclass(eq=False)
@@ -243,6 +243,13 @@ class Loops:
         result, total = self.new_tensor(shape, dtype, order), Var("total", dtype=start.dtype)
         outer, inner = _counters(shape, "ijlm"), _counters([*map(index, extents)], "k")
         sums = (Accumulator(total, start, update(outer, inner, total)),)
+        is_product = sums[0].update.op == "fma" and is_float(dtype)
+        terms = product(each.extent for each in inner)
+        if is_product and self.kernel.is_at_least(terms, LONG_PRODUCT + 1):
+            raise Unsupported(
+                f"each sum of a product has over {LONG_PRODUCT:,} terms, and a running sum of so "
+                "many would lose digits that NumPy's blocks keep"
+            )
         store = _store(result.at(*outer), cast(total, dtype))
         self.body.append(Nest(_moving(outer), (store,), _moving(inner), sums))
         return result

@@ -28,7 +28,7 @@ from opscope.ir.printer import brief_text
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.regions import Region
 from opscope.ir.structural import structural
-from opscope.loops.formulas import FROM_LIBRARY
+from opscope.loops.formulas import FASTER_IN_NUMPY, FEW_ELEMENTS
 from opscope.loops.support import why_no_loop_form, why_not_whole
 from opscope.ops.definition import op_named
 from opscope.passes.fusion_groups import FusionPolicy, Group, Node, fusion_groups
@@ -39,7 +39,6 @@ structural(
     "fused", Kind.CONTROL, region=Region(blocks=("body",), takes_arguments=False, is_kernel=True)
 )
 
-FEW_ELEMENTS = 256
 FEW_OPS = 16
 WARP = 32
 MANY_TRIPS = 512
@@ -144,8 +143,10 @@ class _Fuser:
         places = {value.type.place for value in (*op.results, *op.definition.buffers_read(op))}
         if role == "other" or len(op.results) > 1 and role == "view":
             return f"{op.name} has no loop form that could be part of another's"
-        if "place" in op.attributes or any(each and each.is_spread for each in places):
-            return "it moves a tensor, or runs on a mesh"
+        if any(each and each.is_spread for each in places):
+            return "it runs on a mesh"
+        if "place" in op.attributes:
+            return "a copy to another place takes its input from memory"
         if op.kernel and op.kernel.key.backend != op.kernel.expected.backend:
             return f"{op.name} falls back to the host"
         maker = self.makers.get(op.inputs[0]) if op.kind is Kind.MOVE else None
@@ -171,7 +172,7 @@ class _Fuser:
             maker = self.makers.get(op.inputs[1])
             exponent = maker.attributes["value"] if maker and maker.kind is Kind.CONSTANT else None
             return exponent is None or exponent.ndim > 0 or exponent not in (1, 2, 3, 4)
-        return op.name in FROM_LIBRARY and op.name not in ("erf", "erfc", "fmod", "power")
+        return op.name in FASTER_IN_NUMPY - {"power"}
 
     def pays(self, group: Group, ops: Sequence[Operation], nodes: Sequence[Node]) -> bool:
         """One op alone saves no traffic. But machine code for it may be faster than NumPy's passes,

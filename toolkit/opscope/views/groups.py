@@ -152,8 +152,8 @@ def _outermost(block: Block, ran: Mapping[Operation, Event]) -> Iterator[Operati
 
 
 NO_GROUPS = (
-    "Nothing here is fused. Ask for mode='native', or for passes=[*DEFAULT_PASSES, 'fuse']. "
-    "With either, the notes of the stage fuse tell why an op was left alone."
+    "Nothing here is fused. Fusing needs mode='native', or passes=[*DEFAULT_PASSES, 'fuse']. "
+    "If native mode is on, each kernel's event in a trace tells why its op was left alone."
 )
 
 
