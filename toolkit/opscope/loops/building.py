@@ -280,6 +280,7 @@ class _Builder(Loops):
                 x.shape or number_of(x.at()) is not None
             ):
                 self.values[value] = self.stored(x) if x.shape else scalar(self.register(x.at()))
+        self.invariants.update(self.values[value].sample for value in invariant)
         trips, older = self.register(constant(0, INT64)), set(self.kernel.buffers)
 
         with self.block({each.buffer for each in homes if each.buffer}) as body:

@@ -96,10 +96,14 @@ def _position(loops: Loops, given: Any, size: Index, axis: int) -> Index:
         counted = loops.positions[wanted, size] = loops.register(wanted)
         # As an unsigned number a negative one is huge, so the usual case is one comparison.
         fits = cast(counted, np.uint64) < cast(size, np.uint64)
-        with loops.block(set()) as from_the_end:
-            loops.body.append(Assign(counted, counted + size))
+        if wanted in loops.invariants:  # with no branch in it, LLVM can lift this out of the loop
+            loops.body.append(Assign(counted, where(wanted < 0, wanted + size, wanted)))
             loops.check(fits, error, wanted)
-        loops.body.append(If(~fits, from_the_end))
+        else:
+            with loops.block(set()) as from_the_end:
+                loops.body.append(Assign(counted, counted + size))
+                loops.check(fits, error, wanted)
+            loops.body.append(If(~fits, from_the_end))
     return index(loops.positions[wanted, size])
 
 

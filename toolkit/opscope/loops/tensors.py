@@ -137,6 +137,9 @@ class Loops:
         self.positions: dict[tuple[Expr, Index], Var] = {}
         """The indices that have been checked against a size, and counted from its start."""
 
+        self.invariants: set[Expr] = set()
+        """The registers that a `while` reads and does not change."""
+
         self._counts: Counter[str] = Counter()
 
     def name(self, prefix: str) -> str:
