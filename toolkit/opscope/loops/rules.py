@@ -64,7 +64,7 @@ for _name in ("and", "or", "xor"):
         lambda a, b, op=_name: apply(f"bitwise_{op}", cast(a, BOOL), cast(b, BOOL)),
     )
 _elementwise("logical_not", lambda x: ~cast(x, BOOL))
-_elementwise("relu", lambda x: apply("maximum", x, 0))
+_elementwise("relu", lambda x: where(x < 0, 0, x))  # -0.0 stays, as in the usual kernel
 _elementwise("sigmoid", lambda x: 1 / (1 + apply("exp", -x)))
 _elementwise("square", lambda x: x * x)
 for _name in ("positive", "copy", "conjugate"):
