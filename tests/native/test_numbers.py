@@ -142,7 +142,7 @@ def test_signed_zeros_and_nan_come_out_as_in_serial_mode(dtype):
     x = special(dtype)
     found = as_one_kernel(function, x)
     for i, ((actual, _), serial) in enumerate(zip(found, ox.to_static(function)(x), strict=True)):
-        assert_identical(actual, serial, i, ulps=4, signs=i > 0)  # relu may give either zero
+        assert_identical(actual, serial, i, ulps=4)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", *FLOATS])

@@ -47,8 +47,7 @@ from opscope.loops.rules import RULES
 from opscope.loops.tensors import ONE, Loops, Tensor, scalar, strided
 
 LONGEST_CHAIN = 40
-"""A lazy tensor calls the one before it, so after this many ops one is stored, for Python's
-stack."""
+"""A lazy tensor calls the one before it. After this many, one is stored to spare Python's stack."""
 
 LARGE_COPY = 16_384
 """To copy this many elements takes about as long as the interpreter does for a trip."""

@@ -70,8 +70,7 @@ class Expr:
 
 
 class Var(Expr):
-    """A loop's counter, with its `extent`; an open size, with its value in one run; or a
-    register."""
+    """A loop's counter with its `extent`, an open size with one run's value, or a register."""
 
     __slots__ = ("name", "extent", "hint")
 

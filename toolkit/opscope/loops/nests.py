@@ -50,8 +50,7 @@ class Poll(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """A hint to start fetching an element from memory. It may be out of bounds, and reads
-    nothing."""
+    """A hint to start fetching an element. It reads nothing, so it may be out of bounds."""
 
     element: Expr
 
@@ -148,8 +147,7 @@ def statements(body: Sequence[Statement]) -> Iterator[Statement]:
 def with_bodies(
     body: Sequence[Statement], change: Callable[[Sequence[Statement]], Sequence[Statement]]
 ) -> Sequence[Statement]:
-    """Apply a function to a list of statements, and first to those of each `if` and `while` in
-    it."""
+    """Apply a function to a list of statements, and first to those of its `if`s and `while`s."""
 
     def visit(each: Statement) -> Statement:
         if isinstance(each, If):

@@ -88,8 +88,7 @@ rule_for("matmul_y_grad")(lambda loops, g, like, x: _gradient(loops, g, x, like,
 
 
 def _windows(loops: Loops, x: Tensor, window: Sequence[int], **settings: Any) -> list[Axis]:
-    """The padding depends on the image's sizes in many ways, so a kernel is for one size of
-    image."""
+    """The padding depends on the image's sizes in many ways, so a kernel is for one size."""
     return lay_out([loops.fixed(size) for size in x.shape[2:]], window, **settings)
 
 
@@ -147,8 +146,7 @@ def _counter(counter: Var) -> Index:
 
 
 def _by_channel(loops: Loops, x: Tensor) -> Tensor:
-    """Pooling and depthwise filters take a vector of channels at a time, so those must be
-    together."""
+    """Pooling and depthwise filters take a vector of channels at once, so those must adjoin."""
     x, order = _in_memory(loops, x), _channels_last(len(x.shape))
     is_together = x.shape[1] is ONE or x.sample.args[1].stride(x.counters[1]) is ONE
     return x if is_together else loops.stored(x, order)
@@ -163,11 +161,8 @@ def _conv(
     loops.same(x.shape[1], index(channels * groups))
     loops.same(index(filters), index(filters // groups * groups))
     axes, zero = _windows(loops, x, window, **settings), constant(0, x.dtype)
-    space, is_depthwise = (
-        [index(axis.steps) for axis in axes],
-        channels == 1 and filters == groups > 1,
-    )
-    if is_depthwise:
+    space = [index(axis.steps) for axis in axes]
+    if channels == 1 and filters == groups > 1:  # depthwise: each channel has a filter of its own
         x = _by_channel(loops, x)
     else:
         x = _padded(loops, _in_memory(loops, x), axes, zero)
@@ -197,11 +192,8 @@ def _conv(
 
 @rule_for("max_pool")
 def _max_pool(loops: Loops, x: Tensor, *, window: Sequence[int], **settings: Any) -> Tensor:
-    x, axes, lowest = (
-        _by_channel(loops, x),
-        _windows(loops, x, window, **settings),
-        neutral("maximum", x.dtype),
-    )
+    x, lowest = _by_channel(loops, x), neutral("maximum", x.dtype)
+    axes = _windows(loops, x, window, **settings)
 
     def update(outer: Sequence[Var], taps: Sequence[Var], total: Expr) -> Expr:
         return apply("maximum", _cell(x, axes, lowest, outer[:2], outer[2:], taps), total)

@@ -72,8 +72,7 @@ for _name in ("positive", "copy", "conjugate"):
 
 
 def by_squaring(loops: Loops, x: Expr, exponent: Expr) -> Expr:
-    """An integer's power is the product of `x`, `x ** 2`, `x ** 4` and so on, by the bits of the
-    exponent."""
+    """Multiply `x`, `x ** 2`, `x ** 4` and so on, as the bits of the exponent say."""
     result, square, bits = map(loops.register, (constant(1, x.dtype), x, exponent))
     go = loops.register(bits > 0)
     trip = [

@@ -31,8 +31,7 @@ from opscope.loops.nests import (
 
 STEPS = ("reorder", "tile", "vectorise", "unroll", "parallelise")
 CLASSES = (2, 4, 16, 64, math.inf)
-"""An open size is known only as being from one of these up to the next. So few kernels serve
-all."""
+"""Of an open size we ask only between which two of these it lies. So a few kernels serve all."""
 
 PANEL_BYTES = 640 * 1024
 """What a product's inner loops may read over and over, and still find in the core's own cache."""
@@ -153,11 +152,8 @@ class Scheduler:
         if not nest.inner:
             return [self.along(nest, nest.loops[-1], lanes)]
         if nest.loops:
-            column, read = (
-                nest.loops[-1],
-                [x for x in walk(nest.accumulators[0].update) if x.op == "load"],
-            )
-            packed = self.worth_packing(nest)
+            column, packed = nest.loops[-1], self.worth_packing(nest)
+            read = [x for x in walk(nest.accumulators[0].update) if x.op == "load"]
             lies_along = all(
                 x is packed or x.args[1].stride(column) in (index(0), index(1)) for x in read
             )
@@ -339,8 +335,7 @@ def _longest_with_shared_rows(nests: Sequence[Nest]) -> tuple[int, Any, Any]:
 
 
 def _enough_for_threads(loops: Sequence[Var]) -> Sequence[Var]:
-    """Return the first few loops. The innermost is left alone if it can be, since its trips are
-    short."""
+    """Return the first few loops. The innermost is left out if it can be: its trips are short."""
     for count in range(1, len(loops)):
         if (_trips(loops[:count]).number or 0) >= 32 or count == len(loops) - 1 > 1:
             return loops[:count]

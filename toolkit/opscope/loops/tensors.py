@@ -165,8 +165,7 @@ class Loops:
     # Sizes
 
     def same(self, a: Index, b: Index) -> Index:
-        """Two sizes must be equal. If they are open, the kernel is only for calls in which they
-        are."""
+        """Two sizes must be equal. If they are open, the kernel serves only calls where they are."""
         if value_of(a) != value_of(b):
             raise Unsupported("its sizes do not fit, or change from trip to trip")
         if a is not b:
@@ -188,8 +187,7 @@ class Loops:
         return tuple(result[::-1])
 
     def size(self, size: Index) -> Index:
-        """Make a size that was worked out from open ones keep that rule, and refuse an empty
-        one."""
+        """Refuse an empty size. Of an open one, a guard notes whether it is 1, as in this call."""
         if (number := value_of(size)) < 1:
             raise Unsupported("a tensor is empty")
         if size.number is None:

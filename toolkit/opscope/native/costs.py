@@ -17,8 +17,7 @@ def traffic_of(inputs: Sequence[Any], results: Sequence[Any]) -> Cost:
 
 
 def flops_of(fused: Operation, given: Mapping[Value, Any]) -> int:
-    """The values inside never existed. Arrays of their shapes that take no memory stand for
-    them."""
+    """The values inside never existed. Arrays that take no memory stand for them."""
     data, flops = dict(given), 0
     for op in fused.blocks[0].ops[:-1]:
         if not isinstance(definition := op.definition, KernelOp):

@@ -35,12 +35,8 @@ class Host:
     def __init__(self, threads: int | None, max_trips: int) -> None:
         from opscope.native import jit, runtime  # this is where a missing extra is told of
 
-        self.jit, self.runtime, self.threads, self.max_trips = (
-            jit,
-            runtime,
-            threads or _cores(),
-            max_trips,
-        )
+        self.jit, self.runtime = jit, runtime
+        self.threads, self.max_trips = threads or _cores(), max_trips
 
     def usable(self, data: Any) -> Any:
         """Of a hollow tensor no element is read, so any address will do."""

@@ -42,8 +42,7 @@ _SHARED: WeakKeyDictionary[ScopeBuilder, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class OpByOp(BranchInstruction):
-    """The usual instruction of a `fused`. Its results must be new buffers, as a kernel's would
-    be."""
+    """The usual instruction of a `fused`. Like a kernel, it must give new buffers."""
 
     def __init__(self, op: Operation, builder: ScopeBuilder, table: Any) -> None:
         super().__init__(op, builder, table)

@@ -4,8 +4,7 @@ A file of the cache is named by a digest of the IR, the processor and LLVM's ver
 with a digest of its own contents. It is written under another name and then renamed, so another
 process sees all of it or nothing. One that is damaged all the same is compiled again.
 
-The files are code, so the folder is the user's own. `OPSCOPE_CACHE` names another, or none if
-empty.
+The files are code, so the folder is the user's own. `OPSCOPE_CACHE` can name another, or none.
 """
 
 import contextlib
@@ -86,8 +85,7 @@ def _linker() -> Any:
 
 
 def load(text: str, exports: tuple[str, ...], imports: Mapping[str, int]) -> Any:
-    """Return the addresses of some functions, by name. The code stays for as long as that
-    object."""
+    """Return the addresses of some functions, by name. The code lives as long as that object."""
     key = hashlib.sha256(f"{host().description}\n{text}".encode()).hexdigest()
     with _lock:
         if (library := _loaded.get(key)) is None:

@@ -84,8 +84,7 @@ class _Module:
         """Write two functions. The outer one unpacks `%args`, since only an argument can be marked
         `noalias`: a promise that a store to one buffer never changes another."""
         given = [*(("ptr", x.name) for x in self.buffers), *(("i64", x.name) for x in self.numbers)]
-        # Threads reach the buffers by way of `%args`, so a function that starts them cannot
-        # promise.
+        # Threads reach the buffers through `%args`, so whoever starts them cannot promise.
         mark = "" if function.starts_threads else "noalias "
         own = ", ".join(["ptr %args" + more, *(f"{x} {mark * (x == 'ptr')}%{y}" for x, y in given)])
         lines = [

@@ -184,8 +184,7 @@ class Pool:
                 alarm.set()
 
     def forget_workers(self) -> None:
-        """A forked process has none of them, and nobody there will finish a job that was under
-        way."""
+        """A forked process has none of them, and will never finish a job that was under way."""
         ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
         self._alarms, self._lock = [], threading.RLock()
 

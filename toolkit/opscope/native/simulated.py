@@ -30,8 +30,7 @@ class _Counting(Watch):
 
 
 def run_as_one_launch(fused: "OneKernel") -> int:
-    """Run the ops while the machine is not looking, and then tell it of one kernel. Return its
-    FLOPs."""
+    """Run the ops unseen by the machine, and then tell it of one kernel. Return its FLOPs."""
     machine, watch = PRESENT.machine, _Counting(fused.usual.call)
     step = fused.usual.bind(watch if machine or listener() else Watch(watch.call), ())
     PRESENT.machine = None
@@ -41,10 +40,8 @@ def run_as_one_launch(fused: "OneKernel") -> int:
     finally:
         PRESENT.machine = machine
     if machine is not None:
-        device, data = (
-            device_at(fused.place),
-            ([x.variable.value for x in each] for each in (fused.data, fused.outputs)),
-        )
+        device = device_at(fused.place)
+        data = ([x.variable.value for x in each] for each in (fused.data, fused.outputs))
         reads, writes = (
             [Data(x, device.allocation_of(x)) for x in each if device.place_of(x)] for each in data
         )

@@ -256,10 +256,8 @@ def _why_not_on_a_gpu(op: Operation, role: str) -> str:
 
 def _reduced_axes(op: Operation) -> Any:
     """Count the axes from the end, so that those of a tensor and of its statistics agree."""
-    shape, axis = (
-        op.inputs[0].type.shape,
-        op.attributes.get("axis", op_named(op.name).signature.defaults.get("axis")),
-    )
+    shape = op.inputs[0].type.shape
+    axis = op.attributes.get("axis", op_named(op.name).signature.defaults.get("axis"))
     if shape is None or op.name == "sum_like":
         like = op.results[0].type.shape
         kept = None if like is None else ((1,) * len(shape or ()) + like)[len(like) :]

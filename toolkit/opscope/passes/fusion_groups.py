@@ -30,8 +30,7 @@ class Node(NamedTuple):
     number: int
     name: str
     role: str
-    """`elementwise`, `view`, `reduction`, `product`, or `other` for an op that cannot be in a
-    group.
+    """`elementwise`, `view`, `reduction`, `product`, or `other` if it cannot be in a group.
 
     A convolution and a pooling count as products."""
 
