@@ -81,12 +81,17 @@ def _check_a_call(static, function, named, drawn):
     before = copy.deepcopy(given)
     try:
         expected = function(*given)
-    except (ValueError, IndexError):  # these sizes do not suit it
+    except (ValueError, IndexError) as error:  # these sizes do not suit it
         try:
-            static(*given)
+            found = static(*given)
         except ox.OpscopeError:
             return
-        raise AssertionError("NumPy raises, and native mode does not") from None
+        # Every mode takes `x[0] = y` for a `y` of shape [1], which only older NumPys do.
+        if "with a sequence" not in str(error):
+            raise AssertionError("NumPy raises, and native mode does not") from None
+        serial = ox.to_static(function)(*given)
+        assert_close(found, serial, 1e-5 * max(np.abs(x).max(initial=1) for x in serial))
+        return
     # A Tensor lasts, so a product keeps it packed.
     fed = [ox.tensor(x) if drawn.random.random() < 0.25 else x for x in given]
     assert_close(static(*fed), expected, drawn.tolerance(named))

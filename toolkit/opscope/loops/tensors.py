@@ -165,7 +165,7 @@ class Loops:
     # Sizes
 
     def same(self, a: Index, b: Index) -> Index:
-        """Two sizes must be equal. If they are open, the kernel serves only calls where they are."""
+        """Two sizes must be equal. If they are open, the kernel serves only such calls."""
         if value_of(a) != value_of(b):
             raise Unsupported("its sizes do not fit, or change from trip to trip")
         if a is not b:
