@@ -27,7 +27,7 @@ LIMIT = 15
 
 @pytest.fixture
 def work(monkeypatch):
-    counts, adopt, open_ = Counter(), SimDevice._adopt, SimDevice._open
+    counts, adopt, open_ = Counter(), SimDevice.adopt, SimDevice._open
 
     def counting_adopt(device, result):
         root = root_of(np.asarray(result))
@@ -38,7 +38,7 @@ def work(monkeypatch):
         counts["arrays"] += 1
         return open_(device, array)
 
-    monkeypatch.setattr(SimDevice, "_adopt", counting_adopt)
+    monkeypatch.setattr(SimDevice, "adopt", counting_adopt)
     monkeypatch.setattr(SimDevice, "_open", counting_open)
     return counts
 

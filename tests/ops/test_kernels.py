@@ -12,7 +12,7 @@ import opscope as ox
 from opscope import nn
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import OPS
-from opscope.kernels import convolution, winograd
+from opscope.kernels import convolution, small, winograd
 from opscope.ops.convolution import conv
 from opscope.ops.geometry import lay_out
 from opscope.ops.linalg import matmul
@@ -135,11 +135,24 @@ def test_a_tuned_kernel_gives_what_the_plain_one_does(name, dtype):
         np.testing.assert_allclose(result, expected, rtol=0, atol=room, strict=True)
 
 
-def test_every_tuned_kernel_is_in_that_test():
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rows", [[2, 0, 2, -1], [[1, -4], [1, 1]], []])
+@pytest.mark.parametrize("order", "CF")
+def test_rows_are_scattered_as_numpy_does_it(rows, order, dtype):
+    x, rows = normal(4, 3, dtype=dtype).copy(order), np.array(rows, "int32")
+    for value in (normal(*rows.shape, 3, dtype=dtype), normal(3, dtype=dtype)):
+        np.add.at(expected := x.copy(), rows, value)
+        found = small.scatter_add(np, x, value, [rows], key=(small.INDEX_ARRAY,))
+        np.testing.assert_array_equal(found, expected, strict=True)
+    with pytest.raises(IndexError):
+        small.scatter_add(np, x, x[0], [np.array([-5])], key=(small.INDEX_ARRAY,))
+
+
+def test_every_tuned_kernel_is_in_those_tests():
     ours = (op for op in OPS.values() if op.is_built_in and isinstance(op, KernelOp))
     on_the_host = ((op, x) for op in ours for key, x in op.kernels.items() if key.backend == "cpu")
     tuned = {op.name for op, x in on_the_host if x.__module__.startswith("opscope.kernels.")}
-    assert tuned == set(TUNED)
+    assert tuned == {*TUNED, "scatter_add"}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

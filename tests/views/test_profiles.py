@@ -102,7 +102,7 @@ def test_with_times_the_slowest_layer_comes_first_and_leads_to_its_slowest_call(
     report = profile(trace, times=True, by="module")
     assert ["/".join(row.module) for row in report.rows] == ["", "b", "b/d", "b/c", "a"]
     assert report.rows[1].step == calls_of(trace)[2].step
-    assert ["b", "2", "16", "7.000", "ms", "70.0%", "4", "48", "B"] in lines_of(repr(report))
+    assert ["b", "2", "16", "7.000", "ms", "70.0%", "4", "32", "B"] in lines_of(repr(report))
 
 
 def test_the_layers_of_a_model_hold_all_its_kernels_and_copies():

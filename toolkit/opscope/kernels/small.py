@@ -59,8 +59,7 @@ def avg_pool(
 def scatter_add(
     xp: Namespace, x: Array, value: Array, indices: list[Array], out: Array = None, *, key: Key
 ) -> Array:
-    """`np.add.at` is fast only on one axis. Whole rows, as an embedding has, are numbered for
-    it."""
+    """`np.add.at` is fast only on one axis. So the cells of whole rows are numbered for it."""
     out = np.array(x) if out is None else out
     is_by_rows = tuple(key) == (INDEX_ARRAY,) and len(indices) == 1 and out.ndim == 2
     if is_by_rows and out.flags.c_contiguous and out.size and indices[0].size:

@@ -57,9 +57,9 @@ def cost_of(op: "Op", slots: Sequence[Any], attributes: Mapping[str, Any], resul
     else:
         counted = {Kind.ELEMENTWISE: results, Kind.REDUCTION: arrays_in(inputs)}.get(op.kind, [])
         flops = counted[0].size if counted else 0
-    unread = {id(x): stored_bytes(x) for x in arrays_in(inputs)}  # `x * x` reads `x` once
-    read = [sum(unread.pop(id(x), 0) for x in each) for each in inputs]
-    written = sum(map(stored_bytes, made))
+    if op.kind is Kind.ELEMENTWISE:  # `x * x` reads each element once
+        inputs = [[x] for x in {id(x): x for x in arrays_in(inputs)}.values()]
+    read, written = [sum(map(stored_bytes, each)) for each in inputs], sum(map(stored_bytes, made))
     if op.part is not None and any(inputs[:1]) and (is_in_place or not op.writes_part):
         part = min(ask("part") * inputs[0][0].dtype.itemsize, read[0])  # indices may repeat
         read[0] = 0 if op.writes_part and not flops else part  # `x[i] += v` reads, `x[i] = v` not
