@@ -80,5 +80,7 @@ def pytest_runtest_setup(item):
 def pytest_ignore_collect(collection_path, config):
     """The GPU tests run where only NumPy, CuPy, Hypothesis and pytest are installed."""
     folders = ("cli", "dist", "labs", "notebooks", "onnx_models", "torch_models", "views")
-    needs_more = collection_path.name in folders
+    needs_more = collection_path.name in folders or collection_path.match(
+        "native/test_agreement.py"
+    )
     return (needs_more and config.getoption("markexpr") == "gpu") or None

@@ -77,9 +77,9 @@ def _allocate_guarded(size):
     return address
 
 
-def _free_guarded(address, sizes=_sizes, free=_libc.free, before=len(GUARD)):  # noqa: B008
+def _free_guarded(address, forget=_sizes.pop, free=_libc.free, before=len(GUARD)):  # noqa: B008
     """It has all that it needs as arguments, since Python may be shutting down."""
-    del sizes[address]
+    forget(address)  # a capture may be under way, and would take a `del` here for its own code's
     free(address - before)
 
 

@@ -201,3 +201,8 @@ def test_text_is_left_to_numpy():
 def test_the_order_in_memory_can_be_asked_for_with_a_warning():
     with pytest.warns(UserWarning, match="order in memory"):
         assert ox.tensor([[1, 2], [3, 4]]).ravel("K").tolist() == [1, 2, 3, 4]
+
+
+def test_gradient_on_an_even_grid_does_not_read_the_point_itself():
+    x, grid = np.array([0.75, np.inf, 1.25, 2.0]), np.arange(4.0)
+    np.testing.assert_array_equal(np.gradient(ox.tensor(x), grid).numpy(), np.gradient(x, grid))

@@ -86,6 +86,9 @@ def _slope(f: Any, spacing: Any, edge_order: int) -> Any:
         steps = np.diff(spacing.astype("float64") if is_integer(spacing.dtype) else spacing)
         chords, lean = np.diff(f) / steps, steps[:-1] / (steps[:-1] + steps[1:])
         inner = chords[..., :-1] * (1 - lean) + chords[..., 1:] * lean
+        # On an even grid NumPy never reads the point itself, so it may be infinite or NaN.
+        is_unread = (steps == steps[0]).all() & ~np.isfinite(f[..., 1:-1])
+        inner = np.where(is_unread, (f[..., 2:] - f[..., :-2]) / (2 * steps[0]), inner)
         leans = (lean[:1], 1 - lean[-1:])
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
