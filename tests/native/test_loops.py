@@ -190,6 +190,15 @@ def spin_in_a_branch(x, n):
     return x
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell starts a job in the background with SIGINT ignored, and the loop would never end."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 @pytest.mark.parametrize(
     "press", [_thread.interrupt_main, lambda: os.kill(os.getpid(), signal.SIGINT)]
 )
