@@ -71,13 +71,13 @@ class World:
     def is_here(self, member: Member) -> bool:
         if int(member) >= self.size:
             raise DeviceError(f"This mesh has rank {member}, but there are only {self.size}.")
-        return member == self.rank
+        return bool(member == self.rank)
 
     def place(self, member: Member) -> Place:
         return CPU
 
     def spans_all(self, group: Group) -> bool:
-        return len(group) == self.size
+        return bool(len(group) == self.size)
 
     def all_reduce(self, group: Group, given: Each, combine: np.ufunc) -> Each:
         mine = np.asarray(given[self.rank], order="C")
