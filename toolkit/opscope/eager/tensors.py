@@ -363,9 +363,8 @@ class Tensor(ArrayLike):
 
     def _store(self, new: Self) -> None:
         old = self._cell.read()
-        if (
-            type(new) is not Tensor and old._type.is_dense and not new._type.is_dense
-        ):  # it stays dense
+        # A write leaves a dense Tensor dense.
+        if type(new) is not Tensor and old._type.is_dense and not new._type.is_dense:
             new = to_dense(new, needed_by="setitem")
         payload, edge = new._payload, new._plain._source
         if old._edge is not None and not grad_enabled():

@@ -229,5 +229,12 @@ class Kernel:
     @property
     def numbers(self) -> list[Var]:
         """And its other ones."""
-        has_loop = any(isinstance(each, While) for each in statements(self.body))
-        return [*self.sizes, *[self.max_trips] * has_loop, *(each.is_due for each in self.packed)]
+        return [*self.sizes, *[self.max_trips] * self.has_while, *(x.is_due for x in self.packed)]
+
+    @property
+    def has_while(self) -> bool:
+        return any(isinstance(each, While) for each in statements(self.body))
+
+    @property
+    def has_threads(self) -> bool:
+        return any(isinstance(each, For) and each.is_parallel for each in statements(self.body))

@@ -23,7 +23,6 @@ from opscope.loops.nests import (
     Packed,
     Statement,
     Store,
-    While,
     inside,
     statements,
     with_bodies,
@@ -79,9 +78,9 @@ class Scheduler:
         self.packing: list[Statement] = []
         """It goes first, since a packed weight is kept even if its branch was not taken."""
 
-        found = list(statements(kernel.body))
-        self.has_while = any(isinstance(each, While) for each in found)
-        self.unchanged = set(kernel.inputs) - {x.buffer for x in found if isinstance(x, Store)}
+        stores = (each for each in statements(kernel.body) if isinstance(each, Store))
+        self.unchanged = set(kernel.inputs) - {each.buffer for each in stores}
+        self.has_while = kernel.has_while
 
     def statements(self, body: Sequence[Statement]) -> list[Statement]:
         result: list[Statement] = []

@@ -13,7 +13,7 @@ from opscope.core.payloads import DenseTensor, Hollow
 from opscope.dispatch.transform_cache import Entry, forget_other_versions
 from opscope.dispatch.transforms import Form
 from opscope.loops.expressions import Var, value_of
-from opscope.loops.nests import Failure, For, Kernel, statements
+from opscope.loops.nests import Failure, Kernel
 from opscope.loops.schedules import schedule
 from opscope.native.kernels import Compiled, Failed
 from opscope.native.llvm import HEADER, llvm_text
@@ -48,7 +48,7 @@ class Host:
         kernel = schedule(plain, self.jit.host().target(self.threads))
         kernel.guards = list(dict.fromkeys(kernel.guards))
         library = self.jit.load(llvm_text(kernel), ("kernel",), self.runtime.IMPORTS)
-        is_parallel = any(isinstance(x, For) and x.is_parallel for x in statements(kernel.body))
+        is_parallel = kernel.has_threads
         buffers, numbers = kernel.buffers, kernel.numbers
         return Compiled(
             plain,

@@ -17,7 +17,7 @@ import numpy as np
 from opscope.core.dtypes import BOOL, INT64, DType, is_float, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of, ramp
 from opscope.loops.formulas import FROM_LIBRARY, expanded
-from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, While, statements
+from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, statements
 from opscope.loops.rendering import Renderer, first_lane
 
 HEADER = ("report", "pool", "threads", "python's thread state")
@@ -55,8 +55,8 @@ def llvm_text(kernel: Kernel) -> str:
     function = _Function(module)
     function.emit(kernel.body)
     module.define("kernel", "", function)
-    has_while = any(isinstance(each, While) for each in statements(kernel.body))
-    return "\n".join([*[THOROUGH] * has_while, *sorted(module.declarations), "", *module.functions])
+    heading = [THOROUGH] if kernel.has_while else []
+    return "\n".join([*heading, *sorted(module.declarations), "", *module.functions])
 
 
 @cache

@@ -29,7 +29,7 @@ from opscope.executor.options import Options
 from opscope.ir.printer import annotated_lines, statement_text
 from opscope.ir.program import Block, Operation, Value
 from opscope.loops.expressions import Var, value_of
-from opscope.loops.nests import For, Kernel, Unsupported, statements
+from opscope.loops.nests import Kernel, Unsupported
 from opscope.loops.python import python_function, python_text
 from opscope.loops.schedules import STEPS, Target, schedule
 from opscope.native.cuda_c import cuda_text
@@ -133,7 +133,7 @@ class KernelView(Displayed):
             return
         may_be_as_run &= not group.ran_on_a_gpu
         ran = group.compiled.kernel if group.compiled and may_be_as_run else None
-        target = Target(processor.vector_bytes, processor.registers, not ran or has_threads(ran))
+        target = Target(processor.vector_bytes, processor.registers, not ran or ran.has_threads)
         self.kernels = {PLAIN: plain} | {step: schedule(plain, target, step) for step in STEPS}
         self.values = list(values)
         self.inputs = [value.name for value in values]
@@ -234,10 +234,6 @@ class KernelView(Displayed):
             plain, last = self.loops[PLAIN], self.loops[STEPS[-1]]
             parts += ["", "# plain", plain, *["# after every step", last] * (last != plain)]
         return "\n".join(parts).rstrip()
-
-
-def has_threads(kernel: Kernel) -> bool:
-    return any(isinstance(x, For) and x.is_parallel for x in statements(kernel.body))
 
 
 def _laid_out(kernel: Kernel, arrays: list[Any]) -> tuple[dict[Var, int], list[Any]]:
