@@ -14,7 +14,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,22 +58,24 @@ class Processor:
         return Target(self.vector_bytes, self.registers, threads > 1)
 
     def assembly(self, text: str) -> str:
-        with _lock:
-            return str(self.machine.emit_assembly(self._optimised(text)))
+        with _lock, self._optimised(text) as module:
+            return str(self.machine.emit_assembly(module))
 
     def object_code(self, text: str) -> bytes:
-        with _lock:
-            return bytes(self.machine.emit_object(self._optimised(text)))
+        with _lock, self._optimised(text) as module:
+            return bytes(self.machine.emit_object(module))
 
-    def _optimised(self, text: str) -> Any:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
-        module.verify()
-        options = llvm.create_pipeline_tuning_options(3 if text.startswith(THOROUGH) else 1)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-        passes = llvm.create_pass_builder(self.machine, options)
-        passes.getModulePassManager().run(module, passes)
-        return module
+    @contextlib.contextmanager
+    def _optimised(self, text: str) -> Iterator[Any]:
+        """Close the module here. The garbage collector might free its context first, and crash."""
+        with llvm.parse_assembly(text, llvm.create_context()) as module:
+            module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
+            module.verify()
+            options = llvm.create_pipeline_tuning_options(3 if text.startswith(THOROUGH) else 1)
+            options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+            passes = llvm.create_pass_builder(self.machine, options)
+            passes.getModulePassManager().run(module, passes)
+            yield module
 
 
 host = cache(Processor)
