@@ -1,0 +1,1 @@
+"""The course as a static site, which `opscope site` builds. Nothing in this package is public."""
