@@ -9,6 +9,7 @@ seldom to blame. The one to blame has a NaN in its result, and none in its input
 It made the run's first NaN, in 1 of the 3 elements of %y. At [1], %x is -2.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -115,7 +116,7 @@ def _finding(
     shape = (
         result.summary.contents.statistics if is_piece(result.summary) else result.summary
     ).shape
-    size, number = int(np.prod(shape)), _count(flaw, result)
+    size, number = math.prod(shape), _count(flaw, result)
     index = None if array is None else _first_index(flaw.test(array))
     article = "an" if flaw is INFINITY else "a"
     facts = {

@@ -64,7 +64,8 @@ class TensorReader:
             raise LoadError(f"{self.model} has sparse tensors past the limit of 1 GiB in all.")
         array = np.zeros(shape, values.dtype)
         # The indices are positions in the flat tensor, or one row of coordinates for each value.
-        array.flat[np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices] = values
+        flat = np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices
+        array.reshape(-1)[flat] = values
         return array
 
     def _external(self, tensor: onnx.TensorProto, length: int) -> bytes:

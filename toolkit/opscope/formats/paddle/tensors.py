@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from opscope.core.dtypes import INT64
 from opscope.core.errors import ProgramError
 from opscope.formats.emitter import Emitter
 from opscope.formats.paddle.document import Node, Region
@@ -98,7 +99,7 @@ class Tensors:
         return self.b.choose(condition, lambda: first, lambda: second)
 
     def identity(self, cell: Cell) -> Value:
-        return cell.identity or self.b.constant(cell.number)
+        return cell.identity or self.b.constant(cell.number, INT64)
 
     def link(self, results: list[Cell], sources: list[tuple[Cell, Cell]], node: Node) -> None:
         """Find the twins of an `if`'s results, given what its two branches yield for each."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from opscope.core.dtypes import FLOAT64, DType, is_bool, is_float
+from opscope.core.dtypes import FLOAT64, INT64, DType, is_bool, is_float
 from opscope.dispatch.attributes import INDEX_ARRAY
 from opscope.formats.emitter import Emitter, all_known, limits, rank
 from opscope.formats.onnx.rules.table import rule
@@ -85,7 +85,7 @@ def _each_once(b: Emitter, x: Value, axes: Any) -> Any:
     if all_known(axes) and (min(axes) >= 0 or max(axes) < 0):
         return list(dict.fromkeys(axes))
     if isinstance(axes, list):
-        axes = b.stack([b.constant(a) if isinstance(a, int) else b.single(a) for a in axes])
+        axes = b.stack([b.constant(a, INT64) if isinstance(a, int) else b.single(a) for a in axes])
     is_named = b.scatter(b.zeros_like(b.shape(x)), 1, [axes], key=[INDEX_ARRAY])
     return b.getitem(b.nonzero(is_named), key=[0])
 

@@ -64,7 +64,7 @@ def apply_rule(b: Emitter, node: Node, inputs: list[Value | None]) -> Sequence[A
     for name, setting in node.attributes.items():
         name = _SPELLINGS.get(name, name)
         if name in found.inputs:
-            setting = b.constant(setting, INT64 if isinstance(setting, list) else None)
+            setting = b.constant(setting, INT64 if isinstance(setting, list | int) else None)
         keywords[name] = setting
     made = found.function(b, *inputs, **keywords)
     return made if isinstance(made, list) else [made]
