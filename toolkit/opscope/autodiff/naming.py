@@ -50,24 +50,29 @@ class Names:
                 self._exports[op.inputs[0]].insert(0, op)
 
     def named_values(self) -> list[Value]:
+        """Return the values that are inputs or are exported."""
         return list(dict.fromkeys([*self._sources, *self._exports]))
 
     def input_name(self, value: Value) -> str | None:
+        """Return the name that the value comes in under, if it is an input."""
         return value.name if value in self._sources else None
 
     def output_names(self, value: Value) -> list[str]:
-        """The newest use comes first."""
+        """Return the names that the value is exported under, the newest first."""
         return [op.attributes["name"] for op in self._exports.get(value, ())]
 
     def all_names(self, value: Value) -> list[str]:
+        """Return its input name, and then its output names."""
         return [value.name] * (value in self._sources) + self.output_names(value)
 
     def first_name(self, value: Value) -> str:
+        """Return the first of `all_names`."""
         if not (names := self.all_names(value)):
             raise InvalidArgumentError(f"{value} is neither an input nor exported: it has no name.")
         return names[0]
 
     def has_only_one_name(self, value: Value) -> bool:
+        """Are all of its names the same?"""
         return len(set(self.all_names(value))) <= 1
 
     def rename(self, value: Value, new: str) -> dict[str, str]:

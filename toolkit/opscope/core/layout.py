@@ -14,6 +14,8 @@ from typing import Any
 
 
 class Layout(StrEnum):
+    """The order of a tensor's elements in memory. It never changes the shape."""
+
     ANY = "any"
     """Of a kernel: it takes every layout. Of a tensor: neither of the others, or not known."""
 

@@ -114,7 +114,11 @@ def to_dtype(setting: Any) -> DType:
 
 
 Scalar = Annotated[Any, to_scalar]
+"""Annotates an attribute that is one number, which may be a value of the program."""
+
 IntArray = Annotated[tuple[int, ...], to_int_array]
+"""Annotates an attribute that is a list of integers, any of which may be a value of the program."""
+
 Key = Annotated[tuple[Any, ...], to_key]
 
 CONVERTERS: dict[Any, Callable[[Any], Any]] = {

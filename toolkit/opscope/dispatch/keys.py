@@ -18,7 +18,7 @@ from opscope.ir.types import Type
 
 
 class KernelKey(NamedTuple):
-    """It has no device number: `sim:0` and `sim:1` run the same kernels."""
+    """What a kernel is registered under. `sim:0` and `sim:1` share a backend, and so their keys."""
 
     backend: str
     layout: Layout

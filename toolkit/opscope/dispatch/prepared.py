@@ -100,7 +100,10 @@ def resolve_dtypes(definition: KernelOp, context: KernelContext, types: Sequence
 
 
 class PreparedOp(Displayed):
-    """`types` has one entry for each of the context's operands, and so has `wanted`."""
+    """An op with its kernel chosen, and the form in which that wants each operand.
+
+    `types` has one entry for each of the context's operands, and so has `wanted`.
+    """
 
     def __init__(
         self,

@@ -40,6 +40,8 @@ class DistHollow(Hollow):
 
 
 class DistTensor(Payload):
+    """The payload of a Tensor on a mesh: the whole one's shape, and a piece for each rank."""
+
     kind, is_tensor = DENSE, True
     flags = SimpleNamespace(c_contiguous=True)
     """Each piece has an order in memory, and its kernel sees to that. The whole has none."""

@@ -25,6 +25,8 @@ ROUND_TRIPS = 8
 
 @dataclass(eq=False, repr=False)
 class MergedTrace(Displayed):
+    """The traces of several processes on one clock, as `merge` gives them."""
+
     traces: list[Trace]
     """By rank. Those that came through MPI have no `outputs`."""
 

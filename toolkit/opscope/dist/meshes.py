@@ -42,7 +42,9 @@ MAX_RANKS, MAX_AXES = 4096, 8
 
 
 class Mesh(Displayed):
-    """`devices` is a list of simulated devices, or nested lists for a mesh of several axes.
+    """A grid of devices, each of which is a rank.
+
+    `devices` is a list of simulated devices, or nested lists for a mesh of several axes.
 
     `mesh[1]` is the smaller mesh at that position of the first axis, as for a stage of a pipeline.
     """
@@ -97,6 +99,7 @@ class Mesh(Displayed):
 
     @property
     def size(self) -> int:
+        """How many ranks it has."""
         return len(self.members)
 
     @property

@@ -33,7 +33,10 @@ Labels: TypeAlias = tuple[Hashable, ...]
 
 @dataclass
 class Axes:
-    """What a rule gives. It is called as `rule(result, *inputs, **attributes)`, with shapes."""
+    """What a sharding rule gives: a label for each axis of an op's inputs and result.
+
+    A rule is called as `rule(result, *inputs, **attributes)`, with shapes.
+    """
 
     inputs: Sequence[Any]
     """The labels of each input. A slot that takes a list has a list of them."""

@@ -42,6 +42,8 @@ MAX_STEPS = 100
 
 
 class Step(NamedTuple):
+    """One step of a reshard, after which an axis of the mesh has the placement `to`."""
+
     name: str
     axis: int
     """The axis of the mesh."""

@@ -122,6 +122,9 @@ def shard(data: Any, mesh: Mesh, placements: Any, requires_grad: bool = False) -
     """Spread a whole tensor over a mesh. Under MPI, every rank takes the first rank's numbers.
 
     A Tensor that is given stays on the tape, unless `requires_grad` makes the result a new leaf.
+
+    The result also has `placements`, `mesh`, `reshard(placements)`, and `local(rank)` for a rank's
+    piece. `numpy()` gives the whole.
     """
     _checked(mesh)
     if capturing() is not None:

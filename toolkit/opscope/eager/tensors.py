@@ -40,7 +40,7 @@ from opscope.recording.recorder import catch_up, eager_watch
 
 
 class Tensor(ArrayLike):
-    """Make one with `tensor`."""
+    """An array with NumPy's interface, a place and a gradient. Make one with `tensor`."""
 
     # Most Tensors are only read by the next op, so a Tensor starts out *plain*: an array, its form,
     # and its source on the tape. Once it is viewed or written to, a cell holds those instead, in a
@@ -68,6 +68,7 @@ class Tensor(ArrayLike):
 
     @property
     def place(self) -> Place:
+        """Where its data is, such as `cpu` or `sim:0`."""
         place: Place = self._plain._form.place
         return place
 
@@ -75,6 +76,7 @@ class Tensor(ArrayLike):
 
     @property
     def requires_grad(self) -> bool:
+        """Can a gradient reach it? Only a leaf's can be set."""
         return self._edge is not None
 
     @requires_grad.setter

@@ -153,6 +153,8 @@ class Operation:
         return find([*self.inputs, *self.attributes.values()], _is_value)
 
     def replace_operands(self, replacements: Mapping[Value, Value]) -> None:
+        """Read other values in place of these. The operation's blocks are left alone."""
+
         def replace(value: Value) -> Value:
             return replacements.get(value, value)
 
@@ -163,6 +165,7 @@ class Operation:
         }
 
     def walk(self) -> Iterator["Operation"]:
+        """Yield the operation, and then all those in its blocks."""
         yield self
         for block in self.blocks:
             yield from block.walk()
@@ -218,6 +221,8 @@ class Note(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Program(Displayed):
+    """A block of operations, with its weights. `load`, `parse` and `to_static` make one."""
+
     block: Block = field(default_factory=Block)
     parameters: dict[str, Any] = field(default_factory=dict)
     """The weights, by name. They are not part of the text."""
@@ -241,6 +246,7 @@ class Program(Displayed):
 
     @property
     def fetches(self) -> list[Value]:
+        """The values that a run returns."""
         return self.block.end.operands
 
     def ops_of(self, *kinds: Kind) -> list[Operation]:
@@ -248,12 +254,15 @@ class Program(Displayed):
         return [op for op in self.block.ops if op.kind in kinds]
 
     def walk(self) -> Iterator[Operation]:
+        """Yield every operation at any depth."""
         return self.block.walk()
 
     def values(self) -> Iterator[Value]:
+        """Yield every value at any depth."""
         return self.block.values()
 
     def note(self, reason: Reason, *values: Value, done: bool = True) -> None:
+        """Record what a pass did about these values, or declined to do."""
         self.notes.append(Note(tuple(value.name for value in values), reason, done))
 
     def copy(self) -> "Program":

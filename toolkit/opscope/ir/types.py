@@ -49,7 +49,10 @@ class _Fields(NamedTuple):
 
 
 class Type(_Fields):
-    """The dtype is always known. Sizes and rank may not be, nor the place before lowering."""
+    """What is known of a value before a run: its `dtype`, `shape`, `place` and `kind`.
+
+    The dtype is always known. Sizes and rank may not be, nor the place before lowering.
+    """
 
     __slots__ = ()
 
@@ -97,12 +100,14 @@ class Type(_Fields):
 
     @property
     def size(self) -> int | None:
+        """How many elements, or None if only a run can tell."""
         if self.shape is None or None in self.shape:
             return None
         return math.prod(size for size in self.shape if size is not None)
 
     @property
     def nbytes(self) -> int | None:
+        """How many bytes, or None if only a run can tell."""
         return None if self.size is None or not self.is_dense else self.size * self.dtype.itemsize
 
     def could_be(self, other: "Type") -> bool:
@@ -111,6 +116,7 @@ class Type(_Fields):
         return is_alike and could_match(self.shape, other.shape)
 
     def on(self, place: Place | None) -> "Type":
+        """Return the same type on another place."""
         return tuple.__new__(Type, (self.dtype, self.shape, place, self.kind))
 
     def __repr__(self) -> str:

@@ -18,6 +18,8 @@ def to_static(
     It is a decorator, with or without keywords. They are those of `Executor`. Without `place` it
     runs where its Tensors are. `dynamic={"x": [0]}` leaves axis 0 of the argument `x` open, so that
     one capture serves every size.
+
+    Given a call's arguments, the new function's `program`, `executor` and `halves` show what runs.
     """
     checked = Options.of(place="cpu" if place is None else place, **options)
 

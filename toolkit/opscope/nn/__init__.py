@@ -38,14 +38,17 @@ __all__ = [
 
 
 def relu(x: Any) -> Any:
+    """`x` where it is positive, and 0 elsewhere."""
     return selection.relu(as_array(x))
 
 
 def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`, which lies between 0 and 1."""
     return selection.sigmoid(as_array(x))
 
 
 def erf(x: Any) -> Any:
+    """The error function of each element."""
     return selection.erf(as_array(x))
 
 
@@ -57,10 +60,12 @@ def gelu(x: Any, approximate: str = "none") -> Any:
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
+    """`exp(x)`, divided by its sum along the axis."""
     return normalization.softmax(as_array(x), axis=axis)
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
+    """The logarithm of `softmax`, which stays finite where `softmax` rounds to 0."""
     return normalization.log_softmax(as_array(x), axis=axis)
 
 
@@ -80,24 +85,28 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
-    """`weight` is [out, in / groups, height, width]. `padding` may also be "same" or "valid"."""
+    """Slide filters over a batch of images.
+
+    `weight` is [out, in / groups, height, width]. `padding` may also be "same" or "valid".
+    """
     inputs = _arrays(_image(x), weight, bias)
     return convolution.conv(*inputs, dilations=dilation, groups=groups, **_windows(stride, padding))
 
 
 def max_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
-    """Without a stride, the windows lie side by side."""
+    """The greatest element of each window. Without a stride, the windows lie side by side."""
     settings = _windows(kernel_size if stride is None else stride, padding)
     return pooling.max_pool(_image(x), window=kernel_size, **settings)
 
 
 def avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
-    """Padding does not count towards a mean."""
+    """The mean of each window. Padding does not count towards a mean."""
     settings = _windows(kernel_size if stride is None else stride, padding)
     return pooling.avg_pool(_image(x), window=kernel_size, **settings)
 
 
 def adaptive_avg_pool2d(x: Any, output_size: Any) -> Any:
+    """The mean of each window, with windows that give a result of this height and width."""
     size = np.broadcast_to(output_size, 2).tolist()
     return adaptive_pooling.adaptive_avg_pool(_image(x), size=size)
 

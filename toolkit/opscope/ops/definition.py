@@ -145,7 +145,9 @@ def define(
     random: bool = False,
     **traits: Any,
 ) -> Callable[[Callable[..., Any]], Op]:
-    """`dtype` and `shape` are the op's type rules, and `traits` are the other fields of its record.
+    """Return a decorator that makes a function an op, and that op's kernel.
+
+    `dtype` and `shape` are the op's type rules, and `traits` are the other fields of its record.
 
     The op is named after the function, less a trailing underscore.
     """

@@ -35,7 +35,10 @@ _PART_WAY = (
 
 
 class Optimizer:
-    """`state` has a dict for each of the `parameters`: its count of steps, and its buffers."""
+    """What all optimisers have.
+
+    `state` has a dict for each of the `parameters`: its count of steps, and its buffers.
+    """
 
     settings: ClassVar[tuple[str, ...]] = ("lr", "weight_decay", "maximize")
 
@@ -56,6 +59,7 @@ class Optimizer:
         ]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `.grad` to None, or else fill it with zeros."""
         for parameter in read(self, "parameters"):
             if set_to_none:
                 parameter.grad = None
@@ -107,6 +111,8 @@ class Optimizer:
 
 
 class SGD(Optimizer):
+    """Gradient descent: `parameter -= lr * grad`, with momentum and weight decay if asked for."""
+
     settings = (*Optimizer.settings, "momentum", "dampening", "nesterov")
 
     def __init__(
@@ -147,8 +153,11 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """A row that a sparse gradient leaves out goes on moving, by its running means. With `lazy`,
-    that row and its means stay as they are."""
+    """Step by the gradient's running mean, over the root of its square's running mean.
+
+    A row that a sparse gradient leaves out goes on moving, by its running means. With `lazy`, that
+    row and its means stay as they are.
+    """
 
     settings = (*Optimizer.settings, "betas", "eps", "lazy")
 
@@ -196,6 +205,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    """Adam, but weight decay shrinks the parameter itself, and is no part of the gradient."""
+
     def __init__(
         self,
         parameters: Any,

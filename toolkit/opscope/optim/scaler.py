@@ -55,7 +55,10 @@ class _Unscaled(NamedTuple):
 
 
 class GradScaler:
-    """Call `scale(loss).backward()`, `step(optimizer)` and `update()`, eagerly or captured."""
+    """Scales the loss up, so that small gradients do not round to 0 in float16.
+
+    Call `scale(loss).backward()`, `step(optimizer)` and `update()`, eagerly or captured.
+    """
 
     def __init__(
         self,
@@ -149,10 +152,12 @@ class GradScaler:
         self._keep(())
 
     def get_scale(self) -> Any:
+        """Return what the loss is multiplied by now."""
         scale = read(self, "_scale") if read(self, "_enabled") else 1.0
         return as_python_number(scale) if isinstance(scale, Captured) else float(scale)
 
     def is_enabled(self) -> bool:
+        """A scaler that is not enabled leaves losses, gradients and steps as they are."""
         return bool(read(self, "_enabled"))
 
     def state_dict(self) -> dict[str, Any]:

@@ -22,7 +22,10 @@ from opscope.passes.rewriting import Rewriter, rewrite
 
 @declare_pass(runs_in=[Phase.GRAPH])
 def fold_batch_norm(program: Program) -> Program:
-    """The new weights are new parameters. An executor makes them again if an old one is set."""
+    """Merge each batch norm that has fixed statistics into the convolution before it.
+
+    The new weights are new parameters. An executor makes them again if an old one is set.
+    """
     if not any(op.name == "batch_norm" for op in program.walk()):
         return program.unchanged()
     program = program.copy()

@@ -18,6 +18,7 @@ Node = Value | Operation
 
 @declare_pass()
 def dce(program: Program) -> Program:
+    """Remove the ops that no output needs and that have no effect."""
     program = program.copy()
     liveness = Liveness(program.block)
     kept_by_name = [value for value in program.values() if value.name in program.skip_gc_vars]

@@ -23,7 +23,7 @@ MAX_ELEMENTS = 1024
 
 @declare_pass(runs_in=[Phase.GRAPH, Phase.LOWERED])  # it assumes that nothing is overwritten
 def fold(program: Program) -> Program:
-    """Parameters are not folded: they may change between runs."""
+    """Run the ops whose inputs are all constants. Parameters may change, and are not folded."""
     program = program.copy()
     folder = _Folder(program)
     with rewrite(program) as rewriter:

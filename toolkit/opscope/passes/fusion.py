@@ -66,7 +66,10 @@ _COMPOSITES = {
 def fuse(
     program: Program, mode: str = "serial", fusion_groups: FusionPolicy = fusion_groups
 ) -> Program:
-    """In native mode it leaves out what has no loop form, and even a lone product is a group."""
+    """Make each group of ops one `fused` op, which is one kernel.
+
+    In native mode it leaves out what has no loop form, and even a lone product is a group.
+    """
     program = program.copy()
     for op in program.walk():  # ops will move, so `inplace` must come afterwards
         op.attributes.pop("out", None)

@@ -54,6 +54,8 @@ class Node(NamedTuple):
 
 
 class Group(NamedTuple):
+    """The ops that become one kernel, by their numbers as nodes."""
+
     members: Sequence[int]
     kept: Sequence[int]
     """The members whose results the kernel writes to memory."""

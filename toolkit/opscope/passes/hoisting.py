@@ -16,6 +16,7 @@ from opscope.passes.rewriting import Rewriter, rewrite
 
 @declare_pass(runs_in=[Phase.GRAPH])
 def hoist(program: Program) -> Program:
+    """Move an op out of its loop, if it gives the same on every trip and cannot fail."""
     if not any(op.blocks and op.region.repeats for op in program.walk()):
         return program.unchanged()
     program = program.copy()

@@ -20,6 +20,7 @@ from opscope.passes.rewriting import rewrite
 
 @declare_pass(runs_in=[Phase.LOWERED, Phase.IN_PLACE], leads_to=Phase.IN_PLACE)
 def inplace(program: Program) -> Program:
+    """Let kernels write their results over inputs that nobody can see any more."""
     if is_spread(program):  # a sharding rule says nothing of `out`
         return program.unchanged()
     program = program.copy()

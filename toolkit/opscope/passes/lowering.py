@@ -53,7 +53,10 @@ def lower(
     places: Mapping[str, str] | None = None,
     reshard_steps: Callable[..., Any] | None = None,
 ) -> Program:
-    """Only on a mesh does it need `places`, which says where each feed is."""
+    """Choose a kernel for each op, and insert the transforms that its inputs need.
+
+    Only on a mesh does it need `places`, which says where each feed is.
+    """
     program, policies = program.copy(), (choose_kernel, transforms_needed)
     program.guards.clear()
     for other in LOWERINGS:

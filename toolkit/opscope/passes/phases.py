@@ -45,7 +45,9 @@ def declare_pass(
     leads_to: Phase | None = None,
     takes: Iterable[str] | str = (),
 ) -> Callable[[_AnyPass], _AnyPass]:
-    """`takes` names the keywords that the pass wants from its executor.
+    """Return a decorator that says in which phases a pass can run, and to which it leads.
+
+    `takes` names the keywords that the pass wants from its executor.
 
     They can be `place`, `mode`, `places` (where each feed is), and policies that the user has
     replaced.

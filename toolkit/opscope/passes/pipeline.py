@@ -31,6 +31,8 @@ BUILT_IN: dict[str, Pass] = {
     for each in (fold, cse, fold_batch_norm, hoist, dce, lower, remove_shadow_feed, inplace)
 }
 DEFAULT_PASSES = tuple(BUILT_IN)
+"""The names of the passes that an executor runs, in their order."""
+
 BUILT_IN["fuse"] = fuse
 
 

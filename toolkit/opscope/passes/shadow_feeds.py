@@ -86,7 +86,10 @@ def ask_for_guards(
 def remove_shadow_feed(
     program: Program, places: Mapping[str, str], removable_feeds: FeedPolicy = removable_feeds
 ) -> Program:
-    """`places` says where each feed of the current call is."""
+    """Remove the move of each feed that is in the right place already, and leave a guard.
+
+    `places` says where each feed of the current call is.
+    """
     program = program.copy()
     actual = {name: Place(place) for name, place in places.items()}
     candidates = find_shadow_feeds(program)

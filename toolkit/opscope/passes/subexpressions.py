@@ -15,6 +15,7 @@ from opscope.passes.rewriting import Rewriter, rewrite
 
 @declare_pass(runs_in=[Phase.GRAPH, Phase.LOWERED])  # it assumes that nothing is overwritten
 def cse(program: Program) -> Program:
+    """Merge each op that repeats an earlier one into it."""
     program = program.copy()
     with rewrite(program) as rewriter:
         _merge(rewriter, program.block, ChainMap())

@@ -27,12 +27,17 @@ LINES_IN_REPR = 12
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Trace(Displayed):
-    """A step is a position in `events`. The totals are exact, however many trips were elided."""
+    """The record of one run, which a cell shows as the stepper.
+
+    A step is a position in `events`. The totals are exact, however many trips were left out.
+    """
 
     programs: list[Program]
     """The programs as they ran, after the passes. An event's `op` is from one of them, or None."""
 
     events: list[Event]
+    """What happened, in order. Each has a `kind` and a `reason`."""
+
     outputs: Any
     """What the run returned, or None if it failed or was stopped."""
 
@@ -52,8 +57,10 @@ class Trace(Displayed):
     """The most bytes that were alive at once, leaving out weights and constants."""
 
     peak_bytes_by_place: dict[str, int]
+    """The same for each place on its own."""
+
     uncounted_bytes: dict[str, int] = field(default_factory=dict)
-    """Of `weights`, of `copies made from weights`, and of `constants`."""
+    """What the peak leaves out: `weights`, `copies made from weights` and `constants`."""
 
     tape: Tape | None = None
     """The eager ops, written down as a program. An event's `call` is one of them."""
@@ -62,15 +69,21 @@ class Trace(Displayed):
     """The step that first made a NaN. Its trip is never left out."""
 
     first_inf: Event | None = None
+    """The step that first made an infinity."""
+
     stopped: Event | None = None
     """The last step, if `stop_when` ended the run."""
 
     keep: tuple[str, ...] = ()
 
     flops: int = 0
+    """The operations of all kernels, casts and relayouts, on any place. A multiply-add is two."""
+
     bytes_read: int = 0
+    """The bytes that those read."""
+
     bytes_written: int = 0
-    """These three add up the `cost` of each kernel, cast and relayout, on any place."""
+    """The bytes that those wrote."""
 
     hardware: Hardware | None = None
     """What the simulated devices were like, if any did work."""
@@ -88,8 +101,10 @@ class Trace(Displayed):
     """The time of day, by `time.time`, from which the measured spans count."""
 
     allocated_bytes_by_place: dict[str, int] = field(default_factory=dict)
+    """The most bytes that each device's allocator had handed out. Weights count."""
+
     reserved_bytes_by_place: dict[str, int] = field(default_factory=dict)
-    """The most that an allocator had handed out, and the most that it held. Weights count."""
+    """The most bytes that it held, handed out or not."""
 
     stays: list[Stay] = field(default_factory=list)
     """Where each block and chunk of a simulated device lay, and for which steps."""
@@ -183,6 +198,7 @@ class Trace(Displayed):
 
     @property
     def totals(self) -> str:
+        """The counts and the peak, in one line."""
         parts = [
             count(len(self.events), "event"),
             count(self.counts["kernel"], "kernel"),

@@ -38,7 +38,10 @@ from opscope.scope.variable import Variable
 
 
 class Scope(Displayed):
-    """`name` is only a label for pictures and events."""
+    """A table of variables, which also sees those of its `parent`.
+
+    `name` is only a label for pictures and events.
+    """
 
     def __init__(self, name: str = "root", *, parent: "Scope | None" = None) -> None:
         self.name = name
@@ -82,6 +85,7 @@ class Scope(Displayed):
         return found
 
     def find_local_var(self, name: str) -> Variable | None:
+        """Return the variable of this name in this scope itself, or None."""
         with self._vars_lock.reading():
             return self._look_up(name)
 
@@ -96,6 +100,7 @@ class Scope(Displayed):
         return found
 
     def local_vars(self) -> dict[str, Variable]:
+        """Return this scope's own variables, by name."""
         with self._vars_lock.reading():
             return dict(self._vars)
 
@@ -122,6 +127,7 @@ class Scope(Displayed):
 
     @property
     def kids(self) -> tuple["Scope", ...]:
+        """The children that this scope owns."""
         with self._kids_lock.reading():
             return tuple(self._kids)
 

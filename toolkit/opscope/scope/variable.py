@@ -41,7 +41,7 @@ from opscope.scope.snapshot import summarize
 
 
 class Variable:
-    """Instructions read and write `value` directly. The methods are for everyone else."""
+    """A box for one payload. Instructions read and write `value` directly, and others use these."""
 
     __slots__ = ("kind", "value", "owner", "persistable")
 
@@ -58,6 +58,7 @@ class Variable:
 
     @property
     def has_buffer(self) -> bool:
+        """Does it hold data now?"""
         return self.value is not None and not isinstance(self.value, Hollow | VariableRefArray)
 
     @property
@@ -66,6 +67,7 @@ class Variable:
         return place_of(self._dense_buffer("place"))
 
     def is_type(self, kind: type) -> bool:
+        """Is its payload of this kind, such as `DenseTensor`?"""
         return self.kind is kind
 
     def get(self, kind: type | None = None) -> Any:

@@ -1,7 +1,10 @@
 """What a simulated device has besides its numbers: a clock, streams and an allocator."""
 
 from opscope.simulation.allocator import Allocator, Block, choose_block
-from opscope.simulation.hardware import PRESETS, Hardware
-from opscope.simulation.log import Span, Stay
+from opscope.simulation.hardware import PRESETS as PRESETS
+from opscope.simulation.hardware import Hardware
+from opscope.simulation.log import Span as Span
+from opscope.simulation.log import Stay as Stay
 
-__all__ = ["PRESETS", "Allocator", "Block", "Hardware", "Span", "Stay", "choose_block"]
+# The names that are imported with `as` are for other folders of opscope, and are not public.
+__all__ = ["Allocator", "Block", "Hardware", "choose_block"]

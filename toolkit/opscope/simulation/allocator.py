@@ -74,6 +74,8 @@ class _Piece(NamedTuple):
 
 
 class Allocator:
+    """Reserves chunks of a device's memory, and cuts blocks out of them."""
+
     def __init__(self, memory: int | None = None, chunk: int = 0) -> None:
         self.memory, self.chunk = memory, chunk
         self.allocated = self.reserved = 0
@@ -89,6 +91,7 @@ class Allocator:
         """A heap: when a use of the free block at an address will have finished."""
 
     def blocks(self) -> list[Block]:
+        """Return the free blocks, by address."""
         return sorted(piece.block for piece in self._free.values())
 
     def allocate(
@@ -108,6 +111,7 @@ class Allocator:
         return taken.address
 
     def free(self, address: int, uses: Mapping[str, Use] | None = None, now: float = 0) -> None:
+        """Take back the block at this address. Its chunk stays reserved."""
         if address not in self._taken:
             raise InvalidArgumentError(f"No block is allocated at {address!r}.")
         piece = self._taken.pop(address)

@@ -58,7 +58,7 @@ class Hardware:
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Hardware":
-        """Return one of the `PRESETS`, as in `Hardware.named("T4", memory=2**30)`."""
+        """Return the preset `T4`, `A100` or `H100`, as in `Hardware.named("T4", memory=2**30)`."""
         if (preset := PRESETS.get(str(name).upper())) is None:
             hint = did_you_mean(name, PRESETS)
             raise NotFoundError(f"The presets are {', '.join(PRESETS)}, and not {name!r}.{hint}")

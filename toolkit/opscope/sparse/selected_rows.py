@@ -36,7 +36,11 @@ SHOWN_ROWS = 8
 
 @register_payload
 class SelectedRows(Payload, NDArrayOperatorsMixin, ABC):
-    """`value[i]` belongs to row `rows[i]` of a tensor that has `height` rows."""
+    """A tensor of which only some rows are stored, such as a sparse gradient.
+
+    `value[i]` belongs to row `rows[i]` of a tensor that has `height` rows. A row may be listed more
+    than once, and its entries then add up.
+    """
 
     kind, spelling, is_external, is_tensor = "selected rows", "selected_rows", True, True
     __slots__ = ("rows", "value", "height")
@@ -82,6 +86,8 @@ class SelectedRows(Payload, NDArrayOperatorsMixin, ABC):
         return SelectedRows(rows, self._launch(add_up), self.height)
 
     def to_dense(self) -> Array:
+        """Return the whole tensor, with zeros in the rows that are not listed."""
+
         def spread(xp: Any, given: SelectedRows) -> Array:
             dense = xp.zeros(given.shape, given.dtype)
             dense[xp.asarray(given.rows)] = given.value
@@ -108,6 +114,7 @@ class SelectedRows(Payload, NDArrayOperatorsMixin, ABC):
         return dtype
 
     def numpy(self) -> np.ndarray[Any, Any]:
+        """Return the whole tensor as a NumPy array."""
         return np.asarray(self.map(to_host).to_dense())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

@@ -33,6 +33,8 @@ UPLOAD, DOWNLOAD, UNDECIDED = "upload", "download", ""
 
 
 class Launch(NamedTuple):
+    """One instruction as `events_needed` sees it: its stream, and what it reads and writes."""
+
     name: str
     stream: str
     """`stream N`, `upload`, `download`, or `host` for what the host does itself."""

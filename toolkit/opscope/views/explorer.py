@@ -20,7 +20,9 @@ METHODS = ("find_var", "find_var_lock_free", "find_local_var")
 
 
 class ScopeExplorer(Widget):
-    """`name` is looked up from the scope that is called `start`, with `method`. All are traits.
+    """A widget that shows how a name is found in a tree of scopes.
+
+    `name` is looked up from the scope that is called `start`, with `method`. All are traits.
 
     At first the lookup starts in the deepest scope under the one that is given.
     """

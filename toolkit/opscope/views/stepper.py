@@ -19,10 +19,12 @@ PANES = ("source", "program", "scopes", "timeline", "memory", "rejected")
 
 
 class Stepper(Widget):
-    """`step` is a position in `trace.events`. Read it, set it, observe it or link it.
+    """A widget that steps through a trace.
 
-    It starts at the step where the run failed or was stopped, if there is one.
-    `hide` lists kinds of event that the controls pass over, and panes to leave out.
+    `step` is a position in `trace.events`. Read it, set it, observe it or link it.
+
+    It starts at the step where the run failed or was stopped, if there is one. `hide` lists kinds
+    of event that the controls pass over, and panes to leave out.
     """
 
     _esm = assets.module("stepper.js", "slot.js")
