@@ -51,7 +51,7 @@ class Executor:
     - `mode`: `"serial"`; `"parallel"` for a dependency graph on a thread pool; `"compiled"` for
       the same instructions as Python source; or `"native"` for fused kernels in machine code.
     - `threads`: how many a native kernel may use. By default there is one for each core.
-    - `passes`: names or functions. None is all the built-in ones, and `[]` is only lowering.
+    - `passes`: names or functions. None is `DEFAULT_PASSES`, and `[]` is only lowering.
     - `max_trips`: a loop that wants more trips than this is an error.
     - `skip_gc_vars`: the names of values to leave in the scope when a run ends.
     - `schedule_seed`: in parallel mode, run the one legal order that this seed picks.

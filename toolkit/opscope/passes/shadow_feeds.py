@@ -37,6 +37,8 @@ from opscope.passes.rewriting import rewrite
 
 
 class ShadowFeed(NamedTuple):
+    """The move of one feed to the place where its kernels run."""
+
     name: str
     source: str
     """`data` or `kwarg`."""
