@@ -13,6 +13,7 @@ import numpy as np
 
 from opscope.capture.numbers import is_weak, with_numbers_typed
 from opscope.capture.state import current, unwatched
+from opscope.core.dtypes import array_of
 from opscope.core.errors import CaptureError, OpscopeError
 from opscope.core.events import unheard
 from opscope.dispatch.dtype_policy import dtype_policy
@@ -95,7 +96,7 @@ def value_of(content: Any, name: str = "") -> Value:
     """Return the value for a content. Known data becomes a constant of the block that is open."""
     if isinstance(content, Value):
         return content
-    builder, array = current().here(), np.asarray(content)
+    builder, array = current().here(), array_of(content)
     if array.size > 16 and array.tobytes() == array.flat[:1].tobytes() * array.size:
         settings = {"shape": list(array.shape), "value": array.flat[0].item(), "dtype": array.dtype}
         value: Value = builder.full(**settings)

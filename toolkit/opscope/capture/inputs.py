@@ -20,7 +20,7 @@ from opscope.capture.lists import LocalList
 from opscope.capture.nests import is_nest, is_record, items_of, like
 from opscope.capture.state import current
 from opscope.capture.values import Captured
-from opscope.core.dtypes import BOOL, as_dtype, is_number
+from opscope.core.dtypes import BOOL, array_of, as_dtype, is_number
 from opscope.core.errors import CaptureError
 from opscope.core.payloads import DENSE
 from opscope.eager.tensors import Tensor
@@ -209,4 +209,4 @@ def as_feed(part: Any) -> Any:
         return part.payload
     if isinstance(part, GENERATORS):
         return state_of(part)
-    return np.asarray(part) if is_number(part) else part
+    return array_of(part) if is_number(part) else part

@@ -8,7 +8,7 @@ import numpy as np
 from opscope.capture.applying import value_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured
-from opscope.core.dtypes import FLOAT32, is_half, is_integer, is_number, is_numeric
+from opscope.core.dtypes import FLOAT32, array_of, is_half, is_integer, is_number, is_numeric
 from opscope.core.payloads import DENSE
 from opscope.ir.program import Value
 from opscope.ir.types import Type, either
@@ -60,7 +60,7 @@ def item_of(thing: Any) -> tuple[Item, Any] | None:
     if isinstance(thing, Captured):
         return Item(thing._type.on(None), thing.weak, thing._is_scalar), thing.unchecked
     if is_number(thing) or isinstance(thing, np.generic | np.ndarray):
-        array = np.asarray(thing)
+        array = array_of(thing)
         if is_numeric(array.dtype):
             scalar = not isinstance(thing, np.ndarray)
             return Item(Type(array.dtype, array.shape), is_number(thing), scalar), array
@@ -86,7 +86,7 @@ def as_value(content: Any, wanted: Type) -> Value:
     """Cast as `joined` allows. If a Python int would wrap, the run fails."""
     builder, dtype = current().here(), wanted.dtype
     if not isinstance(content, Value):
-        array = np.asarray(content)
+        array = array_of(content)
         if array.ndim or fits(array.item(), wanted):
             return value_of(array.astype(dtype))
         content = value_of(array)

@@ -3,6 +3,9 @@
 That library can take longer to import than all of opscope. So it waits until someone asks for
 bfloat16, which is therefore in none of the lists of dtypes here.
 
+NumPy's default integer is int64, but int32 in a browser. Ours is int64 everywhere, so that a
+program has the same types and results wherever it runs.
+
 Ask what sort of number a dtype holds with the predicates here, and not by NumPy's `dtype.kind`
 letter. bfloat16 has the letter of raw bytes.
 
@@ -15,7 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opscope.core.errors import InvalidTypeError, did_you_mean
+from opscope.core.errors import InvalidTypeError, UnsupportedError, did_you_mean
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -43,7 +46,8 @@ _SUPPORTED: dict[object, DType] = {dtype: dtype for dtype in ALL_DTYPES}
 def as_dtype(wanted: Any) -> DType:
     """Return the supported dtype that a name, a NumPy type or a Python type stands for."""
     if isinstance(wanted, str) and wanted == "bfloat16":
-        wanted = importlib.import_module("ml_dtypes").bfloat16
+        wanted = _bfloat16()
+    wanted = INT64 if wanted is int else wanted
     try:
         # np.dtype(None) is float64, which would hide a setting that was left out.
         dtype = np.dtype("no dtype" if wanted is None else wanted).newbyteorder("=")
@@ -53,6 +57,23 @@ def as_dtype(wanted: Any) -> DType:
             f"{wanted} is not a dtype that opscope computes with."
             f"{did_you_mean(wanted, DTYPE_NAMES)} The dtypes are {', '.join(DTYPE_NAMES)}."
         ) from None
+
+
+def _bfloat16() -> Any:
+    try:
+        return importlib.import_module("ml_dtypes").bfloat16
+    except ModuleNotFoundError:
+        raise UnsupportedError(
+            "bfloat16 needs the package ml_dtypes, which a browser lacks. Try float16."
+        ) from None
+
+
+def array_of(data: Any) -> np.ndarray[Any, Any]:
+    """`np.asarray`, but Python's integers are int64 even where NumPy would make them int32."""
+    array, first = np.asarray(data), data
+    while isinstance(first, list | tuple | range) and len(first):
+        first = first[0]
+    return array.astype(INT64) if array.dtype == np.int32 and isinstance(first, int) else array
 
 
 def is_bool(dtype: DType) -> bool:

@@ -64,7 +64,7 @@ class LoadError(OpscopeError, ValueError):
 
 
 class UnsupportedError(LoadError):
-    """A file is sound, but uses something that opscope does not have."""
+    """A file or a call is sound, but uses something that opscope does not have here."""
 
 
 class FileMissingError(OpscopeError, FileNotFoundError):
@@ -149,7 +149,8 @@ class RaceError(PolicyError):
 def whole_number(name: str, given: Any) -> int:
     is_real = isinstance(given, numbers.Real)
     if not is_real or not 0 <= given < 2**63 or given % 1:
-        raise InvalidArgumentError(f"{name} must be a whole number, 0 or more, not {given!r}.")
+        what = "below 2**63" if is_real and given >= 2**63 else "a whole number, 0 or more"
+        raise InvalidArgumentError(f"{name} must be {what}, not {given!r}.")
     return int(given)
 
 

@@ -42,7 +42,9 @@ def _new_bar(label: str, total: int) -> Any:
     in_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
     stream = sys.stdout if in_notebook else sys.stderr  # a notebook paints stderr red
     is_watched = in_notebook or (stream is not None and stream.isatty())
-    return importlib.import_module("tqdm").tqdm(
+    bar = importlib.import_module("tqdm").tqdm
+    # Its monitor is a thread, which a browser lacks. A bar with `miniters=0` has no use for it.
+    return type("Bar", (bar,), {"monitor_interval": 0})(
         desc=label,
         total=total,
         file=stream,

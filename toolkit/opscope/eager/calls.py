@@ -26,7 +26,7 @@ from weakref import ref
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype, is_inexact, is_number
+from opscope.core.dtypes import array_of, as_dtype, is_inexact, is_number
 from opscope.core.errors import InvalidArgumentError, OpscopeError
 from opscope.core.events import Reason, listener
 from opscope.core.layout import Layout
@@ -372,6 +372,7 @@ def host_copy(data: Any, dtype: Any = None) -> Array:
     refuse_subclass(data)
     try:
         source = to_host(data) if is_array(data) else data
+        source = array_of(source) if dtype is None else source
         array = np.array(source, None if dtype is None else as_dtype(dtype), order="C")
     except OpscopeError:
         raise

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opscope.core.dtypes import is_integer, is_numeric
+from opscope.core.dtypes import array_of, is_integer, is_numeric
 from opscope.core.errors import FeedError, FeedTypeError, OpscopeError, did_you_mean
 from opscope.core.payloads import DENSE, PAYLOADS, DenseTensor, Payload, bare, payload_of
 from opscope.devices import is_array, to_host
@@ -120,7 +120,7 @@ def _as_array(given: Any, name: str) -> Any:
         return given
     refuse_subclass(given, repr(name), FeedTypeError)
     try:
-        return np.asarray(given)
+        return array_of(given)
     except (ValueError, TypeError) as error:
         raise FeedError(f"{name!r} cannot be made into an array: {error}") from None
 

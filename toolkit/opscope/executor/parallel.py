@@ -9,6 +9,7 @@ two lines of Python, and inside a pool that is written in Python it can leave a 
 
 import contextvars
 import os
+import sys
 import threading
 from collections import Counter
 from functools import cache, partial
@@ -21,6 +22,8 @@ from opscope.executor.interpreter import Interpreter
 from opscope.executor.watch import Watch
 
 WORKERS = 4
+HAS_THREADS = sys.platform != "emscripten"
+"""Python in a browser has none. There the calling thread runs whatever is ready, in turn."""
 
 
 @cache
@@ -80,8 +83,8 @@ class _Run:
         counts = enumerate(() if self.schedule.order else self.waiting)
         ready, running = [position for position, count in counts if count == 0], 0
         while ready or running:
-            if len(ready) == 1 and not running:  # nothing could overlap with it
-                ready = self.finish(self.execute(ready[0]))
+            if (len(ready) == 1 and not running) or not HAS_THREADS:  # nothing could overlap
+                ready = ready[1:] + self.finish(self.execute(ready[0]))
                 continue
             for position in ready:
                 # The context carries NumPy's error state, and the listener.

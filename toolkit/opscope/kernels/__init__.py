@@ -7,4 +7,4 @@ is tested against that.
 from opscope.kernels import convolution, cuda, erf, small  # noqa: F401 (importing registers them)
 
 # isort: split
-from opscope.kernels import float16  # noqa: F401 (it wraps some of those, so it comes last)
+from opscope.kernels import float16, int32  # noqa: F401 (they wrap some of those, so come last)

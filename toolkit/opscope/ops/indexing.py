@@ -87,12 +87,12 @@ def _take_dtypes(x: Any, indices: Any, **attributes: Any) -> Dtypes:
 
 
 def checked_indices(xp: Namespace, indices: Array, size: int) -> Array:
-    """NumPy refuses an index that is out of range, but CuPy would wrap it around."""
-    if xp is not np and indices.size:
+    """NumPy refuses an index that is out of range, but CuPy or a narrowing cast would wrap it."""
+    if (xp is not np or indices.itemsize > np.intp().itemsize) and indices.size:
         for extreme in (int(indices.min()), int(indices.max())):
             if not -size <= extreme < size:
                 raise IndexError(f"index {extreme} is outside an axis of size {size}")
-    return indices.astype("int64", copy=False)
+    return indices.astype(np.intp, copy=False)
 
 
 def _taken(x: Dims, indices: Dims, *, axis: int) -> Dims:

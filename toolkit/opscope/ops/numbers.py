@@ -35,6 +35,8 @@ def wanted_dtypes(
     if definition.name in COMPARISONS and all(is_integer(np.dtype(each)) for each in given):
         # NumPy compares an int8 with 1000 rightly, so the number must not be narrowed.
         given = [INT64 if each is int else each for each in given]
+    elif all(each is int or each is BOOL or each is None for each in find(given, lambda _: True)):
+        given = substitute(given, lambda each: each is int, lambda _: INT64)  # on every platform
     try:
         return definition.dtype_rule(*given, **(signature.defaults | dict(attributes))).inputs
     except TypeError as error:
@@ -42,6 +44,7 @@ def wanted_dtypes(
 
 
 def number_as(number: Any, dtype: Any) -> Array:
+    dtype = INT64 if dtype is None and type(number) is int else dtype
     try:
         return QUIET.copy().run(np.array, number, dtype)  # 1e300 as a float32 is just infinity
     except (OverflowError, TypeError, ValueError):

@@ -18,10 +18,12 @@ from opscope.ops.like import broadcast_like, reshape_like, zeros_like
 from opscope.ops.rules import (
     axis_index,
     axis_indices,
+    gives_indices,
     like_first,
     like_function,
     same_shape,
     second_shape,
+    totalled,
 )
 from opscope.ops.selection import over, where
 from opscope.ops.shapes import expand_dims, flip
@@ -53,7 +55,7 @@ def _reduce_arguments(axis: IntArray | None, keepdims: bool) -> tuple[Any, ...]:
 
 @define(
     kind=Kind.REDUCTION,
-    dtype=like_function(np.sum),
+    dtype=totalled,
     shape=_summed,
     bare={1: np.add.reduce},
     bare_settings=_reduce_arguments,
@@ -63,7 +65,7 @@ def sum_(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: boo
     return xp.add.reduce(x, *_reduce_arguments(axis, keepdims))
 
 
-@define(kind=Kind.REDUCTION, dtype=like_function(np.prod), shape=_reduced)
+@define(kind=Kind.REDUCTION, dtype=totalled, shape=_reduced)
 def prod(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: bool = False) -> Array:
     return x.prod(axis=axis, keepdims=keepdims)
 
@@ -110,22 +112,22 @@ def any_(xp: Namespace, x: Array, *, axis: IntArray | None = None, keepdims: boo
     return x.any(axis=axis, keepdims=keepdims)
 
 
-@define(kind=Kind.REDUCTION, dtype=like_function(np.argmax), shape=_reduced, can_fail=True)
+@define(kind=Kind.REDUCTION, dtype=gives_indices, shape=_reduced, can_fail=True)
 def argmax(xp: Namespace, x: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return x.argmax(axis=axis, keepdims=keepdims)
 
 
-@define(kind=Kind.REDUCTION, dtype=like_function(np.argmin), shape=_reduced, can_fail=True)
+@define(kind=Kind.REDUCTION, dtype=gives_indices, shape=_reduced, can_fail=True)
 def argmin(xp: Namespace, x: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return x.argmin(axis=axis, keepdims=keepdims)
 
 
-@define(dtype=like_function(np.cumsum), shape=_along, backends=NOT_ON_SIM)
+@define(dtype=totalled, shape=_along, backends=NOT_ON_SIM)
 def cumsum(xp: Namespace, x: Array, *, axis: int) -> Array:
     return x.cumsum(axis=axis)
 
 
-@define(dtype=like_function(np.argsort), shape=_along, backends=NOT_ON_SIM)
+@define(dtype=gives_indices, shape=_along, backends=NOT_ON_SIM)
 def argsort(xp: Namespace, x: Array, *, axis: int = -1, descending: bool = False) -> Array:
     """Equal elements keep their order, in either direction."""
     if not descending:

@@ -14,7 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import FLOAT16, FLOAT32, INT64, DType, is_bfloat16, is_half, is_inexact
+from opscope.core.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    INT64,
+    DType,
+    is_bfloat16,
+    is_half,
+    is_inexact,
+    is_integer,
+    is_integral,
+    is_signed,
+)
 from opscope.devices import is_array
 from opscope.dispatch.attributes import UNKNOWN
 from opscope.dispatch.registry import Dtypes
@@ -100,6 +111,17 @@ def like_function(function: Callable[[Any], Any]) -> DtypeRule:
         return Dtypes([np.dtype(x)], function(np.ones(1, x)).dtype)
 
     return rule
+
+
+def totalled(x: Any, **attributes: Any) -> Dtypes:
+    """A sum or a product of integers has 64 bits, so that it does not overflow so soon."""
+    x = np.dtype(x)
+    wide = np.dtype("uint64") if is_integer(x) and not is_signed(x) else INT64
+    return Dtypes([x], wide if is_integral(x) else x)
+
+
+def gives_indices(x: Any, **attributes: Any) -> Dtypes:
+    return Dtypes([np.dtype(x)], INT64)
 
 
 def from_attribute(*slots: Any, dtype: DType, **attributes: Any) -> Dtypes:

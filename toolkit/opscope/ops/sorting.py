@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from opscope.core.dtypes import INT64
 from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
@@ -12,7 +10,7 @@ from opscope.ir.types import Dims, shape_text
 from opscope.ops.definition import HOST_ONLY, NOT_ON_SIM, Namespace, define
 from opscope.ops.indexing import take_along_axis
 from opscope.ops.reductions import argsort
-from opscope.ops.rules import axis_index, common_dtype, like_function
+from opscope.ops.rules import axis_index, common_dtype, gives_indices
 
 
 def _partitioned(x: Dims, *, kth: IntArray, axis: int) -> Dims:
@@ -25,12 +23,12 @@ def _partitioned(x: Dims, *, kth: IntArray, axis: int) -> Dims:
 # reason they are two ops: NumPy's `partition` and `argpartition` need not leave the same order.
 @define(shape=_partitioned, backends=HOST_ONLY)
 def partition(xp: Namespace, x: Array, *, kth: IntArray, axis: int = -1) -> Array:
-    return xp.partition(x, xp.array(kth, "int64"), axis)
+    return xp.partition(x, xp.array(kth, "intp"), axis)
 
 
-@define(dtype=like_function(np.argsort), shape=_partitioned, backends=HOST_ONLY)
+@define(dtype=gives_indices, shape=_partitioned, backends=HOST_ONLY)
 def argpartition(xp: Namespace, x: Array, *, kth: IntArray, axis: int = -1) -> Array:
-    return xp.argpartition(x, xp.array(kth, "int64"), axis)
+    return xp.argpartition(x, xp.array(kth, "intp"), axis)
 
 
 def _partition_gradient(g: Any, y: Any, x: Any, *, kth: Any, axis: Any) -> Any:

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import is_number
+from opscope.core.dtypes import array_of, is_number
 from opscope.core.errors import InvalidTypeError, ProgramError
 from opscope.core.events import Reason
 from opscope.core.payloads import DENSE, PAYLOADS, Array
@@ -146,7 +146,7 @@ def rerouted(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     def type_of(item: Any) -> Any:
         if isinstance(item, HandleBase):
             return item._type  # type: ignore[attr-defined]
-        array = np.asarray(item) if is_number(item) else item
+        array = array_of(item) if is_number(item) else item
         return Type(array.dtype, array.shape)
 
     def fitted(slot: Slot, given: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from opscope.core.dtypes import DType, is_number
+from opscope.core.dtypes import DType, array_of, is_number
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.program import find
@@ -173,7 +173,7 @@ def as_array(thing: Any) -> Any:
     if isinstance(thing, list | tuple) and holds_handle(thing):
         return op_named("stack")([as_array(item) for item in thing])
     refuse_subclass(thing)
-    return thing if isinstance(thing, np.generic) else np.asarray(thing)
+    return thing if isinstance(thing, np.generic) else array_of(thing)
 
 
 def holds_handle(nest: Any) -> bool:

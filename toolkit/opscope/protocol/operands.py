@@ -85,7 +85,7 @@ def positions(stop: Any, beside: Any = None, start: Any = 0) -> Any:
     """`np.arange(start, stop)`, as a handle of the same kind as `beside`."""
     if holds_handle([start, stop]):
         return creation.arange(start=start, stop=stop)
-    return lifted(np.arange(start, stop), beside)[0]
+    return lifted(np.arange(start, stop, dtype="int64"), beside)[0]
 
 
 def larger(a: Any, b: Any) -> Any:

@@ -90,7 +90,7 @@ def _part(part: Any) -> Any:
         return slice(*map(_bound, (part.start, part.stop, part.step)))
     array = as_array(part)
     if not isinstance(array, Handle) and array.size == 0 and not isinstance(part, np.ndarray):
-        array = array.astype(np.intp)
+        array = array.astype("int64")
     if not (is_integral if _shape(array) != () else is_integer)(array.dtype):
         raise IndexingError(
             "An index is an integer, a slice, None, ..., or an array of integers or bools. "

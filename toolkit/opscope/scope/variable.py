@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import is_numeric
+from opscope.core.dtypes import array_of, is_numeric
 from opscope.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -168,7 +168,7 @@ def _as_array(data: Any) -> Any:
         return data
     refuse_subclass(data)
     try:
-        array = np.asarray(data)
+        array = array_of(data)
     except ValueError as error:
         raise InvalidArgumentError(f"A variable cannot hold this: {error}") from error
     if not is_numeric(array.dtype):
