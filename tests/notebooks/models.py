@@ -9,6 +9,7 @@ on each machine, so afterwards refresh the lesson and check its figures. `remain
 import argparse
 import json
 import linecache
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ POSITIONS = 64
 def run_cells(lesson, tag, namespace):
     """Run the lesson's code cells that have a tag, with PyTorch switched on."""
     (path,) = (NOTEBOOKS / "lessons").glob(f"{lesson}_*.ipynb")
+    namespace["find_spec"] = find_spec  # the lesson imports it in a cell that is not run
     for number, cell in enumerate(json.loads(path.read_text(encoding="utf-8"))["cells"]):
         if tag in cell["metadata"].get("tags", ()):
             source = "".join(cell["source"]).replace("PYTORCH = False", "PYTORCH = True")

@@ -123,7 +123,7 @@ def test_setting_the_explorer_s_controls_makes_a_new_lookup(run_edited):
 
 
 ROOT = "np.sqrt(squares)\n    return distances.mean()\n\n\nreport"
-LAST = "def checked"
+LAST = "def softmax"
 
 
 def test_a_stand_in_price_leaves_no_nan(run_edited):
@@ -209,8 +209,17 @@ def test_add_at_mends_the_hasty_sum(run_edited):
 
 
 def test_newton_s_method_needs_two_steps(run_edited):
-    printed, _ = run_edited(17, *exercise_and_solution(17), until="def newton_step")
+    printed, _ = run_edited(17, *exercise_and_solution(17), until="def hessian_at")
     assert printed.splitlines()[:2] == ["[ 1. -3.]", "[1. 1.]"]
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [("ox.grad(valley), (p,), (v,)", "yours has (2, 2, 2)"), ("valley, p, v", "jvp takes tuples")],
+)
+def test_a_wrong_hessian_gets_one_line(run_edited, row, said):
+    rows = f"[ox.jvp({row}) for v in np.eye(2)]"
+    assert said in run_edited(17, "1000 * np.eye(2)", rows, until="def hessian_at")[0]
 
 
 def test_create_graph_gives_the_whole_gradient(run_edited):
@@ -223,10 +232,9 @@ def test_groups_of_four_have_the_lowest_peak(run_edited):
     assert re.findall(r"peak of (\d+)", printed) == ["18", "11", "9", "11", "18"]
 
 
-@pytest.mark.parametrize(("rate", "times"), [("8e8", ["560", "460"]), ("2e8", ["1310", "1110"])])
-def test_overlap_hides_the_shorter_of_copies_and_products(run_edited, rate, times):
-    old = "link_bandwidth=4e8)\n\nfor"
-    printed, _ = run_edited(20, old, old.replace("4e8", rate), until="for streams in")
+@pytest.mark.parametrize(("copy", "times"), [(50, ["560", "460"]), (200, ["1310", "1110"])])
+def test_overlap_hides_the_shorter_of_copies_and_products(run_edited, copy, times):
+    printed, _ = run_edited(20, "copy_time = 100", f"copy_time = {copy}", until="for streams in")
     assert re.findall(r"\d+", printed) == times
 
 
@@ -235,13 +243,13 @@ def test_overlap_hides_the_shorter_of_copies_and_products(run_edited, rate, time
     [("None", "[4, 1, 3, 2]", 4096), ("5 * KiB", "[1, 2, 3, 4]", 4096)],
 )
 def test_the_largest_first_or_a_small_device_reserves_less(run_edited, memory, sizes, reserved):
-    old = "memory=None):\n    trace = ox.trace(one_at_a_time, [1, 2, 3, 4])"
+    old = "memory=None):\n        trace = ox.trace(one_at_a_time, [1, 2, 3, 4])"
     new = old.replace("None", memory).replace("[1, 2, 3, 4]", sizes)
     assert f": {reserved}}}" in run_edited(21, old, new, until='print("reserved:"')[0]
 
 
 def test_two_free_neighbours_make_room(run_edited):
-    assert run_edited(21, "arrays[::2]", "arrays[:2]", until="def with_holes")[0] == ""
+    assert run_edited(21, "arrays[::2]", "arrays[:2]", until="def with_holes")[0] == "It fits.\n"
 
 
 def test_a_device_that_is_nearly_full_waits_for_its_streams(run_edited):
