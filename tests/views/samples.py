@@ -280,3 +280,19 @@ def layered_trace():
 
     w = ox.tensor(np.eye(3), requires_grad=True)
     return ox.trace(lambda: model(np.arange(3.0), w).sum().backward())
+
+
+def fused_trace():
+    """Return a long product, and then a shorter group whose ops are from two functions."""
+
+    def centred(h):
+        return h - h.mean(axis=-1, keepdims=True)
+
+    def block(x):
+        h = np.maximum(x @ x + 1, 0) * 2
+        h = centred(h)
+        return np.tanh(h)
+
+    x = ox.tensor(np.ones((32, 32), "float32"), place="sim:0")
+    with ox.Hardware(flops=1e6):
+        return ox.trace(ox.to_static(block, passes=["fuse"]), x)

@@ -15,6 +15,7 @@ TRACES = {
     "large": samples.large_trace,
     "awkward": samples.awkward_trace,
     "model": samples.model_trace,
+    "fused": samples.fused_trace,
 }
 
 
@@ -169,6 +170,16 @@ def test_awkward_names_are_literal_and_can_be_asked_about(stepper, traces, expec
     for form in ("text", "graph"):
         click(root, f"Show as {form}")
         assert set(root.locator(".ox-program .ox-value").evaluate_all(read)) == set(samples.NAMES)
+
+
+def test_a_fused_kernel_lights_the_line_of_each_of_its_ops(stepper, traces, arrives, expect):
+    first, second = (event.step for event in traces["fused"].events if event.kind == "kernel")
+    root = stepper("fused", first)
+    root.locator(".ox-line", has_text="np.tanh").locator(".ox-number").click()
+    arrives(root, second)
+    expect(root.locator(".ox-source .ox-heading")).to_have_text("Python: centred, block")
+    expect(root.locator(".ox-here")).to_contain_text(["h.mean", "np.tanh"])
+    expect(root.locator(".ox-here")).to_have_count(2)
 
 
 def test_python_forward_eager_ops_and_backward_move_together(stepper, traces, arrives, expect):

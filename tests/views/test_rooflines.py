@@ -1,6 +1,7 @@
 """The roofline, against numbers worked out by hand and against the simulator's clock."""
 
 import math
+import re
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -139,3 +140,10 @@ def test_wrong_arguments_are_named():
         roofline(samples.loop_trace(), "ops")
     with pytest.raises(ox.OpscopeError, match="Hardware.named"):
         roofline(samples.loop_trace(), hardware="A100")
+
+
+def test_the_name_of_a_fused_group_is_not_cut():
+    picture = samples.visible_text(
+        re.sub("<title>.*?</title>", "", roofline(samples.fused_trace()).svg)
+    )
+    assert "fused(matmul, add, maximum, multiply)" in picture and "..." not in picture

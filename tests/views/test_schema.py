@@ -42,6 +42,7 @@ TRACES = {
     "failure": samples.failed_trace,
     "halves": samples.training_trace,
     "captured": samples.captured_trace,
+    "fused": samples.fused_trace,
     "tensor array": list_trace,
     "model": samples.model_trace,
     "layers": samples.layered_trace,

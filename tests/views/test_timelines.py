@@ -65,6 +65,14 @@ def test_the_text_has_a_line_for_each_span():
     assert f"first 15 of {len(view.rows)} rows" in repr(view)
 
 
+def test_a_fused_group_has_the_longest_name_that_fits_its_bar():
+    trace = samples.fused_trace()
+    views = [timeline(trace, end=trace.simulated_seconds * times) for times in (1, 3, 10)]
+    whole, shorter, shortest = map(samples.shown_text, views)
+    assert "fused(matmul, add, maximum, multiply) %h" in whole
+    assert "fused(matmul, add, +2)" in shorter and " fused " in shortest
+
+
 def test_kernels_on_cpu_are_counted():
     assert "Python, and 2 kernels that ran on cpu." in str(timeline(timed.eager_trace()))
 

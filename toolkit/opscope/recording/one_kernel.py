@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from opscope.core.events import Event
+from opscope.core.source import SourceLine
 from opscope.ir.opdef import OPS, Kind
 from opscope.ir.program import Value
 
@@ -43,6 +44,12 @@ def name_of_kernel(event: Event) -> str:
 def values_inside(event: Event) -> Iterator[Value]:
     for block in event.op.blocks if is_one_kernel(event) else ():
         yield from block.values()
+
+
+def lines_inside(event: Event) -> list[SourceLine]:
+    """Return the user's lines that the kernel's ops come from. The event has only one of them."""
+    ops = (op for block in event.op.blocks for op in block.walk()) if is_one_kernel(event) else ()
+    return [op.source for op in ops if op.source and op.kind is not Kind.TERMINATOR]
 
 
 def hidden_values(events: Iterable[Event]) -> dict[Value, Event]:

@@ -97,8 +97,8 @@ class Plot(Canvas):
             self.write(frame.left - 6, y, words, theme.MUTED, align=1)
         self.mark(frame, "none", 0, edge=theme.GREY)
 
-    def label(self, mark: Box, words: str, frame: Box) -> None:
-        """Write at the nearest free spot beside the mark, if the frame has one."""
+    def label(self, mark: Box, words: str, frame: Box) -> bool:
+        """Write at the nearest free spot beside the mark. Return whether the frame had one."""
         width, (x, y) = width_of(words) + 4, mark.middle
         for distance, (across, down) in product(_DISTANCES, _SIDES):
             dx, dy = (mark.width + width) / 2 + distance, (mark.height + TEXT_HEIGHT) / 2 + distance
@@ -111,7 +111,8 @@ class Plot(Canvas):
                 self.line([start, end], theme.MUTED, 0.7)
                 self.taken += [spot, *leader]
                 self._labels.append(self.write(*spot.middle, words, align=0.5))
-                return
+                return True
+        return False
 
 
 def along(start: Point, end: Point) -> list[Box]:

@@ -30,7 +30,7 @@ from opscope.views.reports import Report, bars, check_trace
 from opscope.views.words import scaled
 
 MAX_ROWS, MAX_LABELS, MAX_POINTS = 10, 10, 500
-LABEL_LENGTH = 32
+LABEL_LENGTH, GROUP_LABEL_LENGTH = 32, 48
 FRAME = Box(56, 68, 716, 408)
 BOUNDS = {"arithmetic": (theme.BLUE, 0.5), "memory": (theme.AMBER, 0.5), "launch": (theme.MUTED, 0)}
 """The hue and the opacity of a point. Those that memory bounds are square."""
@@ -194,9 +194,9 @@ class Roofline(Report):
         plot.taken += marks
         for mark, (first, *others) in _piles(marks, points)[:MAX_LABELS]:
             more = f" and {len(others)} more" * bool(others)
-            name, kind = words.short_name(first.name, LABEL_LENGTH), first.name.partition(" %")[0]
-            is_told_by_its_ops = kind.startswith("fused(") and len(name) > LABEL_LENGTH + 12
-            plot.label(mark, (kind if is_told_by_its_ops else name) + more, FRAME)
+            for label in _labels(first.name):
+                if plot.label(mark, label + more, FRAME):
+                    break
         return plot.svg
 
     def _headings_on(self, plot: Plot) -> None:
@@ -242,6 +242,14 @@ def _name(hardware: Hardware) -> str:
 def _mark(plot: Plot, box: Box, bound: str, title: str = "") -> None:
     hue, opacity = BOUNDS[bound]
     plot.mark(box, hue, opacity, title, 0 if bound == "memory" else box.width / 2, edge=hue)
+
+
+def _labels(name: str) -> list[str]:
+    """Return what may be written beside a point, the best first."""
+    full, kind = words.short_name(name, LABEL_LENGTH), name.partition(" %")[0]
+    if not (shorter := words.abbreviations(kind)):
+        return [full]
+    return [each for each in (full, kind, *shorter) if len(each) <= GROUP_LABEL_LENGTH]
 
 
 def _piles(marks: list[Box], rows: list[RooflineRow]) -> list[tuple[Box, list[RooflineRow]]]:

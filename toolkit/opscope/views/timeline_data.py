@@ -3,6 +3,7 @@
 from opscope.recording.trace import Trace
 from opscope.views.lanes import Lanes, clocks_of
 from opscope.views.program_data import Json
+from opscope.views.words import abbreviations
 
 
 def timeline_data(trace: Trace) -> list[Json]:
@@ -11,7 +12,7 @@ def timeline_data(trace: Trace) -> list[Json]:
 
 def clock_data(lanes: Lanes) -> Json:
     number = {name: position for position, name in enumerate(lanes.names)}
-    spans = []
+    spans, names = [], dict.fromkeys(span.name for span in lanes.spans)
     for x in lanes.spans:
         # A stream may be awaited that was given no work, and so has no lane.
         after = x.after and x.after[0] in number and [number[x.after[0]], _short(x.after[1])]
@@ -21,6 +22,7 @@ def clock_data(lanes: Lanes) -> Json:
         "clock": lanes.clock,
         "lanes": lanes.names,
         "spans": spans,
+        "abbreviations": [[name, shorter] for name in names if (shorter := abbreviations(name))],
         "seconds": lanes.seconds,
         "notes": lanes.notes,
     }

@@ -166,7 +166,7 @@ class _Timeline(Report):
                 continue
             sheet.bar(left, row, right - left, span.kind)
             full = f"launch {span.name}" if span.kind == "launch" else self._label(span)
-            labels = () if span.after else (full, span.name)
+            labels = () if span.after else (full, span.name, *words.abbreviations(span.name))
             if label := next((each for each in labels if width_of(each) + 6 <= right - left), ""):
                 sheet.text(left + 3, row, label)
         for (column, kind), share in columns.items():

@@ -10,6 +10,7 @@ from opscope.core.summary import Summary
 from opscope.ir.program import Operation
 from opscope.recording.memory import counted_bytes
 from opscope.recording.nonfinite import INFINITY, NAN
+from opscope.recording.one_kernel import lines_inside
 from opscope.recording.trace import Trace
 from opscope.scope.snapshot import ScopeState
 from opscope.views.buffers import in_eager_code
@@ -51,7 +52,7 @@ def trace_data(trace: Trace, tensors: Tensors | None = None, as_page: bool = Fal
     for event in trace.events:
         if event.operation in positions:
             ran[positions[event.operation].program].append(event)
-    excerpts = Excerpts(event.source for event in trace.events)
+    excerpts = Excerpts(line for x in trace.events for line in (x.source, *lines_inside(x)))
     scopes = list(_scopes(trace.start, None, [], tensors))
     events = [_event(event, positions, excerpts, tensors) for event in trace.events]
     for step, op in _starts_of_runs(trace.events):
@@ -148,6 +149,8 @@ def _event(
         ],
         "live": [[Place(place).label, size] for place, size in event.live_bytes.items()],
     }
+    if inside := [at for at in map(excerpts.address, lines_inside(event)) if at]:
+        data["inside"] = [list(at) for at in dict.fromkeys(map(tuple, inside))]
     if event.call is not None and event.call.is_backward:
         data["backward"] = True
     if event.results:

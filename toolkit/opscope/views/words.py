@@ -21,6 +21,9 @@ TYPE_LINE = 26
 PATH_LINE = 42
 """An imported model may name each value by a long path. This much of one is shown."""
 
+_GROUP = re.compile(r"(?P<op>\w+)\((?P<names>.+?)(?:, \+(?P<more>\d+))?\)")
+"""What `kernel_name` calls a fused group, or a loop that is one kernel."""
+
 
 class _Verbatim:
     """Text that the printer must leave as it is. It would put quotes around a `str`."""
@@ -90,9 +93,27 @@ def short_path(text: str) -> str:
 
 
 def short_name(name: str, limit: int = PATH_LINE) -> str:
-    """Shorten a path, or a kind of op and then a value's path, as in `add %a/b`."""
+    """Shorten a path, or a kind of op and then a value's path, as in `add %a/b`.
+
+    The name of a group stays whole. It has only a few ops, and half of an op's name says nothing.
+    """
     kind, mark, value = name.partition("%")
-    return shortened(kind, limit) + shortened(mark + value, limit)
+    is_group = _GROUP.fullmatch(kind.strip())
+    return (kind if is_group else shortened(kind, limit)) + shortened(mark + value, limit)
+
+
+def abbreviations(kernel: str) -> list[str]:
+    """Return ever shorter names of a group, for where its own has no room. An op has none.
+
+    >>> abbreviations("fused(conv, add, relu, +2)")
+    ['fused(conv, add, +3)', 'fused(conv, +4)', 'conv +4', 'fused']
+    """
+    if not (group := _GROUP.fullmatch(kernel)):
+        return []
+    op, names = group["op"], group["names"].split(", ")
+    total = len(names) + int(group["more"] or 0)
+    fewer = [f"{op}({', '.join(names[:n])}, +{total - n})" for n in range(len(names) - 1, 0, -1)]
+    return [*fewer, f"{names[0]} +{total - 1}" if total > 1 else names[0], op]
 
 
 def scaled(number: float, unit: str = "") -> str:

@@ -74,11 +74,11 @@ function axis(view, height) {
 }
 
 /** @type {(span: Span, left: number, right: number) => Element[]} */
-function bar({ lane, kind, name, value, after }, left, right) {
+function bar({ lane, kind, name, shorter, value, after }, left, right) {
   const made = box(`ox-span ox-span-${kind}`, left, topOf(lane), right - left, BAR);
   const x = Math.max(left, 0) + 3;
   const full = kind === "launch" ? `launch ${name}` : `${name} ${value}`.trim();
-  const choices = after ? [] : [full, name];
+  const choices = after ? [] : [full, name, ...shorter];
   const words = choices.find((each) => x + CHARACTER * each.length < right - 1);
   return words ? [made, label("ox-span-name", x, topOf(lane) + 12.5, words)] : [made];
 }

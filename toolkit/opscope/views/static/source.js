@@ -1,6 +1,6 @@
-// The pane that shows the user's Python, with the current line lit.
+// The pane that shows the user's Python, with the current line lit. A fused kernel has several.
 
-/** @import { TraceEvent } from "#trace" */
+/** @import { LineAddress, TraceEvent } from "#trace" */
 /** @import { App } from "./app.js" */
 /** @import { Pane } from "./panes.js" */
 /** @import { State } from "./state.js" */
@@ -13,6 +13,11 @@ const WORDS = /(#.*|"[^"]*"|'[^']*'|\.?[\p{L}_][\p{L}\p{N}_.]*)/u;
 const KEYWORDS = /^(def|return|if|elif|else|while|for|in|break|continue|with|and|or|not|lambda)$/;
 const SOURCE_ROWS = 12;
 
+/** @type {(event: TraceEvent | null) => LineAddress[]} */
+function linesOf(event) {
+  return [...(event?.inside ?? []), ...(event?.source ? [event.source] : [])];
+}
+
 /** @type {(app: App) => Pane} */
 export function sourcePane(app) {
   const { excerpts, events } = app.data;
@@ -22,8 +27,8 @@ export function sourcePane(app) {
   for (const { source } of events) if (source) uses[source[0]]++;
   const rows = Math.max(5, excerpts[uses.indexOf(Math.max(...uses))]?.lines.length ?? 0);
   body.style.setProperty("--rows", String(Math.min(rows, SOURCE_ROWS)));
-  /** @type {number | null} The excerpt on show. */
-  let shown = null;
+  /** @type {Map<number, HTMLElement[]>} The rows of each excerpt on show. */
+  let shown = new Map();
 
   // Of `w.grad.sum`, the longest start that the trace knows is the link.
   /** @type {(text: string) => (Element | string)[]} */
@@ -46,7 +51,7 @@ export function sourcePane(app) {
     made.addEventListener("click", (click) => {
       if (clickedName(click) !== null) return;
       /** @param {TraceEvent} event */
-      const isHere = ({ source }) => source?.[0] === index && source[1] === number;
+      const isHere = (event) => linesOf(event).some((at) => at[0] === index && at[1] === number);
       const later = events.findIndex((event, step) => step > app.step() && isHere(event));
       const step = later < 0 ? events.findIndex(isHere) : later;
       if (step >= 0) app.go(settled(app, step));
@@ -54,21 +59,37 @@ export function sourcePane(app) {
     return made;
   }
 
+  // A kernel's ops may come from several functions. Those are then shown one below another.
+  /** @param {number[]} indexes */
+  function showExcerpts(indexes) {
+    if (String(indexes) === String([...shown.keys()])) return;
+    /** @param {number} index */
+    const rowsOf = (index) =>
+      excerpts[index].lines.map((text, n) => row(index, excerpts[index].first + n, text));
+    shown = new Map(indexes.map((index) => [index, rowsOf(index)]));
+    body.replaceChildren(
+      ...[...shown.values()].map((rows) => element("div", "ox-excerpt", ...rows)),
+    );
+    const titles = indexes.map((index) => excerpts[index].title).filter(Boolean);
+    heading.textContent = titles.length ? `Python: ${titles.join(", ")}` : "Python";
+  }
+
   /** @param {State} state */
   function show({ event, source }) {
     root.hidden = !excerpts.length || app.hidden().has("source");
     if (root.hidden) return;
-    const excerpt = source ? source[0] : 0;
-    const { title, first, lines } = excerpts[excerpt];
-    if (shown !== excerpt) body.replaceChildren(...lines.map((x, n) => row(excerpt, first + n, x)));
-    shown = excerpt;
-    heading.textContent = title ? `Python: ${title}` : "Python";
-    body.querySelector(".ox-here, .ox-lately")?.classList.remove("ox-here", "ox-lately");
     // The ops of a loaded program have no line. The line that called it then stays marked.
-    const here = source && body.children[source[1] - first];
-    if (!here) return;
-    here.classList.add(event?.source ? "ox-here" : "ox-lately");
-    reveal(body, here, 4);
+    const own = linesOf(event);
+    const lines = own.length || !source ? own : [source];
+    showExcerpts(lines.length ? [...new Set(lines.map(([index]) => index))] : [0]);
+    for (const lit of body.querySelectorAll(".ox-here, .ox-lately")) {
+      lit.classList.remove("ox-here", "ox-lately");
+    }
+    const marked = lines.map(
+      ([index, number]) => shown.get(index)?.[number - excerpts[index].first],
+    );
+    for (const each of marked) each?.classList.add(own.length ? "ox-here" : "ox-lately");
+    if (marked[0]) reveal(body, marked[0], 4);
   }
   return { root, show };
 }

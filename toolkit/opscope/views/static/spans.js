@@ -8,6 +8,7 @@ import { counted, interval } from "./words.js";
  * @property {number} lane
  * @property {SpanKind} kind
  * @property {string} name
+ * @property {string[]} shorter Other names, for where that has no room.
  * @property {string} value What a kernel or a copy made, or nothing.
  * @property {number} start
  * @property {number} length
@@ -37,11 +38,13 @@ export function clocksOf({ timelines, events }) {
   return timelines.map((timeline) => {
     /** @type {Clock["byStep"]} */
     const byStep = new Map();
+    const abbreviations = new Map(timeline.abbreviations);
     const spans = timeline.spans.map(([lane, kind, name, start, length, step, after]) => {
       const event = step === null ? null : events[step];
       const hasValue = event?.value && !after && event.kind in WORK;
       const value = hasValue ? `%${event.value}` : "";
-      const span = { lane, kind, name, value, start, length, end: start + length, step, after };
+      const [shorter, end] = [abbreviations.get(name) ?? [], start + length];
+      const span = { lane, kind, name, shorter, value, start, length, end, step, after };
       if (step !== null) byStep.set(step, [...(byStep.get(step) ?? []), span]);
       return span;
     });
