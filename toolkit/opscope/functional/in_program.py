@@ -18,7 +18,7 @@ from opscope.autodiff.backward import pull_back
 from opscope.capture.applying import value_of
 from opscope.capture.state import current, unwatched
 from opscope.capture.values import Captured, known
-from opscope.core.dtypes import is_number
+from opscope.core.dtypes import array_of, is_number
 from opscope.core.errors import GradientError, InvalidTypeError
 from opscope.eager.tape import grad_enabled
 from opscope.ir.program import Operation, Value
@@ -38,7 +38,7 @@ class InProgram:
             raise InvalidTypeError(
                 f"A gradient needs arrays or numbers, or containers of them, and not {leaf!r:.40}."
             )
-        return known(np.asarray(leaf)[()] if is_number(leaf) else leaf)
+        return known(array_of(leaf)[()] if is_number(leaf) else leaf)
 
     def mark(self, x: Captured) -> Captured:
         value, builder = value_of(x._content), current().here()
@@ -53,7 +53,7 @@ class InProgram:
         self._forward = ops[ops.index(self._marks[0]) + 1 :] if self._marks else []
 
     def fitted(self, given: Any, like: Captured, subject: str) -> Captured:
-        x = self.handle(given if isinstance(given, Captured) else np.asarray(given))
+        x = self.handle(given if isinstance(given, Captured) else array_of(given))
         if not could_match(x._type.shape, like._type.shape):
             raise GradientError(f"{subject} of {x._type} does not fit {like._type}.")
         fitting: Captured = x.astype(like.dtype, copy=False)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opscope.capture.state import capturing
-from opscope.core.dtypes import is_number
+from opscope.core.dtypes import array_of, is_number
 from opscope.core.errors import GradientError, InvalidTypeError
 from opscope.core.payloads import fetched
 from opscope.devices import is_array
@@ -42,7 +42,7 @@ class OnTape:
             raise InvalidTypeError(
                 f"A gradient needs arrays or numbers, or containers of them, and not {leaf!r:.40}."
             )
-        return tensor(np.asarray(leaf)[()] if is_number(leaf) else leaf)
+        return tensor(array_of(leaf)[()] if is_number(leaf) else leaf)
 
     def mark(self, x: Tensor) -> Tensor:
         edges = [Edge(mark := Mark()), *filter(None, [x._edge])]

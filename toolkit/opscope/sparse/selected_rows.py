@@ -25,7 +25,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opscope.core.dtypes import FLOAT32, DType, is_inexact, is_integer, is_numeric
+from opscope.core.dtypes import FLOAT32, DType, array_of, is_inexact, is_integer, is_numeric
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError, whole_number
 from opscope.core.payloads import Array, Hollow, Payload, register_payload
 from opscope.core.summary import Stored, count
@@ -47,8 +47,8 @@ class SelectedRows(Payload, NDArrayOperatorsMixin, ABC):
     __hash__ = object.__hash__
 
     def __init__(self, rows: Any, value: Any, height: int) -> None:
-        rows, self.height = np.asarray(rows), whole_number("height", height)
-        self.value = value if is_array(value) else np.asarray(value)
+        rows, self.height = array_of(rows), whole_number("height", height)
+        self.value = value if is_array(value) else array_of(value)
         if rows.ndim != 1 or (rows.size and not is_integer(rows.dtype)):
             raise InvalidTypeError(f"rows is a list of integers, not {rows.dtype}{[*rows.shape]}.")
         if not is_numeric(self.value.dtype) or self.value.shape[:1] != rows.shape:

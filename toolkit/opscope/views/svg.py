@@ -9,13 +9,9 @@ from xml.etree.ElementTree import Element
 from opscope.views import theme
 from opscope.views.canvas import blank_svg
 from opscope.views.drawing import Drawing
-from opscope.views.engine import engine_error, lay_out, lay_out_all, layout_engine
+from opscope.views.engine import engine_error, lay_out_all, layout_engine
 
 GEOMETRY = ("d", "points", "x", "y")
-
-
-def render(dot: str) -> str:
-    return _tidied(lay_out(dot), {})
 
 
 def render_all(drawings: Sequence[Drawing], linked: bool = False) -> list[str]:

@@ -9,12 +9,11 @@ import numpy as np
 from opscope.core.dtypes import (
     BOOL,
     DTYPE_NAMES,
-    INT64,
     DType,
+    array_of,
     as_dtype,
     is_bfloat16,
     is_integral,
-    is_signed,
 )
 from opscope.core.errors import OpscopeError, did_you_mean
 from opscope.core.payloads import PAYLOADS
@@ -105,18 +104,12 @@ def string_of(tokens: Tokens, token: Token) -> str:
     return result
 
 
-def _undeclared_dtype(literal: Any) -> DType:
-    """Integers are int64 on every platform. NumPy's own choice is int32 in a browser."""
-    dtype = as_dtype(np.array(literal).dtype)
-    return INT64 if is_signed(dtype) else dtype
-
-
 def constant_array(literal: Any, declared: Type | None) -> np.ndarray[Any, Any]:
     """Turn nested lists into an array of the declared type, refusing to change any number."""
     numbers = np.array(literal, dtype=object)
     if not all(isinstance(number, int | float | complex) for number in numbers.flat):
         raise ValueError("A constant is a number, or lists of numbers with equal lengths.")
-    dtype = _undeclared_dtype(literal) if declared is None else declared.dtype
+    dtype = as_dtype(array_of(literal).dtype) if declared is None else declared.dtype
     with np.errstate(over="raise"):
         array = np.array(literal, dtype=dtype)
     overflows = is_bfloat16(dtype) and (np.isinf(array) & (abs(numbers) != np.inf)).any()  # quietly
