@@ -150,7 +150,9 @@ def test_doctor_fails_only_for_what_is_always_needed(capsys, monkeypatch):
         (["run", MODEL, "--colour"], "unrecognized"),
         (["show", MODEL, "-o", "a.png"], "must end in .svg"),
         (["show", MODEL, "-o", "nowhere/a.svg"], "no folder nowhere"),
-        (["init", "text"], "text"),
+        (["init", "text"], "text is a file"),
+        (["init", "text/course"], "text is a file"),
+        (["init", ""], "name is empty"),
     ],
 )
 def test_a_mistake_gives_a_message_and_a_status(capsys, tmp_path, monkeypatch, arguments, message):

@@ -9,7 +9,7 @@ import pytest
 from opscope.autodiff import Names, backward_keeps, unify_names
 from opscope.dispatch import cache_key, choose_kernel, transforms_needed
 from opscope.ir import outside_inputs
-from opscope.labs import broken, check, puzzle
+from opscope.labs import broken, check, puzzle, submitter
 from opscope.labs.checking import LABS, PARTS, PUZZLES
 from opscope.passes import removable_feeds
 from opscope.sparse import SelectedRows, accumulate
@@ -30,7 +30,7 @@ def test_the_solution_passes_and_the_stub_is_to_do(lab, part):
         raise NotImplementedError()
 
     functions = solved(lab, part)
-    verdict = check(lab, *functions, part=part, name=" Your  ID", seed=2)
+    verdict = check(lab, *functions, part=part, name=submitter(" Your  ID"), seed=2)
     assert verdict, verdict
     blank = check(lab, *[stub] * len(functions), part=part)
     assert (bool(blank), blank.status) == (False, "to do") and "your own code" in blank.hint

@@ -6,13 +6,16 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
 import pytest
 
 from opscope.cli import main
-from tests.labs.solutions import SOURCES, code_of, grade_id
+from opscope.labs import check_saved
+from tests.labs.hand_ins import CLASS, hand_in
+from tests.labs.solutions import SOURCES, code_of
 
 each_lab = pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 
@@ -45,6 +48,8 @@ def test_a_student_s_copy_leaks_nothing(course, source):
     nbformat.validate(nbformat.read(copy, as_version=4))
     cells = code_of(copy.read_bytes())
     assert all(cell["outputs"] == [] and cell["execution_count"] is None for cell in cells)
+    locked = [x for x in cells if x["metadata"].get("nbgrader", {}).get("locked")]
+    assert locked and all(cell["metadata"]["editable"] is False for cell in locked)
     given = {line.strip() for cell in cells for line in cell["source"]}
     whole = "\n".join("".join(cell["source"]) for cell in code_of(source.read_bytes()))
     secrets = re.findall(r"### BEGIN.*?### END[^\n]*", whole, re.DOTALL)
@@ -53,13 +58,15 @@ def test_a_student_s_copy_leaks_nothing(course, source):
 
 
 @each_lab
-def test_an_untouched_lab_runs_to_its_end_and_says_what_is_left(course, source):
+def test_an_untouched_lab_runs_to_its_end_and_says_what_is_left(course, source, monkeypatch):
+    monkeypatch.chdir(course / "labs")
     *cells, last = [
         "".join(x["source"]) for x in code_of((course / "labs" / source.name).read_bytes())
     ]
     namespace = {}
     for cell in cells:
-        exec(cell, namespace)
+        if "_verdict" not in cell:  # the last cell makes those checks again
+            exec(cell, namespace)
     assert [verdict.status for verdict in eval(last, namespace).verdicts] == ["to do"] * 4
 
 
@@ -94,46 +101,38 @@ def test_pytest_in_a_course_folder_notices_a_changed_reason_and_a_changed_pictur
     }
 
 
-def test_nbgrader_takes_three_submissions_to_the_right_scores(tmp_path):
+def test_thirty_hand_ins_get_the_scores_that_their_own_checks_promised(tmp_path, monkeypatch):
     pytest.importorskip("nbgrader", reason="nbgrader is in the extra teach, in a venv of its own")
-    from opscope.labs import puzzle
-
-    source = SOURCES[5]
     assert main(["init", str(tmp_path), "--instructor"]) == 0
-    python(tmp_path, "nbgrader", "generate_assignment", source.stem)
-    solved = {grade_id(x): x["source"] for x in code_of(source.read_bytes()) if grade_id(x)}
-
-    def own(part, student):
-        asked = puzzle(6, part, student)
-        return (
-            f"def {part}():\n    return {dict(zip(asked.questions, asked.measured, strict=True))}"
-        )
-
-    code = {part: solved[f"{part}_answer"] for part in ("practice", "variant")}
-    endless = "def {}(*arguments):\n    while True:\n        pass"
-    functions = {"practice": "last_users", "variant": "can_share", "bug": "bug"}
-    submissions = {
-        "right": code | {part: own(part, "right") for part in ("predictions", "bug")},
-        # Its other answers are right for the name in the notebook, which is not the folder's.
-        "half": {"variant": code["variant"], "predictions": solved["predictions_answer"]},
-        "endless": {part: endless.format(name) for part, name in functions.items()},
-    }
-    for student, answers in submissions.items():
+    python(tmp_path, "nbgrader", "generate_assignment", "*")
+    folders = {}
+    for number, (student, (lab, *_)) in enumerate(CLASS.items()):
+        source = SOURCES[lab - 1]
         # Work counts the same from nbgrader's release and from `opscope init`.
-        origin = f"release/{source.stem}" if student == "half" else "labs"
-        notebook = json.loads((tmp_path / origin / source.name).read_bytes())
-        for cell in notebook["cells"]:
-            if grade_id(cell).endswith("_answer"):
-                cell["source"] = answers.get(grade_id(cell).split("_")[0], cell["source"])
-        folder = tmp_path / "submitted" / student / source.stem
-        folder.mkdir(parents=True)
-        (folder / source.name).write_text(json.dumps(notebook), encoding="utf-8")
-    python(tmp_path, "nbgrader", "autograde", source.stem)
+        copy = tmp_path / (f"release/{source.stem}" if number % 2 else "labs") / source.name
+        folders[student] = tmp_path / "submitted" / student / source.stem
+        hand_in(student, copy.read_bytes(), folders[student])
+
+    with ThreadPoolExecutor() as pool:
+        grading = pool.submit(python, tmp_path, "nbgrader", "autograde", "*")
+        promised = {}
+        for student, folder in folders.items():
+            monkeypatch.chdir(folder)
+            is_fatal = student == "crashing answer"  # its own check would have ended its kernel
+            promised[student] = 5 if is_fatal else check_saved(CLASS[student][0], student).score
+        log = grading.result()
     python(tmp_path, "nbgrader", "export")
     with (tmp_path / "grades.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
-    scores = {row["student_id"]: (float(row["score"]), float(row["max_score"])) for row in rows}
-    assert scores == {"right": (10, 10), "half": (5, 10), "endless": (0, 10)}
+        rows = {(row["student_id"], row["assignment"]): row for row in csv.DictReader(file)}
+    graded = {student: float(rows[student, x.name]["score"]) for student, x in folders.items()}
+    assert graded == promised == {student: score for student, (_, _, score, _) in CLASS.items()}
+    assert len(graded) > 30 and {lab for lab, *_ in CLASS.values()} == set(range(1, 14))
+    for student, (*_, cause) in CLASS.items():
+        assert re.search(f"{student}, .*{re.escape(cause)}", log), student
+
+    python(tmp_path, "nbgrader", "generate_feedback", SOURCES[0].stem)
+    pages = {x.parts[-3]: x.read_text(encoding="utf-8") for x in tmp_path.glob("feedback/*/*/*")}
+    assert "Score: 10.0 / 10.0" in pages["colab"] and "cut short" in pages["truncated"]
 
 
 @each_lab
@@ -141,6 +140,6 @@ def test_a_source_is_stored_solved_and_worth_ten_points(source):
     cells = code_of(source.read_bytes())
     # nbval does not compare the outputs of a cell that has no count.
     assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
-    assert cells[-1]["outputs"][0]["data"]["text/plain"] == ["Nothing is left to do."]
+    assert cells[-1]["outputs"][0]["data"]["text/plain"][1:] == ["Nothing is left to do."]
     assert sum(cell["metadata"].get("nbgrader", {}).get("points", 0) for cell in cells) == 10
     assert "application/vnd.jupyter.widget" not in source.read_text(encoding="utf-8")

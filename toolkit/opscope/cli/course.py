@@ -1,14 +1,22 @@
 """Commands that set up the course."""
 
 import importlib
-from argparse import Namespace
+import os
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from opscope.cli.handouts import course_files
-from opscope.core.errors import PreconditionError
+from opscope.core.errors import InvalidArgumentError, PreconditionError
 from opscope.core.summary import count
 from opscope.formats.examples import notebooks_folder
-from opscope.formats.writing import replacing
+from opscope.formats.writing import as_path, replacing
+
+
+def as_folder(text: str) -> Path:
+    """To pathlib an empty name is the current folder, but it is what an unset variable gives."""
+    if not text.strip():
+        raise ArgumentTypeError("the folder's name is empty. For the current folder, give a dot.")
+    return as_path(text)
 
 
 def init(arguments: Namespace) -> None:
@@ -17,6 +25,9 @@ def init(arguments: Namespace) -> None:
     A file that is already there is never overwritten. Delete it to get a fresh copy.
     """
     target, files = arguments.folder, course_files(arguments.instructor)
+    for folder in sorted({each for file in files for each in (target / file).parents}):
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise InvalidArgumentError(f"{folder} is a file, and the course needs a folder there.")
     missing = [file for file in files if not (target / file).exists()]
     for file in missing:
         (target / file).parent.mkdir(parents=True, exist_ok=True)

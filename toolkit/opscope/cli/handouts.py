@@ -39,8 +39,14 @@ c = get_config()  # noqa: F821
 
 c.CourseDirectory.course_id = "opscope"
 
-# The checks stop endless Python by themselves. This limit, in seconds for a cell, is for the rest.
+# A lab is marked as its last cell marks it, whatever has been done to the file's name and cells.
+c.Autograde.exporter_class = "opscope.labs.autograding.LabExporter"
+
+# The checks stop endless Python by themselves. This limit, in seconds for a part, is for the rest.
 c.Execute.timeout = 120
+
+# A student's copy has no visible tests, so `nbgrader validate` must heed its last cell.
+c.Validator.validate_all = True
 """
 
 

@@ -50,13 +50,15 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     lab = command(course.lab)
-    lab.add_argument("folder", nargs="?", type=as_path, default="opscope-course", metavar="DIR")
+    lab.add_argument(
+        "folder", nargs="?", type=course.as_folder, default="opscope-course", metavar="DIR"
+    )
     lab.add_argument("--port", type=int, default=8888, help="default: %(default)s")
     lab.add_argument("--no-browser", action="store_true", help="only print the address")
     lab.set_defaults(instructor=False)
 
     init = command(course.init)
-    init.add_argument("folder", type=as_path, metavar="DIR")
+    init.add_argument("folder", type=course.as_folder, metavar="DIR")
     init.add_argument(
         "--instructor", action="store_true", help="add the solved labs, laid out for nbgrader"
     )

@@ -2,6 +2,7 @@
 
 from opscope.labs import broken
 from opscope.labs.checking import check, progress, puzzle, submitter
+from opscope.labs.marking import check_saved
 from opscope.labs.roles import operand_roles
 
-__all__ = ["broken", "check", "operand_roles", "progress", "puzzle", "submitter"]
+__all__ = ["broken", "check", "check_saved", "operand_roles", "progress", "puzzle", "submitter"]

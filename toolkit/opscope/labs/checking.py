@@ -2,10 +2,14 @@
 
 import inspect
 import io
+import logging
 import os
+import random
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -43,40 +47,53 @@ LABS = [module.LAB for module in _MODULES]
 PUZZLES = ("predictions", "bug")
 PARTS = ("practice", "variant", *PUZZLES)
 PRINTED_LINES = 10
+PLACEHOLDER = "your id"
+EXAMPLE = "the example"
+"""The solved labs answer the placeholder's puzzles, under this name."""
+
+SET_NAME = "Set NAME, in the first cell, to your student ID, and run all the cells again."
 
 
 def check(
-    lab: int, *functions: Callable[..., Any], part: str = "practice", name: str = "", seed: int = 0
+    lab: int,
+    *functions: Callable[..., Any],
+    part: str = "practice",
+    name: str | None = None,
+    seed: int = 0,
 ) -> Verdict:
     """Try the functions on one part of a lab. A wrong answer gives a verdict, never an error.
 
     `seed` picks the generated cases of the practice and the variant, and `name` picks the puzzles.
     """
-    chosen = _part(lab, part, PARTS)
-    if part in PUZZLES:
-        wanted: Sequence[str] = (part,)
-        cases = [Case(0, "", None, partial(_test_puzzle, puzzle(lab, part, name)))]
-    else:
-        wanted = chosen.functions
-        cases = sorted(chosen.cases(Random(f"{lab} {part} {seed}")), key=lambda case: case.size)
+    wanted, title = functions_of(lab, part), f"Lab {lab}, {part}"
     if len(functions) != len(wanted) or not all(map(callable, functions)):
         raise InvalidTypeError(
             f"This part of lab {lab} takes {' and '.join(wanted)}. Pass each function itself, "
             "without calling it."
         )
-    title = f"Lab {lab}, {part}"
-    for case in cases:
-        verdict = _try(title, case, functions)
-        if verdict is not None:
-            return verdict
+    if part not in PUZZLES:
+        drawn = _part(lab, part, PARTS).cases(Random(f"{lab} {part} {seed}"))
+        cases = sorted(drawn, key=lambda case: case.size)
+    elif name is not None and is_unset(name):
+        return Verdict(title, "to do", "NAME is not set, so this puzzle is not yours.", SET_NAME)
+    else:
+        asked = puzzle(lab, part, "" if name is None else name)
+        cases = [Case(0, "", None, partial(_test_puzzle, asked))]
+    with _same_luck():
+        for case in cases:
+            verdict = _try(title, case, functions)
+            if verdict is not None:
+                return verdict
     done = "Every answer is right." if part in PUZZLES else f"Right in {count(len(cases), 'case')}."
     return Verdict(title, "passed", done)
 
 
 def puzzle(lab: int, part: str, name: str) -> Puzzle:
     """Return a student's own `predictions` or `bug`. The name's case and spacing are ignored."""
-    plain = " ".join(str(name).casefold().split())
+    plain = PLACEHOLDER if name == EXAMPLE else plain_name(name)
     made: Puzzle = _part(lab, part, PUZZLES)(Random(f"{lab} {part} {plain}"))
+    if is_unset(name):
+        return replace(made, story=f"This is only an example. {SET_NAME}\n{made.story}")
     return made
 
 
@@ -86,9 +103,53 @@ def progress(*verdicts: Verdict) -> Progress:
 
 
 def submitter(name: str) -> str:
-    """While nbgrader grades, the folder that the work came in counts, and not the name in it."""
-    grading = os.environ.get("NBGRADER_EXECUTION") == "autograde"
-    return Path.cwd().parent.name if grading else name
+    """While nbgrader grades, the folder that the work came in counts, and not the name in it.
+
+    Otherwise it is `name`, or for the solved labs, whose name is not set, that of their example.
+    """
+    if os.environ.get("NBGRADER_EXECUTION") == "autograde":
+        return Path.cwd().parent.name
+    return EXAMPLE if plain_name(name) == PLACEHOLDER else name
+
+
+def plain_name(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+
+
+def is_unset(name: object) -> bool:
+    return plain_name(name) in ("", PLACEHOLDER)
+
+
+def functions_of(lab: int, part: str) -> Sequence[str]:
+    """Return the names of the functions that a student writes for this part."""
+    chosen = _part(lab, part, PARTS)
+    return (part,) if part in PUZZLES else chosen.functions
+
+
+@contextmanager
+def overheard() -> Iterator[io.StringIO]:
+    """Keep all that an answer prints or logs. To nbgrader, a word on stderr is a failure."""
+    printed = io.StringIO()
+    try:
+        with redirect_stdout(printed), redirect_stderr(printed), np.errstate(all="ignore"):
+            yield printed
+    finally:  # the first call of `logging.warning` ties the log to the stream of that moment
+        for handler in logging.root.handlers[:]:
+            if getattr(handler, "stream", None) is printed:
+                logging.root.removeHandler(handler)
+
+
+@contextmanager
+def _same_luck() -> Iterator[None]:
+    """An answer that draws random numbers draws the same ones in every check."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _part(lab: int, part: str, known: Sequence[str]) -> Any:
@@ -101,9 +162,8 @@ def _part(lab: int, part: str, known: Sequence[str]) -> Any:
 
 
 def _try(title: str, case: Case, functions: Sequence[Callable[..., Any]]) -> Verdict | None:
-    printed = io.StringIO()
     try:
-        with redirect_stdout(printed), np.errstate(all="ignore"):
+        with overheard() as printed:
             case.test(*map(limited, functions))
         return None
     except NotImplementedError:
@@ -135,11 +195,19 @@ def _test_puzzle(asked: Puzzle, function: Callable[[], Any]) -> None:
     if not isinstance(answers, Mapping) or set(answers) != set(asked.questions):
         raise wrong_kind(answers, f"a dict with the keys {listed(asked.questions)}")
     pairs = zip(asked.questions, asked.measured, strict=True)
-    if wrong := [key for key, right in pairs if not _same(answers[key], right)]:
+    if wrong := [key for key, right in pairs if not _same(key, answers[key], right)]:
         raise Wrong(f"The run disagrees with you on: {listed(wrong)}.", asked.hint)
 
 
-def _same(given: Any, right: Any) -> bool:
+def _same(key: str, given: Any, right: Any) -> bool:
+    """An answer of the wrong kind may come from the right reasoning, so it gets its own hint."""
+    if isinstance(right, str):
+        if isinstance(given, str) and len(given.split()) == 1:
+            return given.strip().removeprefix("%") == right
+        raise Wrong(f"For {key} it gave {given!r:.200}.", "One name is wanted, in quotes.")
     if isinstance(given, str):
-        return given.strip().removeprefix("%") == str(right)
-    return isinstance(given, Real) and bool(given == right)
+        with suppress(ValueError):
+            given = float(given)
+    if isinstance(given, Real) and not isinstance(given, bool):
+        return bool(given == right)
+    raise Wrong(f"For {key} it gave {given!r:.200}.", "A number is wanted, with no unit or commas.")

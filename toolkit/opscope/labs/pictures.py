@@ -50,7 +50,9 @@ class Verdict(Shown):
     def __repr__(self) -> str:
         lines = [f"{self.title}: {self.status}. {self.message}"]
         lines += [f"Hint: {self.hint}"] if self.hint else []
-        lines += [f"Smallest failing case: {self.case}", repr(self.picture)] if self.case else []
+        lines += (
+            [f"Smallest failing case: {self.case}", _as_text(self.picture)] if self.case else []
+        )
         lines += [f"{label}:\n{body}" for label, body in self._listings()]
         return "\n".join(lines)
 
@@ -64,6 +66,11 @@ class Verdict(Shown):
             parts.append(picture_html(self.picture))
         parts += [aside(label) + markup.listing(body) for label, body in self._listings()]
         return tag("div", "".join(parts), markup.BOX)
+
+    def as_data(self) -> dict[str, dict[str, str]]:
+        """Return an output from which another process can make the verdict again, all in text."""
+        words = {name: x for name, x in vars(self).items() if isinstance(x, str)}
+        return {"application/json": words | {"picture": repr(self.picture)}}
 
     def _listings(self) -> list[tuple[str, str]]:
         events = self.trace.table().splitlines()[-LAST_EVENTS:] if self.trace else []
@@ -93,7 +100,7 @@ class Puzzle(Shown):
 
     def html(self) -> str:
         asked = Table(["Key", "Question"], list(self.questions.items()))
-        parts = [_line(text(self.story)), picture_html(self.picture)]
+        parts = [*map(_line, map(text, self.story.splitlines())), picture_html(self.picture)]
         return "".join([*parts, _line(markup.listing(self.listing)), picture_html(asked)])
 
 
@@ -110,7 +117,51 @@ class Progress(Shown):
         return markup.table((), rows) + _line(text(repr(self)))
 
 
+@dataclass(repr=False)
+class Marks(Shown):
+    """What a saved file earns: for each part a verdict, and the points that it is worth."""
+
+    title: str
+    verdicts: Sequence[Verdict] = ()
+    points: Sequence[float] = ()
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        return sum(x for x, verdict in zip(self.points, self.verdicts, strict=True) if verdict)
+
+    @property
+    def heading(self) -> str:
+        earns = f" earns {self.score:g} of {sum(self.points):g} points" if self.verdicts else ""
+        return f"{self.title}{earns}."
+
+    def __repr__(self) -> str:
+        left = [f"{x.title}: {x.status}. {_why(x)}" for x in self.verdicts if not x]
+        done = ["Nothing is left to do."] if self.verdicts and not left + self.notes else []
+        return "\n".join([self.heading, *self.notes, *left, *done])
+
+    def html(self) -> str:
+        rows = [
+            [badge(x.status, HUES[x.status]), text(x.title), f"{points * bool(x):g} of {points:g}"]
+            for x, points in zip(self.verdicts, self.points, strict=True)
+        ]
+        heading, *lines = map(text, repr(self).splitlines())
+        table = markup.table((), rows) if rows else ""
+        inner = _line(tag("b", heading)) + table + "".join(map(_line, lines))
+        return tag("div", inner, markup.BOX)
+
+
+def _why(verdict: Verdict) -> str:
+    return " ".join([*verdict.message.splitlines(), verdict.hint]).strip()
+
+
+def _as_text(picture: Any) -> str:
+    return picture if isinstance(picture, str) else repr(picture)
+
+
 def picture_html(picture: Any) -> str:
+    if isinstance(picture, str):
+        return markup.listing(picture)
     if isinstance(picture, Table):
         rows = [[text(str(cell)) for cell in row] for row in picture.rows]
         return markup.table(picture.headings, rows)
