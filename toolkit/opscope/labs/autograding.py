@@ -45,6 +45,9 @@ class Source(NamedTuple):
 
 
 class LabExporter(NotebookExporter):
+    parent: Any
+    """nbgrader's `Autograde`, which has listed the files that it found, and not yet read them."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.course = course = self.parent.coursedir
