@@ -113,6 +113,21 @@ def control_flow_in_the_model(m, x, n):
     return m.loss(h).detach()
 
 
+def weights_that_only_some_runs_use(m, x, n):
+    h, early = x[0], m.weights["idle"] * 2
+    other = h
+    for i in range(n):
+        h, other = other, ox.checkpoint(np.tanh)(h @ m.w)  # w reaches h from the second trip on
+        if i == 2:
+            h = h + early * other
+    h = h * m.weights["b"] if n == 1 else h
+    m.optimizer.zero_grad()
+    loss = h.sum() + m.weights["s"]
+    loss.backward()
+    m.optimizer.step()
+    return loss
+
+
 def scheduled(m, x, n):
     m.steps += 1
     m.optimizer.lr = 0.1 / m.steps
@@ -139,7 +154,7 @@ def gradients_assigned(m, x, n):
 STEPS = [
     *(usual, zeroed_last, never_zeroed, many_steps_in_a_loop, accumulated_in_a_loop),
     *(stepped_now_and_then, backward_in_a_branch, control_flow_in_the_model, scheduled),
-    *(penalised, gradients_assigned),
+    *(penalised, gradients_assigned, weights_that_only_some_runs_use),
 ]
 
 

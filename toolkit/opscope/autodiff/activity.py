@@ -21,10 +21,9 @@ class Flows:
         self._forwards: dict[Value, list[Value]] = defaultdict(list)
         self._backwards: dict[Value, list[Value]] = defaultdict(list)
         for op in block.walk():
-            for source, target in _flows(op):
-                if _has_gradient(source) and _has_gradient(target):
-                    self._forwards[source].append(target)
-                    self._backwards[target].append(source)
+            for source, target in gradient_flows(op):
+                self._forwards[source].append(target)
+                self._backwards[target].append(source)
 
     def following(self, inputs: Iterable[Value], avoided: Set[Value] = frozenset()) -> set[Value]:
         edges = defaultdict(list, {x: y for x, y in self._forwards.items() if x not in avoided})
@@ -44,13 +43,14 @@ def _has_gradient(value: Value) -> bool:
     return is_inexact(value.type.dtype) or not value.type.is_uniform
 
 
-def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
+def gradient_flows(op: Operation) -> Iterator[tuple[Value, Value]]:
     """Yield the pairs of values between which this op lets a gradient flow."""
     definition = op.definition
+    flows: Iterable[tuple[Iterable[Value], Iterable[Value]]]
     if isinstance(definition, KernelOp):
         slots = differentiable_slots(definition)
-        inputs = [each.item for each in definition.context(op).operands if each.name in slots]
-        yield from product(inputs, op.results)
+        flows = [([x.item for x in definition.context(op).operands if x.name in slots], op.results)]
     else:
-        for sources, targets in op.region.flows(op) if op.blocks else [(op.operands, op.results)]:
-            yield from product(sources, targets)
+        flows = op.region.flows(op) if op.blocks else [(op.operands, op.results)]
+    for sources, targets in flows:
+        yield from product(filter(_has_gradient, sources), filter(_has_gradient, targets))

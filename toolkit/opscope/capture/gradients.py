@@ -12,6 +12,7 @@ is assigned.
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from opscope.autodiff.backward import pull_back
 from opscope.capture.applying import value_of
 from opscope.capture.branches import choose, compare
 from opscope.capture.inputs import Input
-from opscope.capture.purposes import HAS_GRAD
+from opscope.capture.purposes import HAS_GRAD, REACHED
+from opscope.capture.reaching import reached
 from opscope.capture.slots import read_outside, slot_at
 from opscope.capture.state import capturing, current, unwatched
 from opscope.capture.values import Captured, known
@@ -144,14 +146,19 @@ def backward(
     training.released |= set() if retain_graph or create_graph else needed - roots.keys()
 
     forward = [(block, block.ops[:]) for block in reversed(blocks)]
+    flags = reached(capture.here(), list(roots), start)
     found = pull_back(capture.here(), forward, list(roots), [(start, value_of(seed._content))])
     with grad_mode(create_graph):
-        for entry, value in zip(roots.values(), found, strict=True):
-            share = Captured(value)
-            total = with_grad(entry.shown, share.__radd__, share.copy)
-            total._content.also_call(f"{entry.name}.grad")
-            _assign(entry, total)
-            training.constants.update([] if create_graph else [total._content])
+        for entry, value, flag in zip(roots.values(), found, flags, strict=True):
+            add = partial(_add_to_grad, entry, Captured(value), create_graph)
+            choose(flag if isinstance(flag, bool) else Captured(flag), add, lambda: None, REACHED)
+
+
+def _add_to_grad(entry: Input, share: Captured, create_graph: bool) -> None:
+    total = with_grad(entry.shown, share.__radd__, share.copy)
+    total._content.also_call(f"{entry.name}.grad")
+    _assign(entry, total)
+    current().training.constants.update([] if create_graph else [total._content])
 
 
 def _roots(needed: set[Value], arguments: set[Value]) -> dict[Value, Input]:

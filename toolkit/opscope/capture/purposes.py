@@ -12,6 +12,7 @@ OR = Reason("This if stands for an `or`: only its else branch looks at the right
 ASSERT = Reason("This if stands for an `assert`, which fails in its then branch.")
 CALL = Reason("This if is part of a call such as `max` or `len`.")
 HAS_GRAD = Reason("This if asks whether a .grad is None, which an earlier condition decided.")
+REACHED = Reason("This if sets a .grad only if, in this run, the loss depends on its weight.")
 RESULT = Reason("This if hands back a list, which may be empty.")
 
 AFTER_JUMP = Reason("This if skips the lines from here on after a `break`, `continue` or `return`.")
