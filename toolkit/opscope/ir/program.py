@@ -42,7 +42,7 @@ class Assignment(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """Two values are equal only if they are the same object."""
+    """What an op makes, or a block is given. Two are equal only if they are the same object."""
 
     name: str
     type: Type = UNTYPED

@@ -23,14 +23,19 @@ INTERNAL = {
     "DistTensor": ["flags", "handle", "inspected", "map", "numbers"],
     "Hardware": ["needs"],
     "Mesh": ["device", "groups", "members", "place"],
-    "Operation": ["region", "unrolled"],
+    "Operation": ["credit", "region", "unrolled"],
     "PreparedOp": ["announce", "cost", "needed_transforms", "quiet_function", "retry_or_explain"],
+    "Program": ["ops_of"],
     "ScopeExplorer": ["set_state"],
+    "SelectedRows": ["with_value"],
     "Stepper": ["set_state"],
     "Trace": ["other_hardware", "started_at"],
     "Type": ["could_be", "is_external", "is_tensor", "is_uniform"],
     "Value": ["assignments"],
 }
+
+# A user is given these and never calls the class, so its parameters are no part of the promise.
+NOT_CALLED = ["DistTensor", "MergedTrace", "Optimizer", "PreparedOp", "Tensor", "Trace"]
 
 # A constant does not know where it was defined, and its docstring is there.
 CONSTANTS = {
@@ -67,7 +72,11 @@ def reference_pages() -> dict[str, str]:
 
 
 def _class_directive(name: str, cls: type) -> str:
-    lines = [f".. autoclass:: {name}"]
+    signature = "()" if name in NOT_CALLED else ""
+    if hasattr(cls, "traits"):  # a widget's `__new__` takes anything, and Sphinx would show that
+        _, *parameters = inspect.signature(vars(cls)["__init__"]).parameters.values()
+        signature = str(inspect.Signature([x.replace(annotation=x.empty) for x in parameters]))
+    lines = [f".. autoclass:: {name}{signature}"]
     if name in INTERNAL:
         lines.append(f"   :exclude-members: {', '.join(INTERNAL[name])}")
     if cls.__module__ == "opscope.optim.optimizers" and name != "Optimizer":

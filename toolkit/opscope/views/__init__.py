@@ -1,4 +1,4 @@
-"""Pictures and widgets. They draw what programs, scopes and traces hold, and run no program."""
+"""Pictures and widgets. They draw what programs, scopes and traces hold."""
 
 from opscope.views.addresses import address_space
 from opscope.views.buffers import lifetimes
