@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opscope as ox
-from opscope.core.payloads import TensorArray
+from opscope.core.containers import TensorArray
 from opscope.devices.device import root_of
 from opscope.devices.sim import SimDevice
 from opscope.scope import Scope

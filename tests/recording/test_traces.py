@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import opscope as ox
-from opscope.core.payloads import Stack, TensorArray, hollowed
+from opscope.core.containers import Stack, TensorArray
+from opscope.core.payloads import hollowed
 from opscope.scope.snapshot import summarize
 from tests.helpers import events, everywhere, executor, floats
 

@@ -41,13 +41,7 @@ from opscope.core.dtypes import FLOAT32
 from opscope.core.errors import InvalidTypeError
 from opscope.core.events import Cost, Event, Reason, emit, listener
 from opscope.core.layout import Layout
-from opscope.core.payloads import (
-    DENSE,
-    bare,
-    hollowed,
-    payload_of,
-    sample_of,
-)
+from opscope.core.payloads import DENSE, bare, hollowed, payload_of, sample_of
 from opscope.core.place import CPU, Place
 from opscope.devices import device_at
 from opscope.devices.quiet import QUIET, is_busy, quietly
@@ -57,13 +51,7 @@ from opscope.dispatch.context import KernelContext, Operand
 from opscope.dispatch.keys import KernelChoice, KernelKey, KernelPolicy, select_kernel
 from opscope.dispatch.registry import Dtypes, KernelOp, is_built_in, kernel_op
 from opscope.dispatch.transform_cache import CachePolicy, transform_any
-from opscope.dispatch.transforms import (
-    Form,
-    Transform,
-    TransformPolicy,
-    ask_for_steps,
-    form_of,
-)
+from opscope.dispatch.transforms import Form, Transform, TransformPolicy, ask_for_steps, form_of
 from opscope.ir.opdef import Kind
 from opscope.ir.program import substitute
 from opscope.ir.types import Type

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
+from opscope.core.containers import TensorArray
 from opscope.core.errors import InvalidTypeError
-from opscope.core.payloads import DENSE, PAYLOADS, TensorArray
+from opscope.core.payloads import DENSE, PAYLOADS
 from opscope.dispatch.attributes import CONVERTERS
 from opscope.ir.printer import setting_text
 

@@ -51,11 +51,7 @@ def transform_lasting(
         if listener() is not None:
             template = "Reused an earlier copy of {subject} as {form}: its data is the same. {why}"
             facts = {"subject": transform.subject, "form": entry.form, "why": transform.because}
-            emit(
-                Event(
-                    "reuse", Reason(template, getattr(transform.because, "rejected", ()), **facts)
-                )
-            )
+            emit(Event("reuse", Reason(template, transform.rejected, **facts)))
         return entry.result
     array = transform_data(tensor.array, transform)
     if array is tensor.array:

@@ -88,6 +88,10 @@ class Transform(NamedTuple):
 
     because: Reason | str = ""
 
+    @property
+    def rejected(self) -> tuple[Any, ...]:
+        return getattr(self.because, "rejected", ())
+
 
 def transform_data(array: Array, transform: Transform) -> Array:
     """Run the steps. One that turns out to be needless hands on the same array."""
@@ -153,6 +157,6 @@ def _event(step: str, before: Array, after: Array, transform: Transform) -> Even
     facts: dict[str, Any] = {"step": step, "before": form_of(before), "after": form_of(after)}
     size = count(after.nbytes, "byte") if after.size else "empty, so no data is copied"
     facts |= {"subject": transform.subject, "size": size, "why": transform.because}
-    reason = Reason(_SENTENCES[step], getattr(transform.because, "rejected", ()), **facts)
+    reason = Reason(_SENTENCES[step], transform.rejected, **facts)
     cost = Cost() if step == "device" else Cost(0, before.nbytes, after.nbytes)
     return Event("transform" if after.size else "share", reason, nbytes=after.nbytes, cost=cost)

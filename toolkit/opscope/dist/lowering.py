@@ -25,6 +25,7 @@ from opscope.dist.ops import reshard
 from opscope.dist.prepared import SpmdOp, runs_on_host
 from opscope.dist.resharding import FOR_GRADIENT
 from opscope.dist.steps import ReshardPolicy, reshard_steps, route
+from opscope.ir.names import EXPORTED
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Program, Value
 from opscope.passes.forms import stored
@@ -176,7 +177,7 @@ class _OnMesh(Lowering):
         value, name = op.inputs[0], op.attributes["name"]
         if value.type.is_dense and value.name not in self.program.guards:  # a feed keeps its name
             op.inputs = [self.copies.get((value, "reduced"), value)]
-            if home := self.places.get(f"export {name}"):
+            if home := self.places.get(EXPORTED + name):
                 op.inputs = [self.need(value, Form(value.type.dtype, place=home), FOR_GRADIENT)]
             if op.inputs[0] is not value and value.name == name:
                 value.name = self.names.fresh(f"{name}.partial")

@@ -210,13 +210,9 @@ def _decide(
     for index, (i, each) in enumerate(transforms):
         if i in casts and each.steps != ("reshard",):
             transforms[index] = i, each._replace(because=casts[i][1].followed_by(each.because))
-    form = None
-    returns = op.signature.returns
-    if (
-        prepared.place == place
-        and not (returns.is_list or place.is_spread)
-        and returns.kind == DENSE
-    ):
+    form, returns = None, op.signature.returns
+    is_one_array = returns.kind == DENSE and not (returns.is_list or place.is_spread)
+    if is_one_array and prepared.place == place:
         [dtype] = resolve_dtypes(op, context, types).results(1)
         form = shared_form(dtype, Layout.ROW_MAJOR, place, True)
     if len(DECISIONS) >= MAX_DECISIONS:
@@ -273,11 +269,9 @@ def _key_of(operands: list[Any], cls: type["Tensor"], is_input: bool, item: Any)
         operands.append(cls(host_copy(item)))  # its owner could write to it while the tape holds it
     else:
         # To Python, 1, 1.0 and True are equal, and so are 0.0 and -0.0. Their text differs.
-        return (
-            item
-            if type(item) in (int, str)
-            else (item if isinstance(item, np.dtype) else repr(item),)
-        )
+        if type(item) in (int, str):
+            return item
+        return (item if isinstance(item, np.dtype) else repr(item),)
     return operands[-1]._form
 
 

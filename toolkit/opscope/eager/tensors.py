@@ -28,11 +28,7 @@ from opscope.ir.program import substitute
 from opscope.ir.types import Type
 from opscope.ops.variants import eager_policies, to_dense
 from opscope.protocol.arrays import ArrayLike
-from opscope.protocol.callers import (
-    activity,
-    as_probabilities,
-    refuse_shuffle,
-)
+from opscope.protocol.callers import activity, as_probabilities, refuse_shuffle
 from opscope.protocol.cells import Cell
 from opscope.protocol.escapes import end_notes, note_escape
 from opscope.protocol.inplace import overwriting
@@ -255,12 +251,8 @@ class Tensor(ArrayLike):
         return hash(self.item()) if self._is_scalar else id(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (
-            type(key) is int
-            and isinstance(value, Tensor)
-            and value._step
-            and value._cell is self._cell
-        ):
+        is_own_view = isinstance(value, Tensor) and value._step and value._cell is self._cell
+        if is_own_view and type(key) is int:  # as in the swaps of `random.shuffle`
             refuse_shuffle(sys._getframe(1))
         super().__setitem__(key, value)
 
@@ -347,9 +339,8 @@ class Tensor(ArrayLike):
     def _whole(self) -> Self:
         whole = self._like(self._cell.read())
         whole._cell = self._cell
-        self._own = self._seen = (
-            None  # what a view remembers holds the buffer, and is about to lapse
-        )
+        # What a view remembers holds the buffer, and is about to lapse.
+        self._own = self._seen = None
         return whole
 
     def _overwritten(self, op: Callable[..., Any], /, *others: Any, **attributes: Any) -> Any:

@@ -119,9 +119,8 @@ class ScopeBuilder:
             self._add_lasting(op, table)  # it waits in a scope, so nothing needs to run
             return None
         results = self.declare(op.results, table)
-        if kind is Kind.EXPORT or (
-            kind is Kind.FEED and definition.made_elsewhere and self.meeting
-        ):
+        is_picked_up = kind is Kind.FEED and definition.made_elsewhere and self.meeting
+        if kind is Kind.EXPORT or is_picked_up:
             return None  # a name is all that these give
         if isinstance(definition, KernelOp):
             return self._kernel(op, definition, table)

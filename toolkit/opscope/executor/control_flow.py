@@ -41,8 +41,9 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from opscope.core.containers import Stack
 from opscope.core.events import Event, Reason
-from opscope.core.payloads import Array, Stack
+from opscope.core.payloads import Array
 from opscope.core.place import CPU
 from opscope.core.summary import count
 from opscope.devices import wait_for

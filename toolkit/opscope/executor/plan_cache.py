@@ -12,7 +12,7 @@ from opscope.devices import place_of
 from opscope.executor.options import Options
 from opscope.executor.plan import Plan
 from opscope.executor.recording_watch import RecordingWatch
-from opscope.ir.names import name_text
+from opscope.ir.names import EXPORTED, name_text
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Note, Program
 from opscope.passes.pipeline import run_passes
@@ -40,12 +40,7 @@ class Lowerings:
     def stages(self, places: Mapping[str, Place]) -> Stages:
         key, options = tuple(places.values()), self.options
         if key not in self._stages:
-            offered = {
-                "place": options.place,
-                "places": places,
-                "mode": options.mode,
-                **options.replaced,
-            }
+            offered = dict(options.replaced, place=options.place, places=places, mode=options.mode)
             self._stages[key] = run_passes(self.program, options.passes, **offered)
         return self._stages[key]
 
@@ -142,10 +137,9 @@ class PlanCache:
                 return data
             if self.options.place == CPU or getattr(data, "texts", None) is not None:
                 return CPU  # the feed instruction moves a tensor, and text is nowhere else
-            sample = sample_of(data)
-            return (
-                getattr(data, "place", self.options.place) if sample is None else place_of(sample)
-            )
+            if (sample := sample_of(data)) is not None:
+                return place_of(sample)
+            return getattr(data, "place", self.options.place)
 
         return {name: place(data) for name, data in feeds.items()}
 
@@ -162,7 +156,7 @@ class PlanCache:
         where = ", ".join(
             f"{name_text(name)} {'on' if place == place.whole else 'as'} {place.label}"
             for name, place in places.items()
-            if not name.startswith("export ")  # that is where a result belongs
+            if not name.startswith(EXPORTED)
         )
         facts = {"plan": plan.scope.name, "where": where or "none"}
         objection = None if previous is None or previous is plan else previous.objection(places)

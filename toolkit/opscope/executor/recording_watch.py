@@ -14,10 +14,7 @@ from opscope.core.place import CPU
 from opscope.devices import is_array, place_of
 from opscope.dispatch.transforms import Form
 from opscope.executor.call import Call
-from opscope.executor.control_flow import (
-    LoopInstruction,
-    RegionInstruction,
-)
+from opscope.executor.control_flow import LoopInstruction, RegionInstruction
 from opscope.executor.feed_fetch import FeedInstruction, FetchInstruction
 from opscope.executor.garbage_collection import Release
 from opscope.executor.instructions import Instruction, KernelInstruction, Step

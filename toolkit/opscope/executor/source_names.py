@@ -57,13 +57,13 @@ class SourceNames:
             return f"{self.of_object(variable, value.name)}.value"
         if variable.persistable:
             return self.of_object(variable.value, value.name, key=variable)
-        value = self._first.get(value, value)
+        value = self._first_of(value)
         if value not in self._locals:
             self._locals[value] = self.fresh(value.name)
         return self._locals[value]
 
     def local_of(self, value: Value) -> str | None:
-        return self._locals.get(self._first.get(value, value))
+        return self._locals.get(self._first_of(value))
 
     def reuse_in(self, block: Interpreter) -> None:
         """Give a value the local of another one, where that spares a move or a `del`."""
@@ -74,9 +74,7 @@ class SourceNames:
             for old, _, keeps_shape in releases:
                 is_overwritten = old.value is instruction.op.attributes.get("out")
                 if is_overwritten and not keeps_shape and self.is_local(old):
-                    self._first[instruction.outputs[0].value] = self._first.get(
-                        old.value, old.value
-                    )
+                    self._first[instruction.outputs[0].value] = self._first_of(old.value)
         if isinstance(block.instructions[-1], ShareInstruction):
             self._assign_in_place_of_yield(block.instructions)
 
@@ -85,17 +83,18 @@ class SourceNames:
         made_at: dict[Value, int] = {}
         last_read: dict[str | None, int] = {}
         for position, instruction in enumerate(instructions):
-            if not isinstance(
-                instruction, LoopInstruction
-            ):  # that writes its results before it ends
+            if not isinstance(instruction, LoopInstruction):  # it writes results before it ends
                 made_at.update((binding.value, position) for binding in instruction.outputs)
             for binding in (*instruction.reads, *instruction.peeks):
                 last_read[self.local_of(binding.value)] = position
         for source, target in zip(instructions[-1].inputs, instructions[-1].outputs, strict=True):
-            first = self._first.get(source.value, source.value)
+            first = self._first_of(source.value)
             if last_read.get(self.of(target), 0) <= made_at.get(first, -1):
                 self._hand_on(target, source)
 
+    def _first_of(self, value: Value) -> Value:
+        return self._first.get(value, value)
+
     def _hand_on(self, old: Binding, new: Binding) -> None:
         if self.is_local(old) and self.is_local(new):
-            self._locals.setdefault(self._first.get(new.value, new.value), self.of(old))
+            self._locals.setdefault(self._first_of(new.value), self.of(old))

@@ -119,9 +119,8 @@ class SourceWriter:
         for binding in top.table.bindings.values():
             if binding.variable.persistable and binding.variable not in self.names.in_scope:
                 summary = summarize(binding.variable.value)
-                yield Line(
-                    _comment(f"{self.names.of(binding)} = {summary.preview} ({summary.type})")
-                )
+                name = self.names.of(binding)
+                yield Line(_comment(f"{name} = {summary.preview} ({summary.type})"))
         for child in top.children:
             yield from self._constants(child)
 
@@ -145,18 +144,16 @@ class SourceWriter:
             pairs = zip(instruction.takers, instruction.inputs, strict=True)
             taken = [f"{self.names.of_object(f, _TAKERS[f])}({self.names.of(x)})" for f, x in pairs]
             return [Line(f"call.outputs = [{', '.join(taken)}]", instruction)]
-        if isinstance(instruction, RegionInstruction) and instruction.always_runs:
-            if depth >= MAX_DEPTH:
-                return [self._outlined(instruction)]
-            start = Line(f"if True:  {_comment(instruction.title)}", instruction)
-            return [start, *self._block(instruction.blocks[0], depth + 1)]
-        if not isinstance(instruction, IfInstruction | WhileInstruction):
-            return [self._interpreted(instruction)]
         if depth >= MAX_DEPTH:
             return [self._outlined(instruction)]
         if isinstance(instruction, IfInstruction):
             return self._if(instruction, depth + 1)
-        return self._while(instruction, depth + 1)
+        if isinstance(instruction, WhileInstruction):
+            return self._while(instruction, depth + 1)
+        if isinstance(instruction, RegionInstruction) and instruction.always_runs:
+            start = Line(f"if True:  {_comment(instruction.title)}", instruction)
+            return [start, *self._block(instruction.blocks[0], depth + 1)]
+        return [self._interpreted(instruction)]
 
     def _call(self, instruction: CallInstruction) -> Line:
         op, function = instruction.op, instruction.function
@@ -216,9 +213,8 @@ class SourceWriter:
                 binding.variable.value = None
             return results
 
-        call = (
-            f"{self.names.of_object(interpret, instruction.op.name)}({', '.join(self._all(given))})"
-        )
+        function = self.names.of_object(interpret, instruction.op.name)
+        call = f"{function}({', '.join(self._all(given))})"
         return Line(f"[{', '.join(self._all(outputs))}] = {call}", instruction)
 
     def _outlined(self, instruction: Instruction) -> Line:

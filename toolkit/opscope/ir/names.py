@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 PLAIN_NAME = r"[\w.]+"
+EXPORTED = "export "
+"""Among the places of a run's feeds, this before a name says where that result belongs."""
+
 _is_plain = re.compile(PLAIN_NAME).fullmatch
 
 

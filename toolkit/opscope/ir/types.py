@@ -9,8 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from opscope.core.containers import Stack, TensorArray
 from opscope.core.dtypes import BOOL, DType
-from opscope.core.payloads import DENSE, PAYLOADS, Stack, TensorArray
+from opscope.core.payloads import DENSE, PAYLOADS
 from opscope.core.place import Place
 
 MAX_RANK = 32

@@ -22,6 +22,7 @@ from opscope.eager.tape import Edge, Node, grad_enabled, pass_on_untaped
 from opscope.eager.tensors import Tensor, tensor
 from opscope.executor.options import Options
 from opscope.executor.plan_cache import Lowerings, PlanCache
+from opscope.ir.names import EXPORTED
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Program
 from opscope.jit.narration import Narrator
@@ -97,7 +98,7 @@ class RunProgram:
         call, pair, narrator = lease.held, self.pair, Narrator(lease.held)
         narrator.took_scope(len(self.pool), pair.renames)
         narrator.shared_in(share_into(call.scope, pair.inputs, [*map(payload_of, inputs)]))
-        exports = {f"export {pair.outputs[position]}": x for position, x in homes.items()}
+        exports = {EXPORTED + pair.outputs[position]: x for position, x in homes.items()}
         call.forward.run(_found(call.forward) | exports)
         outputs = [each for each in share_from(call.scope, pair.outputs) if each is not None]
         narrator.shared_out(pair.outputs, outputs, call.forward)
@@ -162,7 +163,7 @@ class RunProgram:
             narrator.shared_in(share_into(call.scope, self.pair.output_grads, seeds))
             # Only the places: to hold what forward saved would keep backward from freeing it.
             exports = {
-                f"export {name}": x for name, x in zip(names, homes, strict=True) if x.is_spread
+                EXPORTED + name: x for name, x in zip(names, homes, strict=True) if x.is_spread
             }
             plans.run(plans.places(_found(plans)) | exports)
             found = share_from(call.scope, names)

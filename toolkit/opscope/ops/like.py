@@ -6,8 +6,9 @@ backward keeps no buffer merely to know its shape.
 
 from typing import Any
 
+from opscope.core.containers import Stack, TensorArray
 from opscope.core.layout import Layout
-from opscope.core.payloads import PAYLOADS, Array, Payload, Stack, TensorArray, map_dense, sample_of
+from opscope.core.payloads import PAYLOADS, Array, Payload, map_dense, sample_of
 from opscope.core.place import CPU
 from opscope.devices import copy_to, device_at, place_of
 from opscope.dispatch.attributes import UNKNOWN, IntArray

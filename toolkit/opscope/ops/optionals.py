@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from opscope.core.containers import TensorArray
 from opscope.core.dtypes import FLOAT32, DType
 from opscope.core.errors import ProgramError
 from opscope.core.payloads import (
@@ -11,7 +12,6 @@ from opscope.core.payloads import (
     Array,
     Hollow,
     Payload,
-    TensorArray,
     fetched,
     map_dense,
     register_payload,

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
+from opscope.core.containers import TensorArray
 from opscope.core.dtypes import FLOATS
-from opscope.core.payloads import Array, TensorArray
+from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray
 from opscope.dispatch.signature import ArrayMetadata, Metadata
 from opscope.ops.definition import Namespace, define

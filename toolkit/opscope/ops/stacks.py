@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from opscope.core.containers import Stack
 from opscope.core.dtypes import BOOL
 from opscope.core.errors import ProgramError
-from opscope.core.payloads import Array, Stack
+from opscope.core.payloads import Array
 from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import AnyMetadata, Anything
 from opscope.ir.program import UNTYPED, Operation

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.containers import TensorArray, Trie
 from opscope.core.dtypes import FLOAT32, DType
-from opscope.core.payloads import Array, TensorArray, Trie
+from opscope.core.payloads import Array
 from opscope.dispatch.attributes import Key
 from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import ArrayMetadata

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from opscope.core.containers import VariableRefArray
 from opscope.core.dtypes import array_of, is_numeric
 from opscope.core.errors import (
     InvalidArgumentError,
@@ -29,7 +30,6 @@ from opscope.core.payloads import (
     DenseTensor,
     Hollow,
     Payload,
-    VariableRefArray,
     bare,
     hollowed,
     payload_of,

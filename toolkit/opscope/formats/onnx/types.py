@@ -3,7 +3,8 @@
 import onnx
 from onnx import helper
 
-from opscope.core.payloads import DENSE, TensorArray
+from opscope.core.containers import TensorArray
+from opscope.core.payloads import DENSE
 from opscope.formats.onnx.tensors import DTYPES, checked_shape
 from opscope.ir.types import Dims, Type
 from opscope.ops.optionals import OptionalArray, OptionalTensor
