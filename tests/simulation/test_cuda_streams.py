@@ -69,3 +69,24 @@ def test_an_array_that_another_stream_reads_stays_out_of_the_pool_until_it_has(
     assert device.inspect(copy).sum() == 100
     device.synchronize()
     assert watcher() is None
+
+
+def uneven_branches(x, y):
+    """Fast branches free their buffers while slow ones may still be reading them."""
+    for _ in range(3):
+        shared = np.tanh(x + y)
+        slow = np.tanh(shared @ y @ y) * shared
+        fast = [np.sin(shared * k) + k for k in range(1, 4)]
+        x, y = slow + fast[0], (fast[1] * fast[2] - shared.T) / len(y)
+    return x, y
+
+
+@pytest.mark.parametrize("mode", ["serial", "native"])
+def test_streams_give_the_same_bits_when_kernels_are_long_enough_to_overlap(request, mode):
+    size = 4 if request.config.getoption("dry_cupy") else 2048
+    one, four = (
+        ox.to_static(uneven_branches, place="cuda:0", mode=mode, streams=n) for n in (1, 4)
+    )
+    for seed in range(5):
+        x, y = np.random.default_rng(seed).random((2, size, size), "float32") / size
+        np.testing.assert_array_equal(four(x, y), one(x, y))
