@@ -252,9 +252,13 @@ def test_students_get_puzzles_of_their_own(lab, part):
     right = dict(zip(puzzles[0].questions, puzzles[0].measured, strict=True))
     assert check(lab, lambda: right, part=part, name="student 0")
     key = Random(lab).choice(list(right))
-    for wrong in (-1, np.array([right[key]])):
-        verdict = check(lab, lambda x=wrong: right | {key: x}, part=part, name="student 0")
-        assert not verdict and verdict.message.endswith(f": {key}.")
+    kind = "name" if isinstance(right[key], str) else "number"
+    wrong, *misfits = (
+        check(lab, lambda x=x: right | {key: x}, part=part, name="student 0")
+        for x in ("-1", np.array([right[key]]), f"{right[key]} bytes")
+    )
+    assert not wrong and wrong.message.endswith(f": {key}.")
+    assert all(not each and f"{kind} is wanted" in each.hint for each in misfits)
 
 
 def test_a_picture_of_two_programs_does_not_give_away_the_renames():

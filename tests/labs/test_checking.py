@@ -39,6 +39,11 @@ def recurses(*arguments):
     return recurses(*arguments)
 
 
+def on_one_line(loop):
+    exec(f"def answer(*arguments):\n    {loop}", namespace := {})
+    return namespace["answer"]
+
+
 def in_each_slot(lab, function):
     return check(lab, *[function] * len(LABS[lab - 1].practice.functions))
 
@@ -56,6 +61,9 @@ def test_every_lab_survives_an_endless_loop_and_an_error(lab):
     [
         (swallows, "stopped"),
         (yields, "stopped"),
+        (on_one_line("while True: pass"), "stopped"),
+        (on_one_line("while 1: continue"), "stopped"),
+        (on_one_line("for _ in iter(int, 1): pass"), "stopped"),
         (eval("lambda *_: [x for x in iter(int, 1) if x]"), "stopped"),
         (lambda *_: itertools.count(), "stopped"),
         (recurses, "RecursionError"),

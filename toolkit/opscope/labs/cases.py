@@ -36,6 +36,7 @@ IN_EXECUTOR = 1000
 class Exercise(NamedTuple):
     functions: tuple[str, ...]
     cases: Callable[[Random], Iterable[Case]]
+    """A few small ones are drawn. Those that catch a known mistake are the same for every seed."""
 
 
 class Lab(NamedTuple):

@@ -83,15 +83,34 @@ def test_runs(program: Program, removable_feeds: Any) -> None:
             expect_close(exe.run(placed(program, [place] * 2)), right, "The output", hint)
 
 
+# Whatever the seed. Each word is a call, and names the feeds that come from their targets.
+HISTORIES = [
+    *["a", "-", "a - -", "a b", "ab a", "ab a a", "ab ab a b", "abc abc ab", "abcd"],
+    "ae abc bcd bce ace abe abcd abc",  # it is not enough to add feeds, or to count them apart
+    "be ace bcde bd abce acde",  # nor only to drop them
+]
+
+
 def histories(random: Random) -> Iterator[Case]:
-    for size, length in itertools.product([1, 2, 3, 4], [1, 2, 4, 6, 9] * 3):
-        feeds = [ShadowFeed(name, "data", HOME) for name in "abcd"[:size]]
+    def some_call() -> str:
+        return "".join(name for name in "ab" if random.random() < 0.7)
+
+    drawn = [[some_call() for _ in range(length)] for length in [1, 2, 3, 4] * 3]
+    for history in [*map(str.split, HISTORIES), *drawn]:
+        names = sorted({"a", *"".join(history)} - {"-"})
+        feeds = [ShadowFeed(x, "data", PLACES[2] if x == "c" else HOME) for x in names]
+        strays = itertools.cycle(PLACES)
         calls = [
-            {x.name: random.choices(PLACES, [1, 5, 1])[0] for x in feeds} for _ in range(length)
+            {
+                name: target if name in call else next(x for x in strays if x != target)
+                for name, _, target in feeds
+            }
+            for call in history
         ]
-        rows = [(number, *call.values()) for number, call in enumerate(calls)]
-        picture = Table(["call", *calls[0]], rows)
-        yield Case(size * length, "every target is sim:0", picture, partial(test_bet, feeds, calls))
+        rows = [("target", *(x.target for x in feeds))]
+        rows += [(f"call {number}", *call.values()) for number, call in enumerate(calls)]
+        size, picture = len(feeds) * len(calls), Table(["", *names], rows)
+        yield Case(size, "these feeds and calls", picture, partial(test_bet, feeds, calls))
 
 
 def test_bet(feeds: list[ShadowFeed], calls: list[dict[str, Place]], worth_guarding: Any) -> None:
@@ -101,7 +120,8 @@ def test_bet(feeds: list[ShadowFeed], calls: list[dict[str, Place]], worth_guard
         raise wrong_kind(answer, "the names of some feeds")
 
     def saved(names: set[str]) -> int:
-        return len(names) * sum(all(call[name] == HOME for name in names) for call in calls)
+        guards = [feed for feed in feeds if feed.name in names]
+        return len(guards) * sum(all(call[x.name] == x.target for x in guards) for call in calls)
 
     for name in calls[0]:
         if (more := saved(chosen ^ {name})) > saved(chosen):

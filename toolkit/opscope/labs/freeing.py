@@ -27,19 +27,37 @@ from opscope.labs.cases import (
     wrong_kind,
 )
 from opscope.labs.pictures import Puzzle
-from opscope.labs.programs import branching, early_free, feeds_for
+from opscope.labs.programs import branching, early_free, feeds_for, program_of
 
 TOO_SOON = "The last user in the text need not finish last. Keep each that no later user waits for."
+
+SKIP = [
+    "%x = data() : float32[4]  %t = exp(%x)  %a = sin(%t)  %b = sin(%a)  %c = sin(%b)",
+    "%y = add(%c, %t)  fetch(%y)",  # there is only one order, and %t is alive all around %b
+]
 
 
 def parallel(program: Program, seed: int = 0, **policy: Any) -> Executor:
     return Executor(program, mode="parallel", passes=[], schedule_seed=seed, **policy)
 
 
+def fan(width: int, free: int) -> Program:
+    """Return a program in which `%t` has many readers, and `%u` waits for all of them but one."""
+    lines = ["%x = data() : float32[4]", "%t = exp(%x)"]
+    lines += [f"%v{number} = sin(%t)" for number in range(width)]
+    joined = listed(f"%v{number}" for number in range(width) if number != free)
+    return program_of([*lines, f"%u = concatenate([{joined}])", f"fetch(%v{free}, %u)"])
+
+
+def programs_for(random: Random, sizes: list[int], fans: list[tuple[int, int]]) -> list[Program]:
+    always = Random(0)
+    constant = [*(branching(always, size) for size in sizes), *itertools.starmap(fan, fans)]
+    return [*constant, program_of(SKIP), *(branching(random, size) for size in [1, 2, 2])]
+
+
 def schedules(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 2, 3, 4, 6, 8] * 3:
-        program = branching(random, size)
-        text = "this program, in parallel mode"
+    for program in programs_for(random, [2, 3, 4, 6, 8] * 2, [(2, 0), (4, 0), (16, 0)]):
+        size, text = len(program.block.ops), "this program, in parallel mode"
         yield Case(size, text, parallel(program).dependencies, partial(test_orders, program))
 
 
@@ -79,8 +97,8 @@ def legal_orders(graph: DependencyGraph, done: tuple[int, ...] = ()) -> Iterator
 
 
 def pairs(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4, 5] * 3:
-        graph = parallel(branching(random, size)).dependencies
+    for program in programs_for(random, [2, 3, 4, 5] * 2, [(2, 0), (3, 1), (4, 0)]):
+        size, graph = len(program.block.ops), parallel(program).dependencies
         orders, users = list(legal_orders(graph)), dict[str, list[int]]()
         for position, instruction in enumerate(graph.instructions):
             for name in dict.fromkeys(
@@ -103,10 +121,15 @@ def test_pair(graph: DependencyGraph, orders: Any, a: list[int], b: list[int], s
 
     clash = next((order for order in orders if alive(a, order) & alive(b, order)), None)
     if answer and clash:
-        hint = "Positions in the text promise nothing. Only happens_before does."
+        hint = (
+            "Every user of the one must finish before the other's first user starts. Positions in "
+            "the text promise nothing, not even which user is last. Only happens_before does."
+        )
         raise Wrong(f"You said True, but both are alive at once in the order {clash}.", hint)
     if not answer and not clash:
-        hint = "Either of the two may be the one that is finished first."
+        hint = (
+            "Either may come first. It is enough that all its users are before the other's first."
+        )
         raise Wrong("You said False, but they never meet in any legal order.", hint)
 
 

@@ -1,5 +1,6 @@
 """Lab 8: which buffers must stay between forward and backward."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from random import Random
@@ -57,7 +58,9 @@ def halves(program: Program) -> ProgramPair:
 
 
 def trainings(random: Random) -> Iterator[Case]:
-    for program in [*(chain(random, size) for size in [1, 1, 2, 3, 4] * 3), program_of(BRANCH)]:
+    always = Random(0)
+    constant = [*(chain(always, size) for size in [1, 2, 3, 4] * 3), program_of(BRANCH)]
+    for program in [*constant, chain(random, 1)]:
         text = "these two programs. Solid wires must keep data, and dashed ones only a shape"
         yield Case(len(list(program.walk())), text, halves(program), partial(test_keeps, program))
 
@@ -101,19 +104,34 @@ def test_keeps(program: Program, backward_keeps: Any) -> None:
         raise Wrong(f"Forward left {used} bytes for backward, and {budget} is enough.", hint)
 
 
+# Whatever the seed: a product behind another, one behind each operand, and a long way back.
+PRODUCTS = [
+    "%x = data() : float32[3, 3]  %a = sin(%x)  %m = matmul(%a, %x)  %n = matmul(%m, %x)",
+    "%s = add(%m, %n)  %b = sin(%n)  %c = cos(%b)  %d = sin(%c)  %e = cos(%d)  %f = sin(%e)",
+    "%g = multiply(%f, %s)  fetch(%g)",
+]
+
+
 def checkpoints(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4, 6, 8] * 8:
+    def case(program: Program, needed: list[str]) -> Case:
+        size, text = (
+            len(program.block.ops),
+            f"this program, of which backward needs {listed(needed)}",
+        )
+        return Case(size, text, program, partial(test_checkpoints, program, needed))
+
+    always = Random(0)
+    for draw, size in [*itertools.product([always], [1, 2, 3, 4, 6, 8] * 8), *[(random, 2)] * 4]:
         lines, visible = ["%x = data() : float32[3, 3]"], ["%x"]
         for i in range(size):
-            costly = f"matmul({visible[-1]}, {random.choice(visible)})"
-            lines.append(
-                f"%v{i} = {costly if random.random() < 0.4 else call(random, visible[-2:])}"
-            )
+            costly = f"matmul({visible[-1]}, {draw.choice(visible)})"
+            lines.append(f"%v{i} = {costly if draw.random() < 0.4 else call(draw, visible[-2:])}")
             visible.append(f"%v{i}")
         program = program_of([*lines, f"fetch({visible[-1]})"])
-        needed = sorted(x[1:] for x in random.sample(visible[1:], random.randint(1, size)))
-        text = f"this program, of which backward needs {listed(needed)}"
-        yield Case(size, text, program, partial(test_checkpoints, program, needed))
+        needed = sorted(x[1:] for x in draw.sample(visible[1:], draw.randint(1, size)))
+        yield case(program, needed)
+    for needed in ["a"], ["m"], ["s"], ["f"], ["g"], ["m", "n", "s"]:
+        yield case(program_of(PRODUCTS), needed)
 
 
 def out_of_reach(program: Program, needed: list[str], kept: set[str]) -> list[str]:

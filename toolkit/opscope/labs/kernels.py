@@ -88,18 +88,37 @@ def test_mlp(choose: Any) -> None:
     expect_close(got, Executor(program).run(feeds_for(program)), "The output", hint)
 
 
+# Whatever the seed: the elements of the inputs on one backend, and of those on the other. The side
+# with more bytes has in turn more inputs or fewer, and the largest input or not.
+SIDES = [
+    ([1], []),
+    ([2], [1]),
+    ([9], [1, 1]),
+    ([2, 2], [3]),
+    ([3, 4], [1, 5]),
+    ([3, 3], [4, 1, 1, 1]),
+]
+
+
 def placements(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4] * 12:
-        inputs = [
-            Type(SINGLE, (random.choice([1, 2, 50, 400]),), Place(random.choice(["cpu", "sim"])))
-            for _ in range(size)
-        ]
-        available = [key for key in USABLE + TRAPS if random.random() < 0.65]
-        random.shuffle(available)
+    def case(sizes: list[tuple[int, str]], expected: KernelKey, available: list[KernelKey]) -> Case:
+        inputs = [Type(SINGLE, (size,), Place(backend)) for size, backend in sizes]
         rows: list[Any] = [("input", f"{each}, {each.nbytes} bytes") for each in inputs]
-        rows += [("expected", USABLE[0]), *(("available", key) for key in available)]
-        test = partial(test_bytes, inputs, available)
-        yield Case(size + len(available), "these inputs and keys", Table(["", ""], rows), test)
+        rows += [("expected", expected), *(("available", key) for key in available)]
+        test = partial(test_bytes, inputs, expected, available)
+        return Case(len(rows), "these inputs and keys", Table(["", ""], rows), test)
+
+    for backends in ("cpu", "sim"), ("sim", "cpu"):
+        for sides in SIDES:
+            sizes = [(size, at) for side, at in zip(sides, backends, strict=True) for size in side]
+            yield case(sizes, USABLE[0], USABLE[::2])
+            yield case(sizes[::-1], USABLE[0], USABLE[::-2])
+        for keys in itertools.combinations(USABLE + TRAPS, 2):
+            yield case([(1, backends[0])], USABLE[0], list(keys))
+        yield case([(1, backends[0])], USABLE[2], USABLE[::2])  # a run on the cpu has no sim
+    for size in [1, 2, 3] * 4:
+        sizes = [(random.choice([1, 2, 50]), random.choice(["cpu", "sim"])) for _ in range(size)]
+        yield case(sizes, USABLE[0], random.sample(USABLE + TRAPS, 5))
     yield Case(IN_EXECUTOR, "an MLP on sim:0, which has no erf", program_of(MLP), test_mlp)
 
 
@@ -109,14 +128,17 @@ def bytes_moved(inputs: list[Type], backend: str) -> int:
     return trace(prepare("concatenate", data, place=backend).run).bytes_moved
 
 
-def test_bytes(inputs: list[Type], available: list[KernelKey], choose: Any) -> None:
-    answer = choose(USABLE[0], dict.fromkeys(available).keys(), list(inputs))
-    if (key := usable(answer, USABLE[0], available)) is None:
+def test_bytes(
+    inputs: list[Type], expected: KernelKey, available: list[KernelKey], choose: Any
+) -> None:
+    answer = choose(expected, dict.fromkeys(available).keys(), list(inputs))
+    if (key := usable(answer, expected, available)) is None:
         return
-    moved = bytes_moved(inputs, key.backend)
-    for rival in (each for each in USABLE if each in available and each.backend != key.backend):
-        if (fewer := bytes_moved(inputs, rival.backend)) < moved:
-            hint = "Count bytes, not inputs. An input moves if it is not on the kernel's backend."
+    rivals = (x for x in available if x.backend != key.backend and choose_kernel(expected, [x]))
+    for rival in rivals:
+        moved, fewer = (bytes_moved(inputs, each.backend) for each in (key, rival))
+        if fewer < moved:
+            hint = "Count bytes, not inputs. Add up all that are not on the kernel's backend."
             raise Wrong(f"Your {key} moved {moved} bytes, and {rival} only {fewer}.", hint)
 
 

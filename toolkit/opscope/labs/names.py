@@ -1,5 +1,6 @@
 """Lab 7: one name for each value, in two programs that meet by name."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -73,7 +74,8 @@ def before_unifying(program: Program) -> ProgramPair:
 def merged(random: Random) -> Iterator[Case]:
     # Both inputs of an add have one gradient, so here it is backward that has a name too many.
     shared = ["%x = data() : float64[3]  %y = data() : float64[3]  %s = add(%x, %y)"]
-    programs = [twins(random, size) for size in [2, 3, 4, 5] * 3]
+    always = Random(0)
+    programs = [*(twins(always, size) for size in [2, 3, 4, 5] * 2), twins(random, 2)]
     for program in [*programs, program_of([*shared, "%e = exp(%s)  fetch(%e)"])]:
         pair, text = before_unifying(program), "these two programs, as you were given them"
         yield Case(len(program.block.ops), text, pair, partial(test_names, program, pair))
@@ -104,9 +106,12 @@ def test_names(program: Program, pair: ProgramPair, unify: Any) -> None:
 
 
 def shuffles(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4, 5, 6] * 10:
-        old = list("abcdef"[:size])
-        renames = dict(zip(old, random.sample([*old, "z"], size), strict=True))
+    # Each is the new names of a, b, c and so on. Whatever the seed, there is every way for up to
+    # four names, and then three cycles, one long cycle, long chains, and a cycle beside a chain.
+    small = (x for size in range(1, 5) for x in itertools.permutations("abcd"[:size] + "z", size))
+    large = ["badcfe", "bcdefa", "fabcde", "bcdefz", "zabcde", "bcaefz", "bcaefd"]
+    for new in [*small, *large, *(random.sample("abcdez", 5) for _ in range(4))]:
+        size, renames = len(new), dict(zip("abcdef", new, strict=False))
         picture = Table(["old name", "new name"], list(renames.items()))
         yield Case(size, "these renames", picture, partial(test_steps, renames))
 

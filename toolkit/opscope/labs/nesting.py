@@ -33,6 +33,44 @@ IN_AN_ATTRIBUTE = [
 ]
 
 
+# Whatever the seed, the then blocks of some programs. A letter reads that feed. "?" is an `if` of
+# the two items after it, and "*" a `while` that starts from the first and has the second for body.
+SHAPES: list[Any] = [
+    *["a", ("?", "a", "a"), ("?", "a", "b"), ("*", "a", "b")],
+    *[("?", ("?", "a", "a"), "a"), ("?", "a", ("?", "a", "a"))],  # on every path, but deeper
+    *[("?", ("?", "a", "b"), "a"), ("?", "a", ("?", "b", "a"))],  # in both blocks, but not always
+    *[("?", ("*", "a", "b"), "b"), ("?", "a", ("*", "a", "b")), ("*", "a", ("?", "b", "b"))],
+    ("?", ("?", "a", ("?", "a", "a")), "a"),
+]
+
+
+def shaped(shape: Any) -> Program:
+    conditions: list[str] = []
+
+    def block(shape: Any) -> tuple[str, str]:
+        """Return its ops, and the value that it yields."""
+        if isinstance(shape, str):
+            return "", f"%{shape}"
+        name, condition = f"%v{len(conditions)}" if conditions else "%y", f"%c{len(conditions)}"
+        conditions.append(condition)
+        (first, one), (second, other) = map(block, shape[1:])
+        if shape[0] == "?":
+            blocks = f"{{ {first} yield({one}) }} else {{ {second} yield({other}) }}"
+            return f"{name} = if({condition}) {blocks}", name
+        body = f"{second} {name}_go = constant(False) yield({name}_go, {other})"
+        return f"{name} = while({condition}, {one}) as ({name}_in) {{ {body} }}", name
+
+    text, _ = block(("?", shape, "d"))
+    feeds = [f"%{name} = data() : float32[3]" for name in "abd"]
+    return program_of([*feeds, *(f"{x} = data() : bool[]" for x in conditions), text, "fetch(%y)"])
+
+
+def programs_for(random: Random) -> list[Program]:
+    always = Random(0)
+    large = [nested(always, size) for size in [1, 2, 2, 3]]
+    return [*large, *map(shaped, SHAPES), *(nested(random, size) for size in [0, 1] * 2)]
+
+
 def paths(program: Program) -> Iterator[dict[str, Any]]:
     """Yield feeds for every way through the program."""
     conditions = [name for name, kind in program.feeds.items() if is_bool(kind.dtype)]
@@ -41,7 +79,7 @@ def paths(program: Program) -> Iterator[dict[str, Any]]:
 
 
 def blocks(random: Random) -> Iterator[Case]:
-    programs = [nested(random, size) for size in [0, 1, 1, 2, 3] * 5]
+    programs = programs_for(random)
     for program in [*programs, program_of(IN_AN_ATTRIBUTE)]:
         size = len(list(program.walk()))
         for op in program.walk():
@@ -49,7 +87,7 @@ def blocks(random: Random) -> Iterator[Case]:
             for label, block in zip(labels, op.blocks, strict=False):
                 text = f"the {label} of the {op.name} that makes {op.results[0]}"
                 yield Case(size, text, program, partial(test_block, block))
-    for program in programs[:5]:
+    for program in programs[:4]:
         yield Case(IN_EXECUTOR, "a run down each path", program, partial(test_runs, program))
 
 
@@ -78,8 +116,7 @@ def test_runs(program: Program, function: Any) -> None:
 
 
 def certainties(random: Random) -> Iterator[Case]:
-    for size in [0, 1, 1, 1, 2, 2] * 5:
-        program = nested(random, size)
+    for program in programs_for(random):
         text = "the then block of the if that makes %y"
         yield Case(len(list(program.walk())), text, program, partial(test_certain, program))
 
@@ -96,10 +133,16 @@ def test_certain(program: Program, always_read: Any) -> None:
         doubtful |= outside - read
         if unread := sorted(given - read):
             path = listed(f"{name}={x}" for name, x in feeds.items() if isinstance(x, bool))
-            hint = "Only outside values count. An if runs one block, and a loop may make no trips."
+            hint = (
+                "Only outside values count. At any depth, an if runs only one of its blocks, and "
+                "a loop may make no trips."
+            )
             raise Wrong(f"With {path}, the block never took %{unread[0]} from outside.", hint)
     if missed := sorted(outside - doubtful - given):
-        hint = "An op's own operands are always read, and so is what both blocks of an if read."
+        hint = (
+            "An op's own operands are always read, those of if, while and yield too. So is what "
+            "both blocks of an if are sure to read, at any depth."
+        )
         raise Wrong(f"You left out %{missed[0]}, which was read on every path.", hint)
 
 

@@ -1,6 +1,7 @@
 """Lab 1: where a name is found, and which locks the search takes."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from functools import partial
 from random import Random
 from typing import Any
@@ -22,6 +23,17 @@ def tree(random: Random, size: int, crowding: float = 0.4) -> list[Scope]:
     return scopes
 
 
+def forks() -> Iterator[list[Scope]]:
+    """Whatever the seed: one tree with a long branch, and a w in each of its scopes in turn."""
+    for holders in [[], *([number] for number in range(7)), [0, 2], [1, 3]]:
+        scopes = [Scope()]
+        for number, parent in enumerate([0, 1, 2, 3, 1, 0], start=1):
+            scopes.append(scopes[parent].new_scope(f"s{number}"))
+        for number in holders:
+            scopes[number].var("w").set([1.0])
+        yield scopes
+
+
 def observe(scope: Scope, name: str, lock_free: bool) -> tuple[str | None, list[str]]:
     """Return what the real Scope says it did."""
     with collect() as events:
@@ -31,13 +43,10 @@ def observe(scope: Scope, name: str, lock_free: bool) -> tuple[str | None, list[
 
 
 def lookups(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4, 6] * 6:
-        scopes = tree(random, size)
-        for scope in scopes:
-            for lock_free in (False, True):
-                name = random.choice("wx")
-                text = f"find_var({scope.name}, {name!r}, lock_free={lock_free})"
-                yield Case(size, text, scopes[0], partial(test_lookup, scope, name, lock_free))
+    for scopes in [*forks(), *(tree(random, size) for size in [1, 2, 3, 4] * 3)]:
+        for scope, name, lock_free in itertools.product(scopes, "wx", (False, True)):
+            text = f"find_var({scope.name}, {name!r}, lock_free={lock_free})"
+            yield Case(len(scopes), text, scopes[0], partial(test_lookup, scope, name, lock_free))
 
 
 def test_lookup(scope: Scope, name: str, lock_free: bool, find_var: Any) -> None:
@@ -60,33 +69,46 @@ def test_lookup(scope: Scope, name: str, lock_free: bool, find_var: Any) -> None
 
 
 def homes(random: Random) -> Iterator[Case]:
-    for size in [1, 2, 3, 4, 5, 6, 7, 8] * 10:
-        scopes = tree(random, size, crowding=0.15)
-        readers = random.sample(scopes, random.randint(1, min(3, size)))
-        text = f"best_home([{listed(each.name for each in readers)}], 'w')"
-        yield Case(size, text, scopes[0], partial(test_home, scopes, readers))
+    def case(scopes: list[Scope], readers: Sequence[Scope], name: str) -> Case:
+        text = f"best_home([{listed(each.name for each in readers)}], {name!r})"
+        return Case(len(scopes), text, scopes[0], partial(test_home, scopes, readers, name))
+
+    for scopes in forks():
+        for readers in [*itertools.permutations(scopes, 2), *itertools.permutations(scopes[3:], 3)]:
+            yield case(scopes, readers, "w")
+        yield case(scopes, scopes[4:], "x")
+        yield case(scopes, scopes[4:5], "w")
+    for size in [1, 2, 3, 4, 5] * 10:
+        scopes = tree(random, size, crowding=0.25)
+        yield case(scopes, random.sample(scopes, random.randint(1, size)), random.choice("wx"))
 
 
-def serves(home: Scope, readers: list[Scope]) -> bool:
+def serves(home: Scope, readers: Sequence[Scope], name: str) -> bool:
     """Try it: make the variable, and let each reader look for it."""
-    was_there = home.find_local_var("w") is not None
-    variable = home.var("w")
-    works = all(reader.find_var("w") is variable for reader in readers)
-    home.erase_vars([] if was_there else ["w"])
+    was_there = home.find_local_var(name) is not None
+    variable = home.var(name)
+    works = all(reader.find_var(name) is variable for reader in readers)
+    home.erase_vars([] if was_there else [name])
     return works
 
 
-def test_home(scopes: list[Scope], readers: list[Scope], best_home: Any) -> None:
-    home = best_home(list(readers), "w")
+def test_home(scopes: list[Scope], readers: Sequence[Scope], name: str, best_home: Any) -> None:
+    before = [list(scope.local_vars()) for scope in scopes]
+    home = best_home(list(readers), name)
+    if [list(scope.local_vars()) for scope in scopes] != before:
+        raise Wrong("It changed the tree.", "var makes a variable. To only look, use local_vars.")
     if not isinstance(home, Scope | None):
         raise wrong_kind(home, "a Scope, or None")
-    if home is not None and not serves(home, readers):
-        hint = "Every reader must reach it by climbing, and meet no other w on the way."
-        raise Wrong(f"Not every reader finds a w that is made in {home.name}.", hint)
+    if home is not None and not serves(home, readers, name):
+        hint = f"Every reader must reach it by climbing, and meet no other {name} on the whole way."
+        raise Wrong(f"Not every reader finds a {name} that is made in {home.name}.", hint)
     later = scopes[scopes.index(home) + 1 :] if home else scopes  # kids come after their parents
-    if any(serves(other, readers) for other in later):
+    if any(serves(other, readers, name) for other in later):
+        if home is None:
+            hint = f"A {name} in the home itself, above it or off the readers' ways hides nothing."
+            raise Wrong("You gave None, but there is a scope that serves them all.", hint)
         hint = "Go only as far up as the readers force you to. A reader can be the home itself."
-        raise Wrong(f"You gave {home and home.name}, but a deeper scope serves them all.", hint)
+        raise Wrong(f"You gave {home.name}, but a deeper scope serves them all.", hint)
 
 
 def predictions(random: Random) -> Puzzle:

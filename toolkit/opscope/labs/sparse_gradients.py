@@ -122,11 +122,12 @@ def trainings(random: Random) -> Iterator[Case]:
     for batches in [*fixed, *drawn]:
         rows = [[step, *_cells(gradient_of(each))] for step, each in enumerate(batches, start=1)]
         picture = Table(["Step", "Rows", "Numbers"], rows)
-        size, text = sum(map(len, batches)), "these gradients, with keep = 0.5"
-        yield Case(size, text, picture, partial(test_decay, batches))
+        size, keep = sum(map(len, batches)), 0.5 if len(batches) % 2 else 0.75
+        text = f"these gradients, with keep = {keep}"
+        yield Case(size, text, picture, partial(test_decay, batches, keep))
 
 
-def test_decay(batches: list[list[int]], decay_step: Any, keep: float = 0.5) -> None:
+def test_decay(batches: list[list[int]], keep: float, decay_step: Any) -> None:
     table, settled = gradient_of(None, 40).astype("float64"), np.zeros(HEIGHT, "int64")
     true = np.array(table)
     for step, rows in enumerate(batches, start=1):
