@@ -1,12 +1,12 @@
 """Check the groups that a policy gave, and order them among the other ops."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from opscope.core.errors import PolicyError
 from opscope.passes.fusion_groups import Group, Node
+from opscope.passes.ordering import stable_order
 
 
 def checked_groups(answer: Any, nodes: Sequence[Node]) -> list[Group]:
@@ -75,31 +75,19 @@ def in_order(groups: Sequence[Group], nodes: Sequence[Node]) -> list[int]:
         for number in group.members:
             unit[number] = group.members[-1]
     needs: dict[int, set[int]] = {each: set() for each in unit}
-    turns = [node.number for node in nodes if node.has_effects]
-    for earlier, later in [
-        *((x, node.number) for node in nodes for x in node.reads),
-        *zip(turns, turns[1:], strict=False),
-    ]:
+    reads = ((x, node.number) for node in nodes for x in node.reads)
+    turns = pairwise(node.number for node in nodes if node.has_effects)
+    for earlier, later in (*reads, *turns):
         needs[unit[later]] |= {unit[earlier]} - {unit[later]}
-    waiting = defaultdict(list)
-    for later, earliers in needs.items():
-        for earlier in earliers:
-            waiting[earlier].append(later)
-    ready, order = sorted(each for each in needs if not needs[each]), []
-    while ready:
-        order.append(done := heapq.heappop(ready))
-        for later in waiting[done]:
-            needs[later].remove(done)
-            if not needs[later]:
-                heapq.heappush(ready, later)
-    if len(order) < len(needs):
-        raise _cycle(needs, groups, nodes)
+    order = stable_order(needs)
+    if stuck := needs.keys() - order:
+        raise _cycle({each: needs[each] & stuck for each in stuck}, groups, nodes)
     return order
 
 
 def _cycle(needs: dict[int, set[int]], groups: Sequence[Group], nodes: Sequence[Node]) -> Exception:
     """Whatever still waits needs another that waits. So a walk along them comes round."""
-    path = [min(each for each in needs if needs[each])]
+    path = [min(needs)]
     while (earlier := min(needs[path[-1]])) not in path:
         path.append(earlier)
     cycle, members = path[path.index(earlier) :], {x.members[-1]: x.members for x in groups}

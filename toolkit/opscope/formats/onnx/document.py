@@ -1,6 +1,5 @@
 """Decode an ONNX file into plain records, and check each node against its op's schema."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from opscope.formats.modules import TORCH_SCOPES, module_of_path, module_of_scop
 from opscope.formats.onnx.tensors import TensorReader
 from opscope.formats.onnx.types import declared_shape, declared_type
 from opscope.ir.types import Dims, Type
+from opscope.passes.ordering import stable_order
 
 MAX_FILE_BYTES = 2**31
 """Protobuf's own limit. Larger models keep their weights in other files."""
@@ -252,17 +252,7 @@ def _with_readers(nodes: list[Node]) -> list[Node]:
 def _in_order(nodes: list[Node]) -> list[Node]:
     """Put each node after those that it reads from, and otherwise keep the file's order."""
     maker = {name: i for i, node in enumerate(nodes) for name in node.outputs}
-    waits_for = [{maker[name] for name in node.reads if name in maker} for node in nodes]
-    readers = defaultdict(list)
-    for i, makers in enumerate(waits_for):
-        for each in makers:
-            readers[each].append(i)
-    ready, order = [i for i, makers in enumerate(waits_for) if not makers], []
-    while ready:
-        order.append(done := heapq.heappop(ready))
-        for i in readers[done]:
-            waits_for[i].remove(done)
-            if not waits_for[i]:
-                heapq.heappush(ready, i)
-    # A node that never got ready is on a cycle, and the translation will name the value.
-    return [nodes[i] for i in (*order, *(i for i, makers in enumerate(waits_for) if makers))]
+    needs = {i: {maker[x] for x in node.reads if x in maker} for i, node in enumerate(nodes)}
+    order = stable_order(needs)
+    # The others are on a cycle or behind one, and the translation will name the value.
+    return [nodes[i] for i in (*order, *sorted(needs.keys() - order))]
