@@ -107,3 +107,8 @@ def test_the_halves_are_drawn_with_their_own_ops(engine):
     assert sorted(exports) == ["shadow_output middle_0", "shadow_output output_0"]
     assert "kwarg %middle_0" in backward and len(samples.groups(backward, "stack")) == 5
     assert "or %2 if no trips" in forward
+
+
+def test_showing_the_source_does_not_repeat_its_warnings(recwarn):
+    line = SourceLine("f", 2, ["def f(x):\n", "    return x, '\\d'\n"])
+    assert [each["title"] for each in Excerpts([line]).shown] == ["f"] and not recwarn.list

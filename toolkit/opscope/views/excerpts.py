@@ -1,12 +1,12 @@
 """The parts of the user's Python that a page may show: a function, or a few lines of a script."""
 
-import ast
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opscope.core.source import SourceLine
+from opscope.formats.text.snippets import function_spans
 
 CONTEXT = 2
 LONGEST_FUNCTION = 80
@@ -43,7 +43,8 @@ class Excerpts:
 
 
 def _spans(lines: Sequence[str], numbers: set[int]) -> dict[tuple[str, int, int], list[int]]:
-    functions = sorted(_functions(lines), key=lambda span: span[2] - span[1])
+    short = (span for span in function_spans(lines) if span[2] - span[1] < LONGEST_FUNCTION)
+    functions = sorted(short, key=lambda span: span[2] - span[1])
     spans = defaultdict(list)
     loose: list[list[int]] = []
     for number in sorted(numbers):
@@ -57,15 +58,3 @@ def _spans(lines: Sequence[str], numbers: set[int]) -> dict[tuple[str, int, int]
     for run in loose:
         spans["", max(1, run[0] - CONTEXT), run[-1] + CONTEXT] += run
     return spans
-
-
-def _functions(lines: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    try:
-        tree = ast.parse("".join(f"{line.rstrip()}\n" for line in lines))
-    except (SyntaxError, ValueError):  # a cell with magics, or a file that was edited since
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.end_lineno:
-            first = min(each.lineno for each in (node, *node.decorator_list))
-            if node.end_lineno - first < LONGEST_FUNCTION:
-                yield node.name, first, node.end_lineno

@@ -45,18 +45,26 @@ class Snippets:
 
 def _functions_in(lines: Sequence[str]) -> dict[str, list[Snippet]]:
     """Return them by name. One that is inside another comes before it."""
-    bare = [line.rstrip() for line in lines]
+    found = defaultdict(list)
+    for name, first, last in reversed(function_spans(lines)):
+        if own := [line.rstrip() for line in lines[first - 1 : last]]:
+            margin = own[0].removesuffix(own[0].lstrip())
+            found[name].append(Snippet(name, first, tuple(x.removeprefix(margin) for x in own)))
+    return found
+
+
+def function_spans(lines: Sequence[str]) -> list[tuple[str, int, int]]:
+    """Return the name, the first line and the last line of each function, outer ones first.
+
+    A cell with magics has none, since it does not parse. Nor may a file that was edited since.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # Python has given its own already
-            tree = ast.parse("\n".join(bare))
+            tree = ast.parse("\n".join(line.rstrip() for line in lines))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return {}
-    found = defaultdict(list)
-    for node in reversed(list(ast.walk(tree))):
-        if isinstance(node, ast.FunctionDef):
-            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-            if own := bare[first - 1 : node.end_lineno]:
-                margin = own[0].removesuffix(own[0].lstrip())
-                moved = tuple(line.removeprefix(margin) for line in own)
-                found[node.name].append(Snippet(node.name, first, moved))
-    return found
+        return []
+    return [
+        (node.name, min(each.lineno for each in (node, *node.decorator_list)), node.end_lineno)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.end_lineno
+    ]
