@@ -15,10 +15,10 @@ from opscope.recording.trace import Trace
 from opscope.simulation import Stay
 from opscope.views import markup, theme, words
 from opscope.views.canvas import width_of
-from opscope.views.costs import kind_of, subject
 from opscope.views.plots import TEXT_HEIGHT, Box, Plot, Point, round_gap
 from opscope.views.reports import Report, check_trace
 from opscope.views.words import scaled
+from opscope.views.work import kind_of, subject
 
 MAX_ROWS, MAX_LABELS, MAX_SHAPES, NAME_LENGTH = 15, 8, 2000, 36
 LEFT, RIGHT, MAP_HEIGHT, CHART_HEIGHT = 64, 764, 320, 80

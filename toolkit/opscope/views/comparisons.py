@@ -9,10 +9,11 @@ from opscope.core.events import Event
 from opscope.core.place import Place
 from opscope.core.summary import count, duration
 from opscope.recording.trace import Trace
-from opscope.views import costs, lanes, markup, words
-from opscope.views.costs import OpTotals, calls_of
+from opscope.views import caveats, costs, lanes, markup, words, work
+from opscope.views.costs import OpTotals
 from opscope.views.markup import tag
 from opscope.views.reports import Report, bars, check_trace, duration_bars, time_bars
+from opscope.views.work import calls_of
 
 MAX_ROWS = 15
 _IF_ANY = ("collectives", "reserved bytes", "FLOPs")
@@ -34,7 +35,7 @@ def compare(
     traces = [check_trace(each, "compare") for each in (a, b)]
     if isinstance(names, str) or len(names) != 2:
         raise InvalidArgumentError(f"names is one name for each of the two traces, not {names!r}.")
-    costs.check_grouping(by)
+    work.check_grouping(by)
     return Comparison(traces, list(map(str, names)), bool(times), by)
 
 
@@ -74,8 +75,8 @@ class Comparison(Report):
 
 
 def _notes(trace: Trace, times: bool) -> Iterator[str]:
-    yield from costs.calls_left_out(trace)
-    yield from costs.unknown_costs(trace)
+    yield from caveats.calls_left_out(trace)
+    yield from caveats.unknown_costs(trace)
     yield from lanes.first_calls(trace) if times else ()
 
 
@@ -101,10 +102,10 @@ def _pairs(traces: list[Trace], times: bool, by: str) -> dict[str, Pair]:
     groups: dict[str, tuple[list[Event], list[Event]]] = {}
     for side, trace in enumerate(traces):
         for call in calls_of(trace):
-            groups.setdefault(costs.ROW_NAMES[by](call), ([], []))[side].append(call)
+            groups.setdefault(work.ROW_NAMES[by](call), ([], []))[side].append(call)
 
     def total(name: str, calls: list[Event]) -> OpTotals:
-        places = " and ".join(sorted(set(map(costs.place_of, calls))))
+        places = " and ".join(sorted(set(map(work.place_of, calls))))
         return OpTotals(name, places, *costs.totals(calls, times))
 
     def size(pair: Pair) -> tuple[float, ...]:

@@ -2,8 +2,10 @@
 
 from opscope.recording.trace import Trace
 from opscope.views import lanes, words
-from opscope.views.costs import OpTotals, calls_left_out, calls_of, op_totals, result_type, subject
+from opscope.views.caveats import calls_left_out
+from opscope.views.costs import OpTotals, op_totals
 from opscope.views.program_data import Json
+from opscope.views.work import calls_of, result_type, subject
 
 _SHOWN = ("op", "place", "calls", "nbytes", "seconds", "step")
 

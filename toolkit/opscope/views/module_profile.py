@@ -9,17 +9,11 @@ from opscope.core.summary import count
 from opscope.recording.trace import Trace
 from opscope.views import lanes, markup, words
 from opscope.views.canvas import width_of
-from opscope.views.costs import (
-    ModuleTotals,
-    calls_of,
-    cost_columns,
-    groups_across_layers,
-    module_of,
-    notes_on_costs,
-    totals,
-)
+from opscope.views.caveats import groups_across_layers, notes_on_costs
+from opscope.views.costs import ModuleTotals, cost_columns, totals
 from opscope.views.markup import tag, text
 from opscope.views.reports import BAR_WIDTH, Bar, Report, aligned, bars, cell_html, time_bars
+from opscope.views.work import calls_of, module_of
 
 ROWS_AT_FIRST = 40
 """Levels are open, from the outermost, for as long as they come to no more rows than this."""

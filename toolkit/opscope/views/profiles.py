@@ -5,16 +5,11 @@ from typing import Any
 
 from opscope.recording.trace import Trace
 from opscope.views import lanes, words
-from opscope.views.costs import (
-    check_grouping,
-    cost_columns,
-    notes_on_costs,
-    op_totals,
-    result_type,
-    subject,
-)
+from opscope.views.caveats import notes_on_costs
+from opscope.views.costs import cost_columns, op_totals
 from opscope.views.module_profile import ModuleProfile
 from opscope.views.reports import Report, bars, check_trace, time_bars
+from opscope.views.work import check_grouping, result_type, subject
 
 MAX_OPS = 15
 

@@ -23,7 +23,7 @@ from opscope.core.summary import count, duration
 from opscope.recording.one_kernel import has_unknown_cost
 from opscope.recording.trace import Trace
 from opscope.simulation import Hardware
-from opscope.views import costs, lanes, markup, theme, words
+from opscope.views import caveats, costs, lanes, markup, theme, words, work
 from opscope.views.canvas import width_of
 from opscope.views.plots import TEXT_HEIGHT, Box, Plot, Point, along
 from opscope.views.reports import Report, bars, check_trace
@@ -74,7 +74,7 @@ def roofline(
     the trace is from. With `times` it is measured, and differs from run to run.
     """
     check_trace(trace, "roofline")
-    costs.check_grouping(by)
+    work.check_grouping(by)
     if not isinstance(hardware, Hardware | None):
         raise InvalidTypeError(
             f'hardware is an ox.Hardware, such as ox.Hardware.named("A100"), not {hardware!r}.'
@@ -87,9 +87,9 @@ def roofline(
 
 def _parts(cost: Cost, hardware: Hardware) -> dict[str, float]:
     """Return the seconds of a call that has the device to itself, by what they are spent on."""
-    work = hardware.needs(cost)
-    longer = max(work, key=work.__getitem__)
-    return {longer: work[longer], "launch": hardware.launch}
+    needs = hardware.needs(cost)
+    longer = max(needs, key=needs.__getitem__)
+    return {longer: needs[longer], "launch": hardware.launch}
 
 
 def _row(by: str, calls: list[Event], hardware: Hardware, times: bool) -> RooflineRow:
@@ -102,7 +102,7 @@ def _row(by: str, calls: list[Event], hardware: Hardware, times: bool) -> Roofli
             spent[cause] += part
         seconds.append(call.seconds if times else sum(parts.values()))
     slowest, cost = calls[seconds.index(max(seconds))], reduce(Cost.plus, each)
-    name, nbytes = costs.ROW_NAMES[by](slowest), cost.read + cost.written
+    name, nbytes = work.ROW_NAMES[by](slowest), cost.read + cost.written
     bound = max(spent, key=spent.__getitem__)
     return RooflineRow(name, len(calls), cost.flops, nbytes, sum(seconds), bound, slowest.step)
 
@@ -114,9 +114,9 @@ class Roofline(Report):
         self.hardware, self._by, self._times = hardware, by, times
         self.ridge = hardware.flops / hardware.memory_bandwidth
         self._clock = "measured" if times else "simulated"
-        known = [call for call in costs.calls_of(trace) if not has_unknown_cost(call)]
+        known = [call for call in work.calls_of(trace) if not has_unknown_cost(call)]
         calls = [call for call in known if any(call.cost)]
-        rows = [_row(by, group, hardware, times) for group in costs.grouped(calls, by)]
+        rows = [_row(by, group, hardware, times) for group in work.grouped(calls, by)]
         rows.sort(key=lambda row: -row.seconds)
         total = sum(row.seconds for row in rows)
         for row in rows:
@@ -136,7 +136,7 @@ class Roofline(Report):
         notes += lanes.first_calls(trace) if times else ()
         if trace.hardware is not None and trace.is_on_a_mesh:
             notes.append("The roof is one device's, so an op on a mesh counts as its mean rank.")
-        notes += [*costs.calls_left_out(trace), *costs.ops_without_rules(trace)]
+        notes += [*caveats.calls_left_out(trace), *caveats.ops_without_rules(trace)]
         super().__init__(rows, [*columns], [*zip(*columns.values(), strict=True)], notes, MAX_ROWS)
 
     def _remarks(self, rows: list[RooflineRow], others: int) -> Iterator[str]:
