@@ -70,7 +70,10 @@ def _take_out_weights(graph: Any, snapshot: Snapshot) -> dict[Any, str]:
             stored[value] = name
         else:
             constant = onnx_ir.node("Constant", [], {"value": value.const_value})
-            graph.insert_before(graph[0], constant) if len(graph) else graph.append(constant)
+            if len(graph):
+                graph.insert_before(graph[0], constant)
+            else:
+                graph.append(constant)
             value.replace_all_uses_with(constant.outputs[0], replace_graph_outputs=True)
     return stored
 
@@ -89,6 +92,5 @@ def _name_values(graph: Any, feeds: list[str], stored: dict[Any, str], weights: 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         yield node
-        for setting in node.attributes.values():
-            if isinstance(setting, Graph):
-                yield from _all_nodes(setting)
+        for inner in node.graphs:
+            yield from _all_nodes(inner)

@@ -28,12 +28,8 @@ REACH = 32
 
 _ASSERT = torch.ops.aten._assert_scalar.default
 _OPERATORS: dict[str, Any] = {
-    **{
-        "Equality": np.equal,
-        "Unequality": np.not_equal,
-        "And": np.logical_and,
-        "Or": np.logical_or,
-    },
+    **{"Equality": np.equal, "Unequality": np.not_equal},
+    **{"And": np.logical_and, "Or": np.logical_or},
     **{"StrictLessThan": np.less, "LessThan": np.less_equal},
     **{"StrictGreaterThan": np.greater, "GreaterThan": np.greater_equal},
     **{"Add": np.add, "Mul": np.multiply, "Pow": np.power, "Min": np.minimum, "Max": np.maximum},
@@ -171,14 +167,10 @@ def _resized(tensor: Any, shape: Sequence[Any]) -> Any:
 
 def _computed(expression: Any, size: Any) -> Any:
     """Return a SymPy expression of one size, given a handle on that."""
+    if expression.is_Symbol:
+        return size
     if expression.is_Atom:
-        return (
-            size
-            if expression.is_Symbol
-            else int(expression)
-            if expression.is_Integer
-            else float(expression)
-        )
+        return int(expression) if expression.is_Integer else float(expression)
     if (function := _OPERATORS.get(type(expression).__name__)) is None:
         raise UnsupportedError(
             f"Its trace holds only while {expression}, which cannot be checked. Leave that size "

@@ -106,11 +106,7 @@ def split(
         return b.split(x, sizes=[-1] * count, axis=axis)
     if num_outputs != count:
         raise ValueError(f"num_outputs is {num_outputs}, but it has {count}")
-    total = b.size(x, axis)
-    if isinstance(total, int):
-        part = (total + count - 1) // count
-    else:
-        part = b.floor_divide(b.add(total, count - 1), count)
+    part = b.on_sizes(lambda total: (total + (count - 1)) // count, b.size(x, axis))
     return b.split(x, sizes=[part] * (count - 1) + [-1], axis=axis)
 
 

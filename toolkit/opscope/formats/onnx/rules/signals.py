@@ -58,7 +58,11 @@ def short_time_transform(
     total = b.size(signal, 1)
     n = b.integer(length) if length else b.size(window, 0) if window else total
     starts = b.arange(
-        stop=_positive(b, _plus(b, _minus(b, total, n), 1), "the signal is shorter than a frame"),
+        stop=_positive(
+            b,
+            b.on_sizes(lambda total, n: total - n + 1, total, n),
+            "the signal is shorter than a frame",
+        ),
         step=_positive(b, b.integer(step), "frame_step must be at least 1"),
     )
     frames = b.take(signal, b.add(b.expand_dims(starts, axis=1), b.arange(stop=n)), axis=1)
@@ -72,8 +76,8 @@ def mel_weights(
     b: Emitter, bands: Value, length: Value, *hertz: Value, output_datatype: int
 ) -> Any:
     count, n = b.integer(bands), b.integer(length)
-    rows = n // 2 + 1 if isinstance(n, int) else b.add(b.floor_divide(n, 2), 1)
-    points = b.arange(stop=_plus(b, count, 2), dtype=FLOAT64)
+    rows = b.on_sizes(_first_half, n)
+    points = b.arange(stop=b.on_sizes(lambda count: count + 2, count), dtype=FLOAT64)
     bins = b.arange(stop=rows, dtype=FLOAT64)
     settings = [b.single(each, FLOAT64) for each in (bands, length, *hertz)]
     weights = b.compose(_triangles, points, bins, *settings)
@@ -100,9 +104,12 @@ def _spectrum(b: Emitter, signal: Value, n: Any, onesided: int) -> Any:
     y = b.fft(signal, n=n)
     if not onesided:
         return y
-    size = b.size(y, -1)
-    half = size // 2 if isinstance(size, int) else b.floor_divide(size, 2)
-    return b.getitem(y, key=[..., slice(_plus(b, half, 1))])
+    return b.getitem(y, key=[..., slice(b.on_sizes(_first_half, b.size(y, -1)))])
+
+
+def _first_half(n: Any) -> Any:
+    """Return how many of n frequencies do not mirror another."""
+    return n // 2 + 1
 
 
 def _numbers(b: Emitter, x: Value) -> Any:
@@ -144,11 +151,3 @@ def _positive(b: Emitter, number: Any, message: str) -> Any:
     if number < 1:
         raise ValueError(message)
     return number
-
-
-def _plus(b: Emitter, size: Any, more: int) -> Any:
-    return b.add(size, more) if isinstance(size, Value) else size + more
-
-
-def _minus(b: Emitter, size: Any, less: Any) -> Any:
-    return b.subtract(size, less) if isinstance(less, Value) else _plus(b, size, -less)

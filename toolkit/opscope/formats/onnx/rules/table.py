@@ -36,8 +36,14 @@ class Rule(NamedTuple):
 
 RULES: dict[str, Rule] = {}
 
-_SPELLINGS = {"min": "low", "max": "high", "transA": "transpose_a", "transB": "transpose_b"}
-_SPELLINGS |= {"sorted": "in_order"}
+_SPELLINGS = {
+    "min": "low",
+    "max": "high",
+    "transA": "transpose_a",
+    "transB": "transpose_b",
+    "sorted": "in_order",
+}
+"""What the rules call the attributes whose own names are Python's built-ins, or not in its style."""
 
 
 def rule(*names: str) -> Callable[[F], F]:

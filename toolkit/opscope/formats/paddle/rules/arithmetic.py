@@ -1,6 +1,6 @@
 """Rules for arithmetic, logic, functions and activations."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,7 @@ def round_(b: Emitter, x: Value, *, decimals: int = 0) -> Any:
 
 @rule()
 def add_n(b: Emitter, tensors: list[Value]) -> Any:
-    total, *others = tensors
-    for other in others:
-        total = b.add(total, other)
-    return total
+    return reduce(b.add, tensors)
 
 
 @rule()

@@ -101,4 +101,4 @@ def shape(b: Emitter, x: Value) -> Any:
 
 @rule()
 def numel(b: Emitter, x: Value) -> Any:
-    return b.prod(b.shape(x))
+    return b.count(x)

@@ -48,7 +48,7 @@ def batch_norm(
     if any(size not in (1, None) for at, size in enumerate(sizes) if at != axis % len(sizes)):
         return y, *running
     # If each channel turns out to have one number, Paddle passes the input on.
-    lone = b.equal(b.prod(b.shape(x)), b.shape(mean))
+    lone = b.equal(b.count(x), b.shape(mean))
     return b.choose(lone, lambda: x, lambda: y), *running
 
 

@@ -32,9 +32,8 @@ def attention(
         k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
     if scale is None:
         scale = q.shape[-1] ** -0.5
-    scores = (q * (scale if isinstance(scale, int | float) else scale.astype(q.dtype))) @ swapaxes(
-        k
-    )
+    factor = scale if isinstance(scale, int | float) else scale.astype(q.dtype)
+    scores = (q * factor) @ swapaxes(k)
     is_past = positions(q, -2) >= positions(swapaxes(k), -1) if is_causal else None
     if mask is None:
         scores = where(is_past, scores, -math.inf) if is_causal else scores
