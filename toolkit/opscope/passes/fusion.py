@@ -40,6 +40,8 @@ structural(
 )
 
 FEW_OPS = 16
+"""On single numbers, a group of fewer ops costs more to call than it saves."""
+
 WARP = 32
 MANY_TRIPS = 512
 ENOUGH_THREADS = 8192
@@ -144,7 +146,7 @@ class _Fuser:
         if op.kind is Kind.EXPORT:
             return "what is handed to the caller must be in memory"
         places = {value.type.place for value in (*op.results, *op.definition.buffers_read(op))}
-        if role == "other" or len(op.results) > 1 and role == "view":
+        if role == "other" or (len(op.results) > 1 and role == "view"):
             return f"{op.name} has no loop form that could be part of another's"
         if any(each and each.is_spread for each in places):
             return "it runs on a mesh"
@@ -190,16 +192,16 @@ class _Fuser:
         )
         if any(map(_is_on_a_gpu, working)):  # any launch that is saved pays, and nothing else does
             is_tiny, is_simple = False, len(working) < 2 and working[0].name not in _COMPOSITES
-        if pays := not (is_simple or (is_tiny and len(working) < FEW_OPS)):
-            return pays
-        why = "a kernel for so few single numbers would not pay" if is_tiny else group.why
+        if not (is_simple or (is_tiny and len(working) < FEW_OPS)):
+            return True
+        if is_tiny:
+            why = "a kernel for so few single numbers would not pay"
+            reason = Reason("It has its usual kernel, since {why}.", why=why)
+        else:
+            why = group.why or "the policy left it alone"
+            reason = Reason("It is fused with nothing: {why}.", why=why)
         for op in working:
-            template = (
-                "It has its usual kernel, since {why}."
-                if is_tiny
-                else "It is fused with nothing: {why}."
-            )
-            self.explain(op, Reason(template, why=why or "the policy left it alone"))
+            self.explain(op, reason)
         return False
 
     def explain(self, op: Operation, why: Reason) -> None:
@@ -259,16 +261,13 @@ def _why_not_on_a_gpu(op: Operation, role: str) -> str:
 
 def _reduced_axes(op: Operation) -> Any:
     """Count the axes from the end, so that those of a tensor and of its statistics agree."""
-    shape = op.inputs[0].type.shape
+    shape, result = op.inputs[0].type.shape, op.results[0].type.shape
+    if shape is None or (op.name == "sum_like" and result is None):
+        return op  # they are not known, and so equal to those of no other op
+    if op.name == "sum_like":  # it undoes a broadcast, so it sums where its result has 1 or nothing
+        padded = ((1,) * len(shape) + result)[len(result) :]
+        return tuple(i - len(shape) for i, size in enumerate(padded) if size == 1)
     axis = op.attributes.get("axis", op_named(op.name).signature.defaults.get("axis"))
-    if shape is None or op.name == "sum_like":
-        like = op.results[0].type.shape
-        kept = None if like is None else ((1,) * len(shape or ()) + like)[len(like) :]
-        return (
-            op
-            if kept is None or shape is None
-            else tuple(i - len(shape) for i, n in enumerate(kept) if n == 1)
-        )
     listed = (
         range(len(shape)) if axis is None else axis if isinstance(axis, list | tuple) else [axis]
     )

@@ -183,7 +183,7 @@ class Keeper:
     def _room(self, nbytes: int) -> HostArray | None:
         """Cut a piece from a large block, which the system can fill with huge pages.
 
-        With an allocation for each copy, page faults took as long as all of MiniLM's kernels.
+        With an allocation for each copy, page faults would take as long as a model's kernels do.
         """
         if nbytes > len(self._rest):
             if nbytes > self.spare_bytes:

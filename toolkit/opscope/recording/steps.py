@@ -7,7 +7,7 @@ from opscope.core.events import WORK, Change, Event, Reason
 from opscope.core.summary import count
 from opscope.ir.names import name_text
 from opscope.ir.program import Operation, Value
-from opscope.recording.memory import WEIGHTS, Origin
+from opscope.recording.memory import WEIGHTS, Buffer, Origin
 from opscope.recording.nonfinite import Seen, is_flawed
 from opscope.recording.one_kernel import packed_copies
 from opscope.recording.recorder import Recorder
@@ -79,11 +79,16 @@ def _meet_packed(recorder: Recorder, step: Ran, event: Event) -> None:
     """A packed copy counts as any cached one does: not at all, if it is of a weight."""
     for each in step.inputs if "packed" in event.facts else ():
         source = recorder.memory.buffer_of(each.variable)
-        origin = Origin.RUN if event.facts["packed"] else Origin.CALLER
-        if source is not None and source.origin in WEIGHTS:
-            origin = Origin.CONSTANT if source.origin is Origin.CONSTANT else Origin.DERIVED
+        origin = _origin_of_copy(source, Origin.RUN if event.facts["packed"] else Origin.CALLER)
         for copy in packed_copies([each.variable.owner]):
             recorder.memory.meet(copy.array, origin, copy, "the cache")
+
+
+def _origin_of_copy(source: Buffer | None, otherwise: Origin) -> Origin:
+    """A cached copy stays after the run. That of a weight counts no more than the weight does."""
+    if source is None or source.origin not in WEIGHTS:
+        return otherwise
+    return Origin.CONSTANT if source.origin is Origin.CONSTANT else Origin.DERIVED
 
 
 def _told(recorder: Recorder, bound: Bound) -> object:
@@ -102,10 +107,8 @@ def _changes(recorder: Recorder, step: Ran, event: Event) -> tuple[Change, ...]:
         event.kind in ("transform", "collective", "reuse")
         and (cached := written[0].owner) is not None
     ):
-        # It stays after the run. The copy of a weight counts no more than the weight does.
         source = recorder.memory.buffer_of(step.inputs[0].variable if step.inputs else _WHILE_FED)
-        if source is not None and source.origin in WEIGHTS:
-            origin = Origin.CONSTANT if source.origin is Origin.CONSTANT else Origin.DERIVED
+        origin = _origin_of_copy(source, origin)
         recorder.memory.meet(cached.array, origin, cached, "the cache")
     changes = recorder.changed(written, origin, is_new=event.kind not in ("share", "reuse"))
     changes += recorder.changed(each.variable for each in step.emptied)

@@ -74,10 +74,9 @@ class _LeftOut:
         for event in events:
             self.cost = self.cost.plus(event.cost) if any(event.cost) else self.cost
             for lane, _, _, start, end, is_simulated, *_ in event.spans:
-                start = (
-                    self.lanes[key].start if (key := (lane, is_simulated)) in self.lanes else start
-                )
-                self.lanes[key] = Span(lane, "elided", "trips left out", start, end, is_simulated)
+                span = Span(lane, "elided", "trips left out", start, end, is_simulated)
+                first = self.lanes.get((lane, is_simulated), span)
+                self.lanes[lane, is_simulated] = first._replace(end=end)
             for change in event.changes:
                 self.changes[change.scope, change.name] = change
             for name, result in zip(event.outputs, event.results, strict=False):

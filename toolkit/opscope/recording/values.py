@@ -77,9 +77,8 @@ class Values:
             return ""
         if held:
             return held[-1].summary.alias
-        for value, event in hidden_values(self._trace.events).items():
-            if value.name == name:
-                return why_hidden(value, event)
+        if hidden := self._why_hidden(name):
+            return hidden
         for stage, note in self._trace.notes:
             if name in note.names and note.done:
                 return f"{name_text(name)} was never computed. The {stage} pass says: {note}"
@@ -94,10 +93,8 @@ class Values:
             raise NotFoundError(problem)
         name = self._bare(typed)
         tables = [self.by_variable, self.by_name][:: 1 if name == typed else -1]
-        if name != typed and name not in self.by_name:
-            hidden = hidden_values(self._trace.events).items()
-            for value, event in (pair for pair in hidden if pair[0].name == name):
-                raise NotFoundError(why_hidden(value, event))
+        if name != typed and name not in self.by_name and (hidden := self._why_hidden(name)):
+            raise NotFoundError(hidden)
         sightings = tables[0].get(name) or tables[1][name]
         serial = None if step is None else self._trace.events[step].serial
         so_far = [each for each in sightings if serial is None or each.serial <= serial]
@@ -116,6 +113,11 @@ class Values:
                 "function needs it: return it too, or trace the function without to_static."
             )
         return latest.summary
+
+    def _why_hidden(self, name: str) -> str:
+        """Return nothing unless a value of this name was inside one kernel."""
+        hidden = hidden_values(self._trace.events).items()
+        return next((why_hidden(x, event) for x, event in hidden if x.name == name), "")
 
     def _bare(self, typed: str) -> str:
         return bare_name(typed, self.by_name)

@@ -6,6 +6,7 @@ the next op, since only then has the value its name.
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,10 @@ class Watchpoints:
                 "stop_when takes a function of a value, a function of a name and a value, or a "
                 f"dict such as {{'loss': lambda loss: loss > 100}}, not {stop_when!r}."
             )
-        self._takes_name = inspect.isfunction(stop_when) and _required(stop_when) > 1
-        self._takes_name |= inspect.ismethod(stop_when) and _required(stop_when) > 1
+        # Only Python's own functions are asked. A ufunc such as np.isnan takes just the value.
+        self._takes_name = (
+            isinstance(stop_when, FunctionType | MethodType) and _required(stop_when) > 1
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -149,7 +149,7 @@ class Allocator:
                 "blocks that is large enough, or None."
             )
         piece = self._free[block.address]
-        for use in (use for other, use in piece.uses.items() if other != stream):
+        if use := next((use for other, use in piece.uses.items() if other != stream), None):
             raise RaceError(
                 f"A race on the block at {block.address:,}.\n"
                 f"  On {spoken(use.stream)}, {use.who} is still using it.\n"

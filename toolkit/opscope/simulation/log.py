@@ -94,7 +94,7 @@ class Log:
     def took(
         self, place: Place, address: int, size: int, holds: str = "", stream: str = ""
     ) -> None:
-        """What holds nothing is a chunk."""
+        """Note a new block, or with nothing in `holds` a new chunk."""
         if len(self.stays) < MAX_STAYS:
             self.stays.append(Stay(place, address, size, not holds, holds, stream, self.serial()))
             self._open[place, address, not holds] = self.stays[-1]

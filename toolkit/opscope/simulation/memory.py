@@ -108,8 +108,9 @@ class DeviceMemory:
     def _release(self) -> None:
         before = set(self.allocator.chunks)
         self.allocator.release_idle_chunks()
-        for address in before - self.allocator.chunks.keys() if PRESENT.log else ():
-            PRESENT.log.gave_back(self.place, address, is_chunk=True)  # type: ignore[union-attr]
+        if log := PRESENT.log:
+            for address in before - self.allocator.chunks.keys():
+                log.gave_back(self.place, address, is_chunk=True)
 
     def _collect(self) -> None:
         """Whether it is full must not depend on when Python last looked for cycles."""

@@ -37,8 +37,11 @@ class Present(threading.local):
     """The work is one more rank's part of an op whose launch has been counted."""
 
     choose_block: Callable[..., Any] | None = None
+    """The running executor's policy for the allocator, if the user has replaced the default."""
     copies = 0
+    """How many copies between places have been made. It tells a real upload from a cached one."""
     is_capturing = False
+    """A function is being captured. `Hardware` must know, and cannot import `capture` to ask."""
     _outer: tuple[Any, ...] = ()
 
     def stream_of(self, place: Place) -> str:

@@ -64,9 +64,9 @@ def checked_waits(answer: Any, launches: Sequence[Launch]) -> set[tuple[int, int
         return is_whole and bool(0 <= pair[0] < pair[1] < len(launches))
 
     pairs = list(answer) if isinstance(answer, Iterable) else [answer]
-    for wrong in (pair for pair in pairs if not is_pair(pair)):
+    if wrong := [pair for pair in pairs if not is_pair(pair)]:
         raise PolicyError(
-            f"events_needed gave {wrong!r}. It must give a list of pairs (earlier, later), of "
+            f"events_needed gave {wrong[0]!r}. It must give a list of pairs (earlier, later), of "
             f"positions from 0 to {len(launches) - 1}."
         )
     return {(int(first), int(second)) for first, second in pairs}
