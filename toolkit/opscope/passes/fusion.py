@@ -262,7 +262,7 @@ def _why_not_on_a_gpu(op: Operation, role: str) -> str:
 def _reduced_axes(op: Operation) -> Any:
     """Count the axes from the end, so that those of a tensor and of its statistics agree."""
     shape, result = op.inputs[0].type.shape, op.results[0].type.shape
-    if shape is None or (op.name == "sum_like" and result is None):
+    if shape is None or result is None:
         return op  # they are not known, and so equal to those of no other op
     if op.name == "sum_like":  # it undoes a broadcast, so it sums where its result has 1 or nothing
         padded = ((1,) * len(shape) + result)[len(result) :]

@@ -12,7 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 
 def stable_order(needs: Mapping[int, Iterable[int]]) -> list[int]:
     """Of those that are ready, the lowest goes next. What waits on a cycle is left out."""
-    sorter, ready, order = TopologicalSorter(needs), list[int](), []
+    sorter, ready, order = TopologicalSorter(needs), list[int](), list[int]()
     with suppress(CycleError):  # the sorter still gives all that the cycle does not hold up
         sorter.prepare()
     while True:

@@ -57,12 +57,9 @@ def short_time_transform(
     signal = b.widened(x) if rank(x) == 2 else _numbers(b, x)
     total = b.size(signal, 1)
     n = b.integer(length) if length else b.size(window, 0) if window else total
+    room = b.on_sizes(lambda total, n: total - n + 1, total, n)
     starts = b.arange(
-        stop=_positive(
-            b,
-            b.on_sizes(lambda total, n: total - n + 1, total, n),
-            "the signal is shorter than a frame",
-        ),
+        stop=_positive(b, room, "the signal is shorter than a frame"),
         step=_positive(b, b.integer(step), "frame_step must be at least 1"),
     )
     frames = b.take(signal, b.add(b.expand_dims(starts, axis=1), b.arange(stop=n)), axis=1)

@@ -43,7 +43,7 @@ _SPELLINGS = {
     "transB": "transpose_b",
     "sorted": "in_order",
 }
-"""What the rules call the attributes whose own names are Python's built-ins, or not in its style."""
+"""The rules' names for attributes that would hide one of Python's, or break its style."""
 
 
 def rule(*names: str) -> Callable[[F], F]:
