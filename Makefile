@@ -7,10 +7,11 @@ CUPY ?= .venv-cupy
 TORCH ?= .venv-torch
 MPI ?= .venv-mpi
 NATIVE ?= .venv-native
+SITE ?= .venv-site
 WORKSPACE ?= workspace
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-browser test-cupy test-torch test-mpi test-native lint notebooks docs models bench
+.PHONY: lab test test-browser test-cupy test-torch test-mpi test-native test-site lint notebooks docs models bench
 
 # Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
 lab: $(VENV)/.lab
@@ -46,6 +47,11 @@ test-native: $(NATIVE)/.native
 	OPENBLAS_NUM_THREADS=1 $(NATIVE)/bin/pytest -n 2 --dist worksteal -m native --require-native $(ARGS) \
 		tests/native tests/views/test_kernels.py tests/recording/test_one_kernel.py tests/docs/test_docs.py
 
+# The site as an installed wheel builds it, in Chromium. ARGS=--whole-site runs every lesson and lab.
+test-site: $(SITE)/.site
+	$(SITE)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps --force-reinstall .
+	$(SITE)/bin/pytest tests/site --require-site $(ARGS)
+
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -70,7 +76,7 @@ models: $(PEERS)/.peers
 bench: $(PEERS)/.peers $(if $(CUDA),$(PEERS)/.cuda$(CUDA))
 	$(PEERS)/bin/python -m tests.benchmarks $(ARGS)
 
-$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip $(MPI)/bin/pip $(NATIVE)/bin/pip: %/bin/pip:
+$(BIN)/pip $(PEERS)/bin/pip $(CUPY)/bin/pip $(TORCH)/bin/pip $(MPI)/bin/pip $(NATIVE)/bin/pip $(SITE)/bin/pip: %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opscope needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $*
 
@@ -107,4 +113,8 @@ $(MPI)/.mpi: pyproject.toml tests/dist/requirements.txt | $(MPI)/bin/pip
 
 $(NATIVE)/.native: pyproject.toml tests/native/requirements.txt | $(NATIVE)/bin/pip
 	$(NATIVE)/bin/pip install --quiet --disable-pip-version-check --editable ".[native]" -r tests/native/requirements.txt
+	@touch $@
+
+$(SITE)/.site: pyproject.toml tests/site/requirements.txt | $(SITE)/bin/pip
+	$(SITE)/bin/pip install --quiet --disable-pip-version-check --no-compile ".[site]" -r tests/site/requirements.txt
 	@touch $@

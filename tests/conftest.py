@@ -27,6 +27,8 @@ def pytest_addoption(parser):
     parser.addoption("--require-torch", action="store_true", help="fail where PyTorch is missing")
     parser.addoption("--require-mpi", action="store_true", help="fail where MPI is missing")
     parser.addoption("--require-native", action="store_true", help="fail where llvmlite is missing")
+    parser.addoption("--require-site", action="store_true", help="build the site, and visit it")
+    parser.addoption("--whole-site", action="store_true", help="there, run every lesson and lab")
 
 
 def set_up_devices(config):
@@ -54,7 +56,7 @@ def another_process(request):
 def pytest_runtest_makereport(item):
     """The point of these options is that their tests run, so there a skip is a failure."""
     report = yield
-    options = "dry_cupy", "require_torch", "require_mpi", "require_native"
+    options = "dry_cupy", "require_torch", "require_mpi", "require_native", "require_site"
     if report.skipped and any(map(item.config.getoption, options)):
         report.outcome = "failed"
     return report
@@ -79,7 +81,7 @@ def pytest_runtest_setup(item):
 
 def pytest_ignore_collect(collection_path, config):
     """The GPU tests run where only NumPy, CuPy, Hypothesis and pytest are installed."""
-    folders = ("cli", "dist", "labs", "notebooks", "onnx_models", "torch_models", "views")
+    folders = ("cli", "dist", "labs", "notebooks", "onnx_models", "site", "torch_models", "views")
     needs_more = collection_path.name in folders or collection_path.match(
         "native/test_agreement.py"
     )

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from opscope.cli import course, doctor, programs
+from opscope.cli import course, doctor, programs, publishing
 from opscope.core.errors import OpscopeError
 from opscope.core.version import VERSION
 from opscope.executor.options import MODES
@@ -62,6 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument(
         "--instructor", action="store_true", help="add the solved labs, laid out for nbgrader"
     )
+
+    command(publishing.site).add_argument("folder", metavar="DIR")
 
     run = command(programs.run)
     _add_run_flags(run)
