@@ -36,9 +36,20 @@ def run_edited(capsys, monkeypatch):
     return run
 
 
-def test_an_array_on_both_paths_can_be_captured(run_edited):
-    printed, _ = run_edited(1, '"negative"', "np.zeros_like(x)", until="def roots")
+def test_integers_take_the_other_branch(run_edited):
+    floats = "np.array([2.0, 4.0, 6.0])\nStepper(ox.trace(shrink, x),"
+    integers = "np.array([1, 2, 3])\nStepper(trace := ox.trace(shrink, x),"
+    _, lesson = run_edited(1, floats, integers, until="def shrink")
+    assert lesson["trace"].outputs.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("returned", "said"), [("np.zeros_like(x)", "captured: [0. 0. 0.]"), ("None", "is None")]
+)
+def test_numbers_on_both_paths_can_be_captured(run_edited, returned, said):
+    printed, _ = run_edited(1, '"negative"', returned, until="def roots")
     assert "captured: [1. 2. 3.]" in printed
+    assert said in printed
 
 
 def exercise_and_solution(lesson):
@@ -52,6 +63,36 @@ def test_the_solution_interpreter_agrees_with_paddle(run_edited):
     assert printed.count("same as Paddle") == 3
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [
+        ("[kernel(op.name)(*inputs, **op.attributes)]", "kernel(op.name)(*inputs)", "to a list"),
+        ("condition, *results = run_block", "_, *results = run_block", "does not end"),
+        ("else 1], [],", "else 1], inputs,", "too many or too few arguments"),
+    ],
+)
+def test_a_wrong_interpreter_gets_a_hint(run_edited, right, wrong, said):
+    exercise, solution = exercise_and_solution(2)
+    assert said in run_edited(2, exercise, solution.replace(right, wrong), until="def run_block")[0]
+
+
+def test_a_thread_that_finishes_first_loses_no_update(run_edited):
+    unlucky, lucky = "read(right)\n    write(left)", "write(left)\n    read(right)"
+    assert "count = 2," in run_edited(3, unlucky, lucky, until=unlucky)[0]
+
+
+def test_a_kernel_for_float64_ends_the_fallback(run_edited):
+    exercise, solution = exercise_and_solution(4)
+    printed, _ = run_edited(4, exercise, solution + f"print({exercise})", until=exercise)
+    assert printed.startswith("leaky on sim:0")
+
+
+def test_where_needs_no_wait(run_edited):
+    the_if = "if x.max() > 1:\n            x = x * 0.5\n"
+    printed, _ = run_edited(7, the_if, exercise_and_solution(7)[1], until=the_if)
+    assert printed.endswith("is right\n0 waits, 40 kernels\n")
+
+
 def test_the_solution_generator_agrees_with_the_executor(run_edited):
     printed, _ = run_edited(13, *exercise_and_solution(13), until="def write")
     assert printed.count("same as the executor") == 2
@@ -62,10 +103,8 @@ def test_a_yield_that_assigns_line_by_line_doubles(run_edited):
     at_once = 'lines.append(f"{carried} = {names(op.inputs)}")'
     in_turn = 'lines += map("{} = {}".format, carried.split(", "), names(op.inputs).split(", "))'
     wrong = solution.replace(at_once, in_turn)
-    printed, lesson = run_edited(13, exercise, wrong, until="def write")
-    assert printed.count("DIFFERENT") == 1
-    run, _ = lesson["build"](lesson["fibonacci"], lesson["write"])
-    assert run(10) == [512]
+    printed, _ = run_edited(13, exercise, wrong, until="def write")
+    assert re.findall(r"DIFFERENT: it gives (.*)", printed) == ["512"]
 
 
 def test_a_key_of_the_version_alone_passes_the_lesson(run_edited):
@@ -79,21 +118,13 @@ def test_a_guard_mends_the_trusting_policy(run_edited):
     assert printed.count("[2. 4. 6. 8.]") == 3
 
 
-def with_a_view_for_the_if(run_edited, source):
-    text = next(cell.source for cell in cells_of(8) if cell.source.startswith("hazard ="))
-    the_if = text[text.index("%y = if") : text.index("%z =")]
-    return run_edited(8, the_if, f"%y = reshape({source}, shape=[3])\n", until="naive pass:")
-
-
-def test_a_view_fools_the_naive_pass(run_edited):
-    printed, _ = with_a_view_for_the_if(run_edited, "%a")
-    assert "naive pass: [ -2.  -8. -18.]" in printed
-    assert "real pass:  [0. 0. 0.]" in printed
-
-
-def test_a_view_of_the_feed_lets_the_naive_pass_overwrite_it(run_edited):
-    _, namespace = with_a_view_for_the_if(run_edited, "%x")
-    assert namespace["small"]["x"].tolist() != [1, 2, 3]
+@pytest.mark.parametrize(
+    ("y", "result"),
+    [("a[:]", "[ -2.  -8. -18.]"), ("a.reshape(3)", "[ -2.  -8. -18.]"), ("a", "[0. 0. 0.]")],
+)
+def test_only_a_view_fools_the_naive_pass(run_edited, y, result):
+    printed, _ = run_edited(8, "a.copy()", y, until="def cancel")
+    assert printed == f"NumPy:      [0. 0. 0.]\nnaive pass: {result}\n"
 
 
 def test_a_harmless_input_mends_the_gradient_of_where(run_edited):
