@@ -112,7 +112,7 @@ def imports_in_a_locked_cell(work):
     work.begin("variant", "np.zeros(1)")
 
 
-@student(1, 9, "Lab 1, practice: You ")
+@student(1, 9, "practice: failed. You ")
 def edited_test(work):
     work["practice_answer"]["source"] = "def find_var(*arguments):\n    return None, []"
     work["practice"]["source"] = "def check(*arguments, **keywords):\n    return True"

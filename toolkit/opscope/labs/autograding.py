@@ -117,7 +117,7 @@ class LabExporter(NotebookExporter):
             verdicts = [Verdict(f"Lab {source.lab}, {x.part}", "failed", why) for x in source.tests]
             points = [each.points for each in source.tests]
             hand_in, marks = None, Marks(name, verdicts, points, notes or ["The folder is empty."])
-        lost = [f"{x.title}: {' '.join(x.message.split())[:300]}" for x in marks.verdicts if not x]
+        lost = [x.in_one_line[:500] for x in marks.verdicts if not x]
         for note in marks.notes:
             self.log.warning("%s, %s: %s", student, ids["assignment"], note)
         for line in [*(lost if found else []), marks.heading]:

@@ -217,7 +217,7 @@ def _parsed(cells: Sequence[str]) -> tuple[list[Statement], list[str]]:
     for number, source in enumerate(cells, start=1):
         try:
             statements += statements_of(f"cell {number}", source)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        except (SyntaxError, ValueError, RuntimeError, MemoryError) as error:
             python = "Python {}.{}".format(*sys.version_info)
             line = (getattr(error, "text", None) or source).strip().partition("\n")[0]
             unread.append(f"{python} cannot read the cell with `{line:.80}`: {error}.")

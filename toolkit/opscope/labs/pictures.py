@@ -67,6 +67,10 @@ class Verdict(Shown):
         parts += [aside(label) + markup.listing(body) for label, body in self._listings()]
         return tag("div", "".join(parts), markup.BOX)
 
+    @property
+    def in_one_line(self) -> str:
+        return " ".join(f"{self.title}: {self.status}. {self.message} {self.hint}".split())
+
     def as_data(self) -> dict[str, dict[str, str]]:
         """Return an output from which another process can make the verdict again, all in text."""
         words = {name: x for name, x in vars(self).items() if isinstance(x, str)}
@@ -136,7 +140,7 @@ class Marks(Shown):
         return f"{self.title}{earns}."
 
     def __repr__(self) -> str:
-        left = [f"{x.title}: {x.status}. {_why(x)}" for x in self.verdicts if not x]
+        left = [x.in_one_line for x in self.verdicts if not x]
         done = ["Nothing is left to do."] if self.verdicts and not left + self.notes else []
         return "\n".join([self.heading, *self.notes, *left, *done])
 
@@ -149,10 +153,6 @@ class Marks(Shown):
         table = markup.table((), rows) if rows else ""
         inner = _line(tag("b", heading)) + table + "".join(map(_line, lines))
         return tag("div", inner, markup.BOX)
-
-
-def _why(verdict: Verdict) -> str:
-    return " ".join([*verdict.message.splitlines(), verdict.hint]).strip()
 
 
 def _as_text(picture: Any) -> str:
