@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import pickle
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -370,3 +371,11 @@ def test_a_checkpoint_runs_again_in_the_dtypes_of_its_forward(convert):
     with ox.autocast():
         found = outcome(plain, "cpu")
     assert_same(found, outcome(model, "cpu"), 1e-6)
+
+
+def test_without_bfloat16_it_says_so_and_can_still_be_switched_off(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(ox.OpscopeError, match="bfloat16 needs the package ml_dtypes"):
+        ox.autocast()
+    with ox.autocast("float16"), ox.autocast(enabled=False):
+        assert (ox.tensor(X) @ W).dtype == "float32"

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -203,3 +204,9 @@ def test_any_damage_gives_a_load_error_or_a_program(tmp_path, name):
         else:
             assert str(ox.parse(text)) == text
     assert 30 < refused < 150
+
+
+def test_a_dtype_that_is_missing_here_is_no_damage(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(UnsupportedError, match="cannot be read here: bfloat16 needs"):
+        ox.load(DATA / "paddle_cases/cast")

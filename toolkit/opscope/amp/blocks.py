@@ -21,7 +21,7 @@ from typing import Any
 from opscope.amp.rule import MixedPrecision
 from opscope.capture.calls import Inlined, call
 from opscope.core.dtypes import as_dtype, is_half
-from opscope.core.errors import InvalidArgumentError, InvalidTypeError, OpscopeError
+from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.dispatch.dtype_policy import DTYPE_POLICY
 from opscope.ir.program import Program
 from opscope.jit.signatures import signature_of
@@ -38,18 +38,10 @@ class autocast:
     """
 
     def __init__(self, dtype: Any = "bfloat16", enabled: bool = True) -> None:
-        try:
-            low = as_dtype(dtype)
-        except OpscopeError:
-            low = None
-        if low is None or not is_half(low):
-            hint = " Write @ox.autocast(), with brackets." * callable(dtype) * (low is None)
-            raise InvalidArgumentError(
-                f'autocast takes "bfloat16" or "float16", not {dtype!r:.40}.{hint}'
-            )
+        self._name = _name_of_half(dtype)
         if enabled not in (True, False):
             raise InvalidTypeError(f"enabled is True or False, not {enabled!r:.40}.")
-        self._low, self._rule = low, MixedPrecision(low) if enabled else None
+        self._rule = MixedPrecision(as_dtype(self._name)) if enabled else None
 
     def __enter__(self) -> None:
         _around.set((*_around.get(), DTYPE_POLICY.get()))
@@ -68,7 +60,23 @@ class autocast:
         return Autocasting(target, self)
 
     def __repr__(self) -> str:
-        return f'autocast("{self._low}"{"" if self._rule else ", enabled=False"})'
+        return f'autocast("{self._name}"{"" if self._rule else ", enabled=False"})'
+
+
+def _name_of_half(dtype: Any) -> str:
+    """A name is not looked up, so `autocast(enabled=False)` works where bfloat16 is missing."""
+    if isinstance(dtype, str) and dtype in ("bfloat16", "float16"):
+        return dtype
+    try:
+        low = as_dtype(dtype)
+    except InvalidTypeError:
+        low = None
+    if low is None or not is_half(low):
+        hint = " Write @ox.autocast(), with brackets." * callable(dtype) * (low is None)
+        raise InvalidArgumentError(
+            f'autocast takes "bfloat16" or "float16", not {dtype!r:.40}.{hint}'
+        )
+    return low.name
 
 
 class Autocasting(Inlined):

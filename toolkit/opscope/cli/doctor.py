@@ -56,9 +56,12 @@ def _draw() -> str:
     from opscope.views import engine, to_svg  # here, since this import may be what is broken
 
     to_svg(parse(_PROGRAM))
-    if engine.layout_engine() == "dot":
-        return "drawn by the system's dot"
-    return "drawn by the built-in Graphviz (wasi). With Graphviz installed, they start faster."
+    return {
+        "dot": "drawn by the system's dot",
+        "wasi": "drawn by the built-in Graphviz (wasi). With Graphviz installed, they start "
+        "faster.",
+        "viz": "drawn by the site's Graphviz (viz)",
+    }[engine.layout_engine()]
 
 
 def _widgets() -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from opscope.core.dtypes import DTYPE_NAMES, as_dtype
-from opscope.core.errors import LoadError
+from opscope.core.errors import LoadError, UnsupportedError
 from opscope.formats.modules import module_of_path
 from opscope.ir.program import Provenance
 from opscope.ir.types import MAX_RANK
@@ -92,6 +92,8 @@ def read_document(file: Path) -> Region:
         case {"base_code": {"magic": "pir"}, "program": {"regions": [region]}}:
             try:
                 return _region(region, 0)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{file} cannot be read here: {error}") from None
             except KeyError as error:
                 raise LoadError(f"{file} is damaged: the entry {error} is missing.") from None
             except (TypeError, ValueError, RecursionError) as error:
