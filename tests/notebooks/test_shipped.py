@@ -131,3 +131,22 @@ def test_the_contents_list_every_notebook():
     labs = (NOTEBOOKS / "labs").glob("*.ipynb")
     assert shipped()
     assert {path for path in listed if path.suffix == ".ipynb"} == {*shipped(), *labs}
+
+
+def test_each_shorter_path_has_all_that_its_lessons_and_labs_need():
+    def numbers(text):
+        spans = re.findall(r"(\d+)(?:–(\d+))?", text)
+        return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
+
+    def rows(page, header):
+        lines = page[page.index(header) :].split("\n\n")[0].splitlines()[2:]
+        return [line.split("|")[1:-1] for line in lines]
+
+    teaching = (NOTEBOOKS.parent / "docs/teaching.md").read_text(encoding="utf-8")
+    needs = {n: numbers(b) for a, b in rows(teaching, "| Lessons | Need") for n in numbers(a)}
+    assert set(needs) == set(range(2, len(shipped()) + 1))
+    contents = (NOTEBOOKS / "README.md").read_text(encoding="utf-8")
+    lesson_of = {int(b): int(a) for a, b in re.findall(r"lessons/(\d+).*labs/(\d+)", contents)}
+    for name, lessons, labs, _ in rows(teaching, "| Path |"):
+        needed = {each for n in numbers(lessons) - {1} for each in needs[n]}
+        assert needed | {lesson_of[lab] for lab in numbers(labs)} <= numbers(lessons), name
