@@ -96,7 +96,7 @@ ox.nn.conv2d(np.swapaxes(P, 1, 2)[..., None], w[..., None, None])[..., 0].swapax
 ox.nn.avg_pool2d(P[:, None], 3, 1, 1)[:, 0] | ox.nn.max_pool2d(np.sin(P + x)[None], 3, 1, 1)[0]
 ox.nn.batch_norm(P.swapaxes(1, 2), None, None, b, b, training=True).swapaxes(1, 2)
 (P if (P @ w).sum() > 0.1 else Q @ w) | twice(P, w) | written(P, Q)
-"""
+"""  # noqa: E501
 _LAYERS = [each.strip() for line in LAYERS.strip().splitlines() for each in line.split(" | ")]
 _HELPERS = """
 def twice(h, w):

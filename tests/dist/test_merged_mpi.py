@@ -1,15 +1,11 @@
 """Two real processes merge their traces. This file is also the script that they run."""
 
 import json
-import os
-import subprocess
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import opscope as ox
 from opscope.dist import Mesh, Shard, merge, shard

@@ -53,14 +53,14 @@ class Mesh(Displayed):
         grid = np.array(devices, object)
         if not all(isinstance(each, str) for each in grid.flat) or not grid.ndim or not grid.size:
             raise InvalidTypeError(
-                'A mesh takes a list of places, as in ["sim:0", "sim:1"], or lists of equal length. '
-                f"It cannot be made of {devices!r:.80}."
+                'A mesh takes a list of places, as in ["sim:0", "sim:1"], or lists of equal '
+                f"length. It cannot be made of {devices!r:.80}."
             )
         places = [*map(Place, grid.flat)]
         if other := next((each for each in places if each.backend != "sim"), None):
             raise InvalidArgumentError(
-                f"In one process a mesh is made of simulated devices, and {other} is none. For real "
-                "processes, use Mesh.world() under mpiexec."
+                f"In one process a mesh is made of simulated devices, and {other} is none. For "
+                "real processes, use Mesh.world() under mpiexec."
             )
         self._set_up(places, grid.shape, names)
 
@@ -83,7 +83,9 @@ class Mesh(Displayed):
 
     def _set_up(self, members: Sequence[Member], shape: Sequence[int], names: Any) -> None:
         if len(members) > MAX_RANKS or len(shape) > MAX_AXES:
-            raise InvalidArgumentError(f"A mesh has at most {MAX_RANKS:,} ranks and {MAX_AXES} axes.")
+            raise InvalidArgumentError(
+                f"A mesh has at most {MAX_RANKS:,} ranks and {MAX_AXES} axes."
+            )
         if len(set(members)) < len(members):
             twice = next(each for each in members if members.count(each) > 1)
             raise InvalidArgumentError(f"{twice} is in the mesh twice. Each rank needs its own.")
@@ -191,7 +193,9 @@ class Mesh(Displayed):
     @cached_property
     def members_text(self) -> str:
         numbers: list[Any] = [getattr(each, "number", each) for each in self.members]
-        runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0]))
+        # Within a run such as 4, 5, 6, a number and its position differ by the same amount.
+        groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+        runs = ([number for _, number in group] for _, group in groups)
         listed = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
         return ("sim:" if self.is_simulated else "ranks ") + listed
 
@@ -228,7 +232,7 @@ class Sharding(Place):
         return _sharding(self.mesh, self.placements.changed(axis, to))
 
     def region(self, shape: Sequence[int], rank: int) -> tuple[range, ...]:
-        """Return a rank's stretch of each axis. A later mesh axis splits what an earlier one left."""
+        """Return a rank's stretch of each axis. Each mesh axis splits what those before it left."""
         region = [*map(range, shape)]
         for each, ranks, at in zip(self.placements, self.mesh.shape, self._at[rank], strict=True):
             if isinstance(each, Shard):
@@ -277,10 +281,10 @@ _PLACEMENT = re.compile(r"Shard\((-?\d{1,2})\)|Partial\((?:'(\w+)')?\)|(Replicat
 
 
 def read_placements(text: str) -> Placements:
-    found = _PLACEMENT.findall(text)
-    placements = as_placements(
-        [Replicate() if r else Shard(int(dim)) if dim else Partial(k or "sum") for dim, k, r in found]
-    )
+    def placement(dim: str, kind: str, replicate: str) -> Placement:
+        return Replicate() if replicate else Shard(int(dim)) if dim else Partial(kind or "sum")
+
+    placements = as_placements([placement(*each) for each in _PLACEMENT.findall(text)])
     if repr(placements) != text:
         raise InvalidArgumentError(f"{text!r:.80} is no list of placements.")
     return placements

@@ -59,7 +59,7 @@ class World:
         """For each other rank: of what the two should have had alike since they last met."""
 
         self._cell, self._runs = ("", 0), Counter[str]()
-        """In a notebook: the cell's text, and how often that has run. A cell may be for one rank."""
+        """In a notebook: the cell's text, and how often it has run. A cell may be for one rank."""
 
         self._goodbyes: dict[int, tuple[Any, str, Counter[tuple[Member, ...]]]] = {}
         """For each rank that has said one: its cell, why it stopped, and its `_done`."""
@@ -281,7 +281,7 @@ def _element(dtype: DType) -> Any:
 
 @cache
 def _reduction(combine: np.ufunc, dtype: DType) -> tuple[Any, Any]:
-    """MPI has no 16-bit floats, and its maximum may drop a NaN. There it is lent NumPy's function."""
+    """MPI has no 16-bit floats, and its maximum may drop a NaN. For those it calls NumPy."""
     if combine in _NATIVE and dtype in ("float32", "float64", "int32", "int64"):
         return MPI.Datatype.fromcode(dtype.char), _NATIVE[combine]
 

@@ -7,7 +7,7 @@
 'keeping the input as Shard(1), since the kernel needs all of that axis'
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -55,7 +55,7 @@ class SpmdOp(PreparedOp):
         place: Place,
         policy: KernelPolicy = keys.choose_kernel,
         results: Sequence[Any] | None = None,
-        constants: Any = {},
+        constants: Mapping[Any, Any] = {},
     ) -> PreparedOp:
         assert isinstance(place, Sharding)
         if definition.zero_gradient and isinstance(types[0].place, Sharding):
@@ -161,7 +161,9 @@ def _in_order(have: Form, transform: Transform) -> list[Transform]:
     place, want = have.place, transform.want
     if not isinstance(place, Sharding):
         return [transform]
-    is_narrowed = transform.steps == ("dtype", "reshard") and want.dtype.itemsize < have.dtype.itemsize
+    is_narrowed = (
+        transform.steps == ("dtype", "reshard") and want.dtype.itemsize < have.dtype.itemsize
+    )
     if is_narrowed and not place.placements.pending:
         cast = transform._replace(steps=("dtype",), want=want._replace(place=place))
         return [cast, transform._replace(steps=("reshard",))]

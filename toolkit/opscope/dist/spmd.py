@@ -56,7 +56,7 @@ class Axes:
     """Labels that can be split only into a number of parts that divides this."""
 
     kernel: Callable[..., Any] | None = None
-    """If the op's own kernel is not right for a piece: `kernel(xp, site, *inputs, **attributes)`."""
+    """If the op's own kernel is wrong for a piece: `kernel(xp, site, *inputs, **attributes)`."""
 
 
 class Site(NamedTuple):

@@ -28,7 +28,7 @@ from opscope.core.summary import count
 from opscope.dist.meshes import Sharding
 from opscope.dist.placements import Partial, Placement, Placements, Replicate, Shard, as_placements
 
-# In the order in which the default policy takes them: first what shrinks the pieces, last what grows them.
+# The default policy takes them in this order: what shrinks the pieces before what grows them.
 CHANGES: dict[str, tuple[type, type]] = {
     "slice": (Replicate, Shard),
     "reduce_scatter": (Partial, Shard),
@@ -176,7 +176,7 @@ class Hop(NamedTuple):
             "all_gather": 1,
             "all_to_all": Fraction(1, ranks),
         }
-        # What one group has among its ranks: only the other mesh axes make that less than the whole.
+        # What one group has among its ranks. Only the other mesh axes make that less than all.
         others = (
             n
             for i, n in enumerate(mesh.shape)
@@ -190,7 +190,9 @@ class Hop(NamedTuple):
         return [(rank % self.source.mesh.size, rank) for rank in range(self.target.mesh.size)]
 
 
-def route(have: Sharding, want: Sharding, policy: ReshardPolicy = reshard_steps, ndim: int | None = None) -> Iterator[Hop]:
+def route(
+    have: Sharding, want: Sharding, policy: ReshardPolicy = reshard_steps, ndim: int | None = None
+) -> Iterator[Hop]:
     """To another mesh of the same shape, each rank sends its piece. Any other gets the whole."""
     if have.mesh != want.mesh:
         is_alike = have.mesh.shape == want.mesh.shape

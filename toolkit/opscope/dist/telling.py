@@ -20,10 +20,16 @@ _DID = {
 }
 
 
-def hop_event(hop: Hop, x: DistTensor, result: DistTensor, transform: Transform, start: float) -> Event:
+def hop_event(
+    hop: Hop, x: DistTensor, result: DistTensor, transform: Transform, start: float
+) -> Event:
     mesh, nbytes = hop.source.mesh, hop.bytes_sent(x.shape, x.dtype.itemsize)
     facts: dict[str, Any] = {"name": hop.name, "before": form_of(x), "after": form_of(result)}
-    facts |= {"subject": transform.subject or "a tensor", "why": transform.because, "axis": hop.axis}
+    facts |= {
+        "subject": transform.subject or "a tensor",
+        "why": transform.because,
+        "axis": hop.axis,
+    }
     facts |= {"bytes": nbytes, "ranks": mesh.size, "size": count(nbytes, "byte")}
     rejected = (*_alternatives(hop, x), *getattr(transform.because, "rejected", ()))
     is_even = len({hop.source.local_shape(x.shape, rank) for rank in range(mesh.size)}) == 1
@@ -57,7 +63,9 @@ def size_text(x: Any) -> str:
 def fallback_event(x: DistTensor, subject: str, op: str, is_back: bool) -> Event:
     """The pieces have gone to the host for a kernel that the devices lack, or have come back."""
     ends = Form(x.dtype, place=x.place), Form(x.dtype, place=CPU)
-    facts: dict[str, Any] = dict(zip(("before", "after"), ends[::-1] if is_back else ends, strict=True))
+    facts: dict[str, Any] = dict(
+        zip(("before", "after"), ends[::-1] if is_back else ends, strict=True)
+    )
     facts |= {"step": "device", "subject": subject, "size": size_text(x)}
     facts["why"] = Reason("{op} falls back to a cpu kernel.", op=op)
     if is_back:  # a kernel's event is made when all of its step is over, and so after this one
@@ -82,7 +90,9 @@ def _alternatives(hop: Hop, x: DistTensor) -> list[Reason]:
     if hop.name == "all_reduce":
         template = "reduce_scatter, which sends {size} but leaves each rank only a part"
         return [Reason(template, size=cost("reduce_scatter"))] * bool(x.ndim) + [
-            Reason("using a rank's own share, which is not the {kind}", kind=x.place.placements.pending)
+            Reason(
+                "using a rank's own share, which is not the {kind}", kind=x.place.placements.pending
+            )
         ]
     if hop.name == "all_gather":
         return [Reason("leaving it as {was}", was=hop.source.placements[hop.axis])]

@@ -61,7 +61,7 @@ class ShardedTensor(Tensor):
         *,
         reshard_steps: ReshardPolicy | None = None,
     ) -> Any:
-        """Return the same tensor with other placements, or on another mesh. A gradient comes back."""
+        """Return the same tensor with other placements, or on another mesh, still on the tape."""
         target = _target(self, self.mesh if mesh is None else mesh, placements)
         return _resharded(self, target, reshard_steps or _DEFAULT_STEPS)
 
@@ -168,7 +168,7 @@ def from_local(pieces: Any, mesh: Mesh, placements: Any, requires_grad: bool = F
     sharding = mesh.sharding(fitted(as_placements(placements), len(shapes[0]), dtypes[0]))
 
     def size(dim: int) -> int:
-        """Add up one line of pieces: those at position 0 of each mesh axis that does not split it."""
+        """Add up one line of pieces: those that are first along all the other mesh axes."""
         others = [i for i, each in enumerate(sharding.placements) if each != Shard(dim)]
         line = (r for r in range(mesh.size) if not any(mesh.coordinates(r)[i] for i in others))
         return sum(shapes[rank][dim] for rank in line)
