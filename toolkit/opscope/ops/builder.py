@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opscope.core.dtypes import as_dtype
+from opscope.core.dtypes import array_of, as_dtype
 from opscope.core.errors import did_you_mean
 from opscope.dispatch.registry import KernelOp, kernel_op
 from opscope.ir.names import Namer
@@ -63,7 +63,7 @@ class Builder:
         return self._source(op, name, Type(as_dtype(array.dtype), array.shape))
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
-        array = np.array(value, dtype, order="C")
+        array = np.array(array_of(value) if dtype is None else value, dtype, order="C")
         array.flags.writeable = False
         result = Value(self.names.fresh())
         return self.add_operation(Operation("constant", [], {"value": array}, [result]))[0]

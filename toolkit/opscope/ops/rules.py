@@ -65,6 +65,8 @@ def common_dtype(*slots: Any) -> DType:
     present = find(slots, lambda dtype: dtype is not None)
     if not present:
         raise TypeError("it needs at least one input")
+    if all(isinstance(each, type) for each in present):  # alone, a Python int is an int64
+        present = [INT64 if each is int else each for each in present]
     given = (each() if isinstance(each, type) else each for each in present)
     common: DType = as_if_float16(np.result_type, *given)
     return common
