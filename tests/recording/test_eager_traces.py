@@ -217,6 +217,10 @@ def test_a_notebook_shows_the_stepper_and_only_the_user_s_lines(monkeypatch, cap
     assert trace.events[-1].kind == "error" and "  in f, line 3: return x[7]" in lines
     assert "\n".join(lines).count("\n") < 8
 
+    shell.run_cell("text = '%y = tanh(%x)'\nox.parse(text)")  # and so does an error with no trace
+    where, told = shown[-1]
+    assert where == "  in <module>, line 2: ox.parse(text)" and "ParseError: line 1" in told
+
 
 def test_why_counts_each_branch_apart():
     def collatz(n):

@@ -1,4 +1,4 @@
-"""What a traced run's error shows: the user's own lines, and the stepper where it struck."""
+"""What an error shows in a notebook: the user's own lines, and of a traced run the stepper."""
 
 import traceback
 from types import TracebackType
@@ -29,6 +29,20 @@ def show_in_notebooks(error: Exception, trace: Trace) -> None:
     lines += [x.source for x in trace.events[-1:] if x.source not in lines]
     told = "".join(traceback.format_exception_only(error)).rstrip()
     vars(error)["_render_traceback_"] = _InNotebook(trace, [x for x in lines if x], told)
+
+
+def _briefly(error: OpscopeError) -> list[str]:
+    """Our messages name their cause, which our own frames would bury. `%debug` still has them."""
+    lines = [line for each in chain_of(error) for line in lines_of(each)]
+    del lines[:1]  # the notebook's own, which ran the cell
+    return [*_where(lines), "".join(traceback.format_exception_only(error)).rstrip()]
+
+
+OpscopeError._render_traceback_ = _briefly  # type: ignore[attr-defined]
+
+
+def _where(lines: list[SourceLine]) -> list[str]:
+    return [f"  in {line.function}, {line}" for line in lines]
 
 
 def shorten(error: Exception) -> None:
@@ -63,5 +77,4 @@ class _InNotebook:
         if not self.was_shown:  # IPython asks a second time, for its history
             self.was_shown = True
             display(self.trace)  # type: ignore[no-untyped-call]
-        calls = [f"  in {line.function}, {line}" for line in self.lines]
-        return ["The traced run failed, at the step shown above:", *calls, self.told]
+        return ["The traced run failed, at the step shown above:", *_where(self.lines), self.told]
