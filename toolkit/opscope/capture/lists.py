@@ -239,3 +239,5 @@ _CHANGING = "__delitem__ __imul__ insert remove clear sort reverse"
 _READING = "__len__ __iter__ __reversed__ __contains__ __eq__ __ne__ __mul__ __rmul__ index count"
 for _name in [*_CHANGING.split(), *_READING.split()]:
     setattr(LocalList, _name, _as_plain_list(_name, changes=_name in _CHANGING.split()))
+
+LocalList.__name__ = "list"  # for Python's own errors, as in "'list' object has no attribute 'sum'"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opscope.core.dtypes import DType, as_dtype
-from opscope.core.errors import NotFoundError
+from opscope.core.errors import InvalidArgumentError, NotFoundError
 from opscope.core.events import Cost, Reason
 from opscope.core.layout import Layout
 from opscope.core.place import Place
@@ -135,6 +135,11 @@ def register_kernel(
 ) -> Callable[[AnyKernel], AnyKernel]:
     """Return a decorator that makes a function the op's kernel under these keys."""
     table, backend = kernel_op(name).kernels, Place(backend).backend
+    if layout not in tuple(Layout):
+        raise InvalidArgumentError(
+            f"layout is one of {', '.join(Layout)}, not {layout!r}. The kernel itself goes under "
+            "the decorator."
+        )
     listed = [dtypes] if isinstance(dtypes, str | type) else dtypes
     keys = [KernelKey(backend, Layout(layout), as_dtype(dtype)) for dtype in listed]
 

@@ -115,7 +115,8 @@ class OneKernel(Instruction):
             return []
         how, cost = self.how()
         names = [op.name for op in computing(self.op)]
-        listed = ", ".join(names[:MOST_NAMES] + ["..."] * (len(names) > MOST_NAMES))
+        more = len(names[MOST_NAMES:])
+        listed = ", ".join(names[:MOST_NAMES]) + f" and {more} more" * bool(more)
         template = "Ran {op} on {place.label}, as one kernel for {number}: {names}. {how}"
         facts = {"op": self.text, "place": self.place, "ops": names, "names": listed, "how": how}
         apart = "a kernel for each op, with every value in between going through memory"

@@ -82,12 +82,12 @@ function stepSlider(app) {
     slider.valueAsNumber = app.step();
   });
   const position = element("span", "ox-position");
-  position.style.minWidth = `${`step ${app.last} of ${app.last}`.length}ch`;
+  position.style.minWidth = `${`step ${app.last} of 0–${app.last}`.length}ch`;
 
   /** @param {State} state */
   function show({ step }) {
     slider.valueAsNumber = step;
-    position.textContent = `step ${step} of ${app.last}`;
+    position.textContent = `step ${step} of 0–${app.last}`;
   }
   const track = element("div", "ox-track", timelineMarks(app), slider);
   return { root: element("div", "ox-sliding", track, position, haltButton(app)), show };
