@@ -43,9 +43,9 @@ def _along(x: Dims, *, axis: int, **attributes: Any) -> Dims:
 
 def _summed(x: Dims, *, axis: IntArray | None, keepdims: bool) -> Dims:
     """As in NumPy, a single number can be summed along axis 0 or -1, and stays as it is."""
-    return (
-        () if len(x) == 0 and axis in ((0,), (-1,)) else _reduced(x, axis=axis, keepdims=keepdims)
-    )
+    if axis in ((0,), (-1,)) and len(x) == 0:  # in this order, a whole sum needs no rank
+        return ()
+    return _reduced(x, axis=axis, keepdims=keepdims)
 
 
 def _reduce_arguments(axis: IntArray | None, keepdims: bool) -> tuple[Any, ...]:
