@@ -128,6 +128,17 @@ def weights_that_only_some_runs_use(m, x, n):
     return loss
 
 
+def weights_that_a_tensor_picks(m, x, n):
+    h, layers = x[0], [m.weights["b"], m.weights["s"], m.weights["idle"]]
+    for i in range(n):
+        h = np.tanh(h + layers[i])
+    m.optimizer.zero_grad()
+    loss = [h @ m.w, h + m.weights["s"]][bool(n == 1)].sum()
+    loss.backward()
+    m.optimizer.step()
+    return loss
+
+
 def scheduled(m, x, n):
     m.steps += 1
     m.optimizer.lr = 0.1 / m.steps
@@ -154,7 +165,7 @@ def gradients_assigned(m, x, n):
 STEPS = [
     *(usual, zeroed_last, never_zeroed, many_steps_in_a_loop, accumulated_in_a_loop),
     *(stepped_now_and_then, backward_in_a_branch, control_flow_in_the_model, scheduled),
-    *(penalised, gradients_assigned, weights_that_only_some_runs_use),
+    *(penalised, gradients_assigned, weights_that_only_some_runs_use, weights_that_a_tensor_picks),
 ]
 
 
@@ -201,6 +212,20 @@ def test_each_model_gets_its_own_gradients():
     for w in [*weights, weights[0]]:
         step(w)
     assert [w.grad.item() for w in weights] == [4, 4]
+
+
+def test_a_grad_that_may_be_none_can_be_handed_on():
+    @ox.to_static
+    def step(w, twin, x):
+        w.grad = None
+        (twin + w * x if x > 0 else twin).backward()
+        twin.grad = w.grad
+
+    w, twin = (ox.tensor(1.0, requires_grad=True) for _ in range(2))
+    step(w, twin, np.array(3.0))
+    assert twin.grad.item() == 3
+    step(w, twin, np.array(-3.0))
+    assert twin.grad is None
 
 
 def test_a_loaded_program_is_trained():

@@ -97,13 +97,18 @@ def with_grad(x: Any, action: Callable[[Any], Any], otherwise: Callable[[], Any]
     """`action(x.grad)`, unless that is None. After a tensor condition, only a run can tell."""
     if capturing() is None:
         return otherwise() if x.grad is None else action(x.grad)
-    is_there = compare(gradient := x.grad, "is not", lambda: None)
+    return _unless_none(x.grad, action, otherwise)
+
+
+def _unless_none(gradient: Any, action: Callable[[Any], Any], otherwise: Callable[[], Any]) -> Any:
+    is_there = compare(gradient, "is not", lambda: None)
     return choose(is_there, lambda: action(gradient), otherwise, HAS_GRAD)
 
 
 def set_grad(x: Captured, gradient: Any) -> None:
     if (entry := _leaf_entry(x)) is not None:
-        _assign(entry, None if gradient is None else _fitted(gradient, x).detach())
+        assign = partial(_assign, entry)
+        _unless_none(gradient, lambda g: assign(_fitted(g, x).detach()), lambda: assign(None))
     elif gradient is not None:
         raise GradientError("Only a Tensor that was made with requires_grad=True has a .grad.")
 
@@ -119,9 +124,8 @@ def _fitted(gradient: Any, like: Captured) -> Any:
     if not handle._type.made_dense()._replace(dtype=like.dtype).could_be(like._type):
         raise GradientError(f"A gradient of {handle._type} does not fit {like._type}.")
     handle = handle.astype(like.dtype, copy=False)
-    return (
-        handle if None not in (handle._type.size, like._type.size) else reshape_like(handle, like)
-    )
+    is_open = None in (handle._type.size, like._type.size)
+    return reshape_like(handle, like) if is_open else handle  # then it is for the run to check
 
 
 @unwatched

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 from opscope.capture.applying import holds_unknown, value_of
 from opscope.capture.cells import CapturedCell
 from opscope.capture.items import Item, as_value, common_item, element_of, item_of
-from opscope.capture.numbers import as_python_number
+from opscope.capture.numbers import as_python_number, is_weak
 from opscope.capture.state import current
 from opscope.capture.values import Captured, OpenShape
 from opscope.core.errors import CaptureError
@@ -108,6 +108,8 @@ class LocalList(list[Any]):
 
     def _read(self, growing: Growing, index: Any) -> Captured:
         """Only a run can tell which item this is, so it may share its memory with any of them."""
+        if is_weak(index):
+            index = as_python_number(index, int)  # Python also takes a bool
         position = index._content if isinstance(index, Captured) else index
         value = current().here().array_read(growing.array, index=position)
         read = self._shaped(value, growing.item.type.shape)

@@ -5,22 +5,28 @@
 Eagerly, the else branch leaves `w.grad` None, and an optimiser then leaves `w` alone. A backward
 program gives zeros, with which momentum or weight decay would move it. So the `if` gets one more
 result, a *flag* that says whether `y` came from `w`, and `.grad` is set only where that is true.
+
+A run makes a *choice* wherever a value is one of several: at the end of an `if`, at the top of a
+loop, and in `layers[i]` if `i` is a tensor. First we work out which values come from `w` sometimes,
+and which whatever is chosen. Only the difference needs flags. A list that grows in a loop has one
+flag for all its items.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
-import numpy as np
-
 from opscope.autodiff.activity import gradient_flows
 from opscope.core.dtypes import BOOL
 from opscope.ir.program import Block, Operation, Value
-from opscope.ir.regions import Flow
 from opscope.ir.types import Type
 from opscope.ops.builder import Builder
+
+Picks = dict[Operation, list[Value]]
+"""Each `array_read` from a list whose items are known, with those items."""
 
 
 class _Link(NamedTuple):
@@ -32,41 +38,60 @@ class _Link(NamedTuple):
 
 def reached(builder: Builder, leaves: Sequence[Value], loss: Value) -> list[bool | Value]:
     """Return for each leaf True, if every run's loss depends on it, or else its flag."""
-    ops = [op for block in builder.open_blocks for op in block.ops]
-    if not any(op.blocks for op in ops):
+    so_far = Block(ops=[op for block in builder.open_blocks for op in block.ops])
+    picks = _picks(so_far)
+    if not picks and not any(op.blocks for op in so_far.ops):
         return [True] * len(leaves)
     # A set of leaves is a number, with a bit for each. So one sweep serves them all.
-    links, bits = list(_links(ops)), {leaf: 1 << i for i, leaf in enumerate(leaves)}
-    sometimes = _settled(links, defaultdict(int, bits), or_)
-    always = _settled(links, sometimes.copy(), and_)
-    flags: list[bool | Value] = []
-    for bit in bits.values():
-        if always[loss] & bit:
-            flags.append(True)
-            continue
-        known = {x: True for x in always if always[x] & bit}
-        writer = _FlagWriter(builder, known, {x for x in sometimes if sometimes[x] & bit})
+    links, bits = list(_links(so_far, picks)), {leaf: 1 << i for i, leaf in enumerate(leaves)}
+    sometimes = _settled(links, defaultdict(int, bits), at_choice=or_)
+    always = _settled(links, sometimes.copy(), at_choice=and_)
+
+    def flag_of_loss(bit: int) -> bool | Value:
+        sure, possible = ({x for x in sets if sets[x] & bit} for sets in (always, sometimes))
+        writer = _FlagWriter(builder, picks, sure, possible - sure)
         for block in builder.open_blocks:
             writer.block(block)
-        flags.append(writer.flags.get(loss, False))
-    return flags
+        return writer.flags.get(loss, False)
+
+    return [True if always[loss] & bit else flag_of_loss(bit) for bit in bits.values()]
 
 
-def _links(ops: Sequence[Operation]) -> Iterator[_Link]:
-    for op in ops:
-        flows = op.region.flows(op) if op.blocks else []
-        choices = [_Link(sources, x, True) for sources, targets in flows for x in targets]
-        yield from choices  # before the blocks for what enters them, and after for what leaves
-        for block in op.blocks:
-            yield from _links(block.ops)
-        yield from choices
-        for result in () if op.blocks else op.results:
-            if sources := _sources(op, result):
-                yield _Link(sources, result, False)
+def _picks(block: Block) -> Picks:
+    lists: dict[Value, list[Value]] = {}
+    picks: Picks = {}
+    for op in block.walk():
+        if op.name == "array_new":
+            lists[op.results[0]] = []
+        elif op.name == "array_write" and op.inputs[0] in lists:
+            if op.attributes.get("index") is None:  # it appends
+                lists[op.results[0]] = [*lists[op.inputs[0]], op.inputs[1]]
+        elif op.name == "array_read" and lists.get(op.inputs[0]):
+            picks[op] = lists[op.inputs[0]]
+    return picks
 
 
-def _sources(op: Operation, result: Value) -> list[Value]:
-    return [source for source, target in gradient_flows(op) if target is result]
+def _links(block: Block, picks: Picks) -> Iterator[_Link]:
+    for op in block.ops:
+        if op in picks:
+            yield _Link(picks[op], op.results[0], is_choice=True)
+        elif op.blocks:
+            flows = op.region.flows(op)
+            choices = [_Link(sources, x, True) for sources, targets in flows for x in targets]
+            yield from choices  # before the blocks for what enters them, and after for what leaves
+            for inner in op.blocks:
+                yield from _links(inner, picks)
+            yield from choices
+        else:
+            yield from (_Link(sources, x, False) for x, sources in _sources(op).items())
+
+
+def _sources(op: Operation) -> dict[Value, list[Value]]:
+    """For each result of an op, return the inputs that its gradient goes on to."""
+    sources = defaultdict(list)
+    for source, result in gradient_flows(op):
+        sources[result].append(source)
+    return sources
 
 
 def _settled(
@@ -82,60 +107,74 @@ def _settled(
 
 
 class _FlagWriter:
-    """Gives a flag to each value that depends on one leaf in some runs and not in others."""
+    """For one leaf: `sure` values come from it in every run, and each `unsure` one gets a flag."""
 
-    def __init__(self, builder: Builder, always: dict[Value, bool], sometimes: set[Value]) -> None:
-        self.names, self.open = builder.names, sometimes - always.keys()
-        self.flags: dict[Value, bool | Value] = dict(always)
+    def __init__(
+        self, builder: Builder, picks: Picks, sure: set[Value], unsure: set[Value]
+    ) -> None:
+        self.builder, self.picks, self.sure, self.unsure = builder, picks, sure, unsure
+        self.flags: dict[Value, Value] = {}
 
     def block(self, block: Block) -> None:
         for op in block.ops[:]:
-            if op.blocks:
-                self.region(op, block)
-                continue
-            for result in (x for x in op.results if x in self.open):
-                flag, *others = {
-                    self.flags[x]: None for x in _sources(op, result) if x in self.open
-                }
-                for other in others:
-                    flag = self.insert(Operation("logical_or", [flag, other]), block, op)
-                self.flags[result] = flag
+            if op.blocks and op.region.repeats:
+                self.loop(op, block)
+            elif op.blocks:
+                self.branch(op)
+            elif not self.unsure.isdisjoint(op.results):
+                with self.inserting(block, block.ops.index(op) + 1, op):
+                    (self.pick if op in self.picks else self.compute)(op)
 
-    def region(self, op: Operation, owner: Block) -> None:
-        """Beside each flow of such a value goes a flow of its flag."""
-        flows = [flow for flow in op.region.flows(op) if flow.targets[-1] in self.open]
-        leaving: list[Flow] = []
-        for flow in flows:
-            if op.region.repeats:
-                [body], (first, yielded), (argument, result) = op.blocks, *flow
-                op.inputs.append(self.value(first, owner, op))
+    def compute(self, op: Operation) -> None:
+        """A result comes from the leaf if any of its inputs does."""
+        for result, sources in _sources(op).items():
+            flags = dict.fromkeys(self.flags[x] for x in sources if x in self.unsure)
+            self.flags[result] = reduce(self.builder.logical_or, flags)
+
+    def pick(self, op: Operation) -> None:
+        """The index that picks the item also picks its flag."""
+        flags = self.builder.stack([self.flag(item) for item in self.picks[op]])
+        self.flags[op.results[0]] = self.builder.getitem(flags, key=[op.attributes["index"]])
+
+    def branch(self, op: Operation) -> None:
+        """One block runs, once. If it takes arguments, they are only new names."""
+        for block in op.blocks:
+            for argument, entering in zip(block.arguments, op.region.entering(op), strict=True):
+                if entering in self.unsure:
+                    self.flags[argument] = self.flags[entering]
+        self.leave(op)
+
+    def loop(self, op: Operation, owner: Block) -> None:
+        """A loop value's flag is one more loop value."""
+        [body] = op.blocks
+        for argument, first in list(zip(body.arguments, op.region.entering(op), strict=True)):
+            if argument in self.unsure:
+                with self.inserting(owner, owner.ops.index(op), op):
+                    op.inputs.append(self.flag(first))
                 body.arguments.append(self.new_flag(argument))
-                leaving.append(Flow((yielded,), (result,)))
-            elif flow.targets[0] in op.results:
-                leaving.append(flow)
-            else:
-                self.flags.update(dict.fromkeys(flow.targets, self.flags[flow.sources[0]]))
+        self.leave(op)
+
+    def leave(self, op: Operation) -> None:
+        """Go through the blocks, and have each yield the flags of the op's unsure results."""
+        positions = [i for i, result in enumerate(op.results) if result in self.unsure]
         for block in op.blocks:
             self.block(block)
-        for sources, [result] in leaving:
-            for block, source in zip(op.blocks, sources, strict=True):
-                block.end.inputs.append(self.value(source, block, block.end))
-            op.results.append(self.new_flag(result))
+            end, yielded = block.end, op.region.leaving(block)
+            with self.inserting(block, -1, end):
+                end.inputs += [self.flag(yielded[i]) for i in positions]
+        op.results += [self.new_flag(op.results[i]) for i in positions]
 
-    def value(self, of: Value, block: Block, before: Operation) -> Value:
-        """Return a value's flag, as a constant if it is known already."""
-        if isinstance(flag := self.flags.get(of, False), Value):
-            return flag
-        return self.insert(Operation("constant", [], {"value": np.array(flag)}), block, before)
-
-    def insert(self, op: Operation, block: Block, before: Operation) -> Value:
-        op.results = [self.fresh()]
-        block.ops.insert(block.ops.index(before), op.credit(before.provenance))
-        return op.results[0]
+    def flag(self, of: Value) -> Value:
+        """Return a value's flag, as a constant if every run would give the same."""
+        return self.flags[of] if of in self.unsure else self.builder.constant(of in self.sure)
 
     def new_flag(self, of: Value) -> Value:
-        self.flags[of] = flag = self.fresh()
-        return flag
+        self.flags[of] = Value(self.builder.names.fresh("reached"), Type(BOOL, ()))
+        return self.flags[of]
 
-    def fresh(self) -> Value:
-        return Value(self.names.fresh("reached"), Type(BOOL, ()))
+    @contextmanager
+    def inserting(self, block: Block, position: int, beside: Operation) -> Iterator[None]:
+        """What the builder adds meanwhile goes to this position, and gets that op's line."""
+        with self.builder.block() as new:
+            yield
+        block.ops[position:position] = [op.credit(beside.provenance) for op in new.ops]
