@@ -22,8 +22,7 @@ from opscope.eager.tape import grad_enabled
 from opscope.eager.tensors import Tensor
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Value, find, substitute
-from opscope.ops.definition import Op
-from opscope.protocol.handle import Handle
+from opscope.ops.definition import Op, is_handle
 
 
 @unwatched
@@ -35,17 +34,17 @@ def apply_op(op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
             "or keep it in a global, an attribute, a list or a dict."
         )
     inputs = with_numbers_typed(op, inputs, attributes)
-    settings = {name: substitute(each, _is_handle, _setting) for name, each in attributes.items()}
+    settings = {name: substitute(each, is_handle, _setting) for name, each in attributes.items()}
     if not (op.effects or op.places_result or holds_unknown([inputs, *attributes.values()])):
         try:
             with unheard():
-                arrays = substitute(inputs, _is_handle, lambda item: item._content)
+                arrays = substitute(inputs, is_handle, lambda item: item._content)
                 result = prepare(op.name, *arrays, **settings).run()
             return substitute(result, lambda item: True, np.asarray)
         except OpscopeError:
             pass  # this path may never run, so it is for the program to fail
     builder = current().here()
-    values = substitute(inputs, _is_handle, lambda item: value_of(item._content, item._cell.name))
+    values = substitute(inputs, is_handle, lambda item: value_of(item._content, item._cell.name))
     result = builder.op(op.name, *values, **settings)
     if current().handlers and op.can_fail and op.kind is Kind.OTHER:
         # In `try: np.linalg.cholesky(a)` all that matters is whether it fails, so it must stay.
@@ -66,17 +65,13 @@ def with_casts(
     def cast(item: Any) -> Any:
         if (position := next(positions)) not in casts or isinstance(item, Tensor):
             return item
-        source = value_of(item._content, item._cell.name) if _is_handle(item) else value_of(item)
+        source = value_of(item._content, item._cell.name) if is_handle(item) else value_of(item)
         builder, (dtype, why) = current().here(), casts[position]
         result = builder.cast(source, dtype=dtype)
         builder.latest.reason = why
         return handle(result)
 
     return substitute(inputs, lambda item: item is not None, cast) if casts else inputs
-
-
-def _is_handle(item: Any) -> bool:
-    return isinstance(item, Handle)
 
 
 def _setting(handle: Any) -> Any:
@@ -89,7 +84,7 @@ def holds_unknown(nest: Any) -> bool:
         nest = (nest.start, nest.stop, nest.step)
     if isinstance(nest, list | tuple):
         return bool(getattr(nest, "growing", None)) or any(map(holds_unknown, nest))
-    return _is_handle(nest) and not getattr(nest, "is_known", False)
+    return is_handle(nest) and not getattr(nest, "is_known", False)
 
 
 def value_of(content: Any, name: str = "") -> Value:

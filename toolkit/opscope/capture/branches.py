@@ -173,9 +173,8 @@ def _is(a: Any, b: Any) -> Any:
         return not_(Captured(handle.unsure.is_set))
     if isinstance(other, bool) and _is_captured_bool(handle):
         return handle if other else not_(handle)
-    may_be_it = isinstance(other, Captured) and (
-        other._cell in handle._cell.aliases or handle._is_scalar
-    )
+    aliases = handle._cell.aliases
+    may_be_it = isinstance(other, Captured) and (other._cell in aliases or handle._is_scalar)
     if may_be_it or handle.unsure is not None:
         raise CaptureError("Which object this is depends on a tensor. Compare values with ==.")
     return False
@@ -186,9 +185,8 @@ def _in(item: Any, things: Any) -> Any:
         raise CaptureError("Make this list an array with np.stack, and test (array == x).any().")
     if isinstance(things, Captured):
         return truth(np.any(things == item))
-    if isinstance(things, list | tuple | set | range) and any(
-        isinstance(x, Captured) for x in (item, *things)
-    ):
+    is_searched = isinstance(things, list | tuple | set | range)
+    if is_searched and any(isinstance(x, Captured) for x in (item, *things)):
         found = False
         for each in things:
             found = found | truth(each is item or each == item)

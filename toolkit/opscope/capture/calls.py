@@ -105,9 +105,7 @@ def call(callee: Any, method: str | None = None) -> Callable[..., Any]:
         callee = attribute(callee, method)
     if isinstance(callee, Inlined):
         return callee.inline
-    if isinstance(callee, MethodType) and (
-        _is_users(callee.__func__) or isinstance(callee.__func__, Inlined)
-    ):
+    if isinstance(callee, MethodType) and _is_followed(callee.__func__):
         return partial(call(callee.__func__), callee.__self__)
     if isinstance(callee, partial):
         arguments, keywords = attribute(callee, "args"), attribute(callee, "keywords")
@@ -116,7 +114,7 @@ def call(callee: Any, method: str | None = None) -> Callable[..., Any]:
         return _converted(callee)
     if isinstance(callee, type):
         return partial(_construct if _is_users(_own_init(callee)) else _call_library, callee)
-    if _is_users(type(callee).__call__) or isinstance(type(callee).__call__, Inlined):
+    if _is_followed(type(callee).__call__):
         return partial(call(type(callee).__call__), callee)
     return partial(_call_library, callee)
 
@@ -128,9 +126,14 @@ def iterated(things: Any) -> Any:
 
 
 def _is_users(function: Any) -> bool:
-    return isinstance(function, FunctionType) and not is_library(
-        function.__globals__.get("__name__") or ""
-    )
+    if not isinstance(function, FunctionType):
+        return False
+    return not is_library(function.__globals__.get("__name__") or "")
+
+
+def _is_followed(function: Any) -> bool:
+    """Does capture go into it? A library's function it only calls."""
+    return _is_users(function) or isinstance(function, Inlined)
 
 
 @unwatched

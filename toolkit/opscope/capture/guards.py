@@ -7,7 +7,7 @@ changed, the function is captured again.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from opscope.capture.inputs import Inputs
 from opscope.capture.keys import Identity, Opening, Parts, describe, difference, key_of, orders_of
@@ -45,7 +45,10 @@ class Guard:
         if type(self.key) is Identity and now is self.key.thing:  # as most are: functions, objects
             return ""
         if not self.is_checked:
-            parts += [(self.name, now), *[("", None)] * len(self.inputs)][: len(self.inputs)]
+            if (
+                self.inputs
+            ):  # what is inside it goes unread, but later parts must keep their numbers
+                parts += [(self.name, now), *[("", None)] * (len(self.inputs) - 1)]
             return "" if type(now) is self.key else f"{self.name} {difference(self.was, now)}"
         if key_of(now, self.name, parts, opening) != self.key:
             return f"{self.name} {difference(self.was, now)}"
@@ -54,6 +57,14 @@ class Guard:
     def relax(self, kind: type) -> None:
         """The program does not depend on this value after all, as long as it is of this class."""
         self.is_checked, self.key = False, kind
+
+
+class Reading(NamedTuple):
+    """What was at a location, what the function was shown in its place, and the guard on it."""
+
+    thing: Any
+    shown: Any
+    guard: Guard
 
 
 class Guards:
@@ -67,14 +78,14 @@ class Guards:
         self.names: dict[int, str] = {}
         """How the source refers to each outside object, for naming its attributes."""
 
-        self.seen: dict[Hashable, tuple[Any, Any, Guard]] = {}
-        """For each location that was read: what was there, what was shown, and its guard."""
+        self.seen: dict[Hashable, Reading] = {}
+        """Each location that was read."""
 
         self.ids: dict[int, int] = {}
-        """The `id` of each input for which the function has asked that."""
+        """For each input whose `id` the function has asked for: that `id`."""
 
         self.orders: dict[int, str] = {}
-        """For each input of which the function has asked that: the orders it is contiguous in."""
+        """For each input whose order in memory has mattered: the orders it is contiguous in."""
 
         self._changed: dict[int, Any] = {}
 
@@ -99,7 +110,7 @@ class Guards:
         numbers = range(start, len(self.inputs.all))
         guard = Guard(name, get, key, describe(thing), numbers, purpose, is_checked)
         self.guards.append(guard)
-        self.seen[location] = thing, shown, guard
+        self.seen[location] = Reading(thing, shown, guard)
         return shown
 
     def name_of(self, thing: Any) -> str:

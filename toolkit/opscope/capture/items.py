@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.capture.applying import value_of
+from opscope.capture.numbers import python_type_of
 from opscope.capture.state import current
 from opscope.capture.values import Captured
 from opscope.core.dtypes import FLOAT32, array_of, is_half, is_integer, is_number, is_numeric
@@ -34,9 +35,7 @@ class Item(NamedTuple):
 
         Only a Python number may change its dtype, or a float that autocast may have narrowed.
         """
-        kinds = [
-            type(x.type.dtype.type(0).item()) if x.weak else x.type.dtype for x in (self, other)
-        ]
+        kinds = [python_type_of(x.type.dtype) if x.weak else x.type.dtype for x in (self, other)]
         dtype = common_dtype(*kinds)
         changed = [x.type.dtype for x in (self, other) if not x.weak and x.type.dtype != dtype]
         only_widens = dtype == FLOAT32 and all(map(is_half, changed))
@@ -44,15 +43,9 @@ class Item(NamedTuple):
             return None
         scalar = self.scalar if self.scalar == other.scalar else None
         shape = either(self.type.shape, other.type.shape)
-        kind = (
-            self.type.kind if self.type.kind == other.type.kind and self.type.is_tensor else DENSE
-        )
-        return Item(
-            Type(dtype, shape, kind=kind),
-            self.weak and other.weak,
-            scalar,
-            self.packed or other.packed,
-        )
+        are_stored_alike = self.type.kind == other.type.kind and self.type.is_tensor
+        both = Type(dtype, shape, kind=self.type.kind if are_stored_alike else DENSE)
+        return Item(both, self.weak and other.weak, scalar, self.packed or other.packed)
 
 
 def item_of(thing: Any) -> tuple[Item, Any] | None:

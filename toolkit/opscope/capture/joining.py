@@ -139,9 +139,9 @@ def _maybe(snapshot: Snapshot, why: str) -> Snapshot:
         return Snapshot(MIXED if form else snapshot.original, _blank(form))
     if why == IS_NONE:
         why = f"is None on one path and {_told(snapshot)} on another. Start it as one of those"
-    return Snapshot(
-        MIXED, Unset(why if why != NEVER_SET else "is not set on every path. Set it first")
-    )
+    elif why == NEVER_SET:
+        why = "is not set on every path. Set it first"
+    return Snapshot(MIXED, Unset(why))
 
 
 def _joined_forms(a: Snapshot, b: Snapshot, lenient: bool) -> Any:
@@ -200,11 +200,9 @@ def _told(snapshot: Snapshot) -> str:
         return f"a Python {python_type_of(form.item.type.dtype).__name__}"
     if isinstance(form, Leaf):
         return str(form.item.type)
-    return (
-        f"a list of {form.item.type}"
-        if isinstance(form, GrowingList)
-        else repr(snapshot.original)[:40]
-    )
+    if isinstance(form, GrowingList):
+        return f"a list of {form.item.type}"
+    return repr(snapshot.original)[:40]
 
 
 def signature(template: Snapshot) -> Any:

@@ -11,7 +11,7 @@ from opscope.capture.state import current
 from opscope.capture.values import Captured, OpenShape
 from opscope.core.errors import CaptureError
 from opscope.ir.program import Value, substitute
-from opscope.ops.definition import op_named
+from opscope.ops.definition import is_handle, op_named
 from opscope.protocol.cells import CellState
 from opscope.protocol.handle import as_array
 
@@ -100,7 +100,7 @@ class LocalList(list[Any]):
         return self._read(growing, index)
 
     def _slice(self, growing: Growing, part: slice) -> "LocalList":
-        bounds = substitute(part, lambda x: isinstance(x, Captured), lambda x: value_of(x._content))
+        bounds = substitute(part, is_handle, lambda x: value_of(x._content))
         result = self.copy()
         array = current().here().array_slice(growing.array, key=[bounds])
         result._cell.change(CellState(growing._replace(array=array)))

@@ -17,7 +17,7 @@ from opscope.capture.joining import MIXED, Group, Snapshot, Unset, join, snapsho
 from opscope.capture.lists import ListCell, LocalList
 from opscope.capture.nests import is_record
 from opscope.capture.packing import Path
-from opscope.capture.state import current, spoken, unwatched
+from opscope.capture.state import Unbound, current, spoken, unwatched
 from opscope.capture.syntax.nodes import RESULT
 from opscope.capture.values import Captured
 from opscope.ir.program import Value
@@ -38,7 +38,8 @@ class PythonVariable:
         try:
             return self.cell.cell_contents
         except ValueError:
-            return Unset(current().unset.get(id(self.cell), ("", "", ""))[2])
+            unbound = current().unset.get(id(self.cell))
+            return Unset(unbound.why if unbound else "")
 
     def set(self, value: Any) -> None:
         if not isinstance(value, Unset):
@@ -48,7 +49,7 @@ class PythonVariable:
         del self.cell.cell_contents  # so Python itself objects if it is read
         current().unset.pop(id(self.cell), None)
         if value.why:
-            current().unset[id(self.cell)] = (self.cell, self.name, value.why)
+            current().unset[id(self.cell)] = Unbound(self.cell, self.name, value.why)
 
 
 def variables_of(names: str, *functions: Callable[..., Any]) -> list[PythonVariable]:

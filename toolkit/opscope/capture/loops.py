@@ -151,15 +151,20 @@ def _trace(
     capture = current()
     forms = (form for _, form, _ in locations.all_parts(templates, templates))
     types = [each for form in forms for each in packing.types_of(form)]
+    condition = False  # which stays if the body raises on every path
+
+    def body_and_test() -> None:
+        nonlocal condition
+        body()
+        condition = test()
+
     with (
         locations.restoring(variables),
         capture.frame(opened) as frame,
         capture.builder.block(types) as block,
     ):
         locations.install(templates, block.arguments, links)
-        outcome = [False]  # which stays if the body raises on every path
-        fails(lambda: outcome.append((body(), test())[1]))
-        condition = outcome[-1]
+        fails(body_and_test)
         ends = locations.snapshots_of(dict.fromkeys([*templates, *frame.saved]))
         return _Trip(block, condition, ends)
 

@@ -87,4 +87,7 @@ def refill(nest: Any, items: Mapping[Any, Any]) -> None:
         return
     base.clear(nest)
     for key, item in items.items():
-        base.__setitem__(nest, key, item) if isinstance(nest, dict) else base.append(nest, item)
+        if isinstance(nest, dict):
+            base.__setitem__(nest, key, item)
+        else:
+            base.append(nest, item)

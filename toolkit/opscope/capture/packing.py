@@ -31,11 +31,9 @@ def differing(
         return
     yield path, form, snapshot
     if isinstance(form, Group):
-        given = (
-            snapshot.form.items
-            if isinstance(snapshot.form, Group)
-            else [snapshot] * len(form.items)
-        )
+        # A path that never set the group has the same gap for each of its items.
+        own = snapshot.form
+        given = own.items if isinstance(own, Group) else [snapshot] * len(form.items)
         for position, (inner, part) in enumerate(zip(form.items, given, strict=True)):
             yield from differing(inner, part, (*path, position))
 
@@ -80,11 +78,8 @@ def _as_one_array(snapshot: Snapshot) -> Any:
 
 def cells_in(form: Any, snapshot: Snapshot) -> list[CapturedCell]:
     """Return the memory that a part stands for. A tensor array stands for its items too."""
-    inner = (
-        snapshot.form.items
-        if isinstance(snapshot.form, Group) and not isinstance(form, Group)
-        else ()
-    )
+    own = snapshot.form
+    inner = own.items if isinstance(own, Group) and not isinstance(form, Group) else ()
     return [*snapshot.cells, *(cell for each in inner for cell in cells_in(form, each))]
 
 

@@ -45,6 +45,16 @@ def _type(thing: Any) -> Any:
     return thing.dtype.type if thing._is_scalar else np.ndarray
 
 
+def _isinstance(thing: Any, kinds: Any) -> bool:
+    if isinstance(thing, Captured | OpenTexts):
+        return issubclass(_type(thing), kinds)
+    return isinstance(thing, kinds)
+
+
+def _isscalar(thing: Any) -> Any:
+    return thing._is_scalar if isinstance(thing, Captured) else np.isscalar(thing)
+
+
 def _int(x: Any) -> Any:
     """A cast would turn NaN, or a float beyond int64, into an arbitrary integer."""
     if is_float(x.dtype):
@@ -149,11 +159,7 @@ def _count(start: Any = 0, step: Any = 1) -> Counted:
 # These are used whatever their arguments are.
 ALWAYS: dict[Any, Callable[..., Any]] = {
     len: _len,
-    isinstance: lambda thing, kinds: (
-        issubclass(_type(thing), kinds)
-        if isinstance(thing, Captured | OpenTexts)
-        else isinstance(thing, kinds)
-    ),
+    isinstance: _isinstance,
     type: lambda *things: _type(*things) if len(things) == 1 else type(*things),
     bool: lambda thing=False: truth(thing),
     sum: _sum,
@@ -165,9 +171,7 @@ ALWAYS: dict[Any, Callable[..., Any]] = {
     zip: _if_counted(zip, counting.counted_zip),
     reversed: _if_counted(reversed, counting.counted_reversed),
     itertools.count: _count,
-    np.isscalar: lambda thing: (
-        thing._is_scalar if isinstance(thing, Captured) else np.isscalar(thing)
-    ),
+    np.isscalar: _isscalar,
 }
 
 

@@ -21,7 +21,7 @@ from opscope.core.dtypes import FLOAT64, INT64, as_dtype, is_numeric
 from opscope.core.errors import CaptureError, InvalidTypeError
 from opscope.ir.program import find, substitute
 from opscope.ops import random_draws
-from opscope.ops.definition import op_named
+from opscope.ops.definition import is_handle, op_named
 from opscope.ops.python_numbers import require
 from opscope.protocol.handle import as_array
 
@@ -223,13 +223,12 @@ def _new_generator(function: Any, name: str, arguments: Any, keywords: Any) -> A
             return function(*arguments, **keywords)
     if function is np.random.default_rng and seeds and isinstance(seeds[0], GENERATORS):
         return seeds[0]
-    if function is np.random.default_rng and (not seeds or holds_unknown(seeds)):
+    is_seeded = bool(seeds) and not holds_unknown(seeds)
+    if function is np.random.default_rng and not is_seeded:
         state = Captured(apply_op(op_named("default_rng"), [[*map(_handle, seeds)]], {}))
         made = function(0)
-    elif (
-        seeds and not holds_unknown(seeds) and (isinstance(function, type) or name == "default_rng")
-    ):
-        made = function(*substitute(arguments, _is_handle, Captured.tolist), **keywords)
+    elif is_seeded and (isinstance(function, type) or name == "default_rng"):
+        made = function(*substitute(arguments, is_handle, Captured.tolist), **keywords)
         state = known(random_draws.state_of(made)) if isinstance(made, GENERATORS) else None
     else:
         raise CaptureError(
@@ -238,7 +237,3 @@ def _new_generator(function: Any, name: str, arguments: Any, keywords: Any) -> A
         )
     capture.generators[id(made)] = state
     return capture.note_made(made)
-
-
-def _is_handle(thing: Any) -> bool:
-    return isinstance(thing, Captured)

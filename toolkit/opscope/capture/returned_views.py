@@ -15,6 +15,7 @@ from opscope.capture.values import Captured
 from opscope.core.errors import OpscopeError
 from opscope.eager.tensors import Tensor
 from opscope.ir.program import find, substitute
+from opscope.ops.definition import is_handle
 from opscope.protocol.cells import Step, path_to
 
 Replay = Callable[[Any, Any], Any]
@@ -45,7 +46,7 @@ def route_to(
 def _can_be_replayed(view: Captured, path: list[Step]) -> Iterator[bool]:
     """Try each step on a NumPy array. One that needs a captured size gives a handle instead."""
     for step in path:
-        if not find(step.key, _is_handle):
+        if not find(step.key, is_handle):
             sizes = [2**8 if size is None else size for size in view._type.shape or ()]
             try:
                 yield isinstance(step.read(np.broadcast_to(view.dtype.type(0), sizes)), np.ndarray)
@@ -54,18 +55,14 @@ def _can_be_replayed(view: Captured, path: list[Step]) -> Iterator[bool]:
         view = step.read(view)
 
 
-def _is_handle(thing: Any) -> bool:
-    return isinstance(thing, Captured)
-
-
 def _numbers(nest: Any, recipe_of: Callable[[Captured], Any]) -> Callable[[Any], Any]:
     """Return how a call gets this nest with integers in place of its handles."""
-    recipes = {id(each): recipe_of(each) for each in find(nest, _is_handle)}
-    return lambda call: substitute(nest, _is_handle, lambda x: int(recipes[id(x)](call)))
+    recipes = {id(each): recipe_of(each) for each in find(nest, is_handle)}
+    return lambda call: substitute(nest, is_handle, lambda x: int(recipes[id(x)](call)))
 
 
 def _replay(step: Step, recipe_of: Callable[[Captured], Any]) -> Replay:
-    if find(step.key, _is_handle):
+    if find(step.key, is_handle):
         key = _numbers(list(step.key) if isinstance(step.key, tuple) else [step.key], recipe_of)
         return lambda call, base: base[tuple(key(call))]
     return partial(_take, step._replace(previous=None))

@@ -140,7 +140,7 @@ def read_outside(
     if slot is None or not slot.is_assigned:
         return capture.guards.read(location, name, get, purpose)
     if location in capture.guards.seen and purpose == "read":
-        capture.guards.seen[location][2].purpose = purpose
+        capture.guards.seen[location].guard.purpose = purpose
     return get()
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType, MethodType
-from typing import Any, ParamSpec, TypeVar
+from types import CellType, FrameType, MethodType
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from opscope.capture.syntax.compiling import function_name
 from opscope.capture.syntax.nodes import RESULT
@@ -73,6 +73,14 @@ class Frame:
 
     opened: int
     saved: dict[Any, Any] = field(default_factory=dict)
+
+
+class Unbound(NamedTuple):
+    """A variable that two paths could not agree on. Reading it is an error that says `why`."""
+
+    cell: CellType
+    name: str
+    why: str
 
 
 @dataclass
@@ -140,8 +148,8 @@ class Capture:
         self.fixed: Provenance | None = None
         """What to credit while no line of the user's is running."""
 
-        self.unset: dict[int, tuple[Any, str, str]] = {}
-        """The variables that were left unbound at the end of a block: cell, name and why."""
+        self.unset: dict[int, Unbound] = {}
+        """The variables that were left unbound at the end of a block, by their cells' ids."""
 
         self._made: dict[int, tuple[Any, int]] = {}
         self._sealed: dict[int, tuple[Any, str]] = {}
@@ -283,9 +291,7 @@ class Capture:
 
     def why_unset(self, error: BaseException | None) -> str:
         quoted = re.findall(r"'(\w+)'", str(error)) if isinstance(error, NameError) else []
-        reasons = [
-            f"{spoken(name)} {why}." for _, name, why in self.unset.values() if name in quoted
-        ]
+        reasons = [f"{spoken(x.name)} {x.why}." for x in self.unset.values() if x.name in quoted]
         return reasons[-1] if reasons else ""
 
 

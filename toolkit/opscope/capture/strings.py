@@ -45,7 +45,7 @@ def payload_handle(payload: Payload, name: str = "") -> Captured:
     """Return a handle on a payload that the program keeps as a parameter."""
     guards, lasting = current().guards, Lasting(payload)
     if known := guards.seen.get((Lasting, id(payload))):
-        lasting = known[0]
+        lasting = known.thing
     name = name or guards.names.get(id(payload), payload.spelling)
     handle: Captured = guards.read((Lasting, id(payload)), name, lambda: lasting)
     return handle

@@ -103,9 +103,8 @@ def _trace(capture: Capture, function: Any, bound: BoundArguments) -> tuple[Trac
         capture.unseen.check([inputs.all[number] for number in writes.twins])
         program = _finished(gatherer.fetches)
         untracked = {each.position for each in writes.arrays if not each.is_tracked}
-        is_taped = needs_tape(
-            program, [x for i, x in enumerate(program.fetches) if i not in untracked]
-        )
+        tracked = [x for i, x in enumerate(program.fetches) if i not in untracked]
+        is_taped = needs_tape(program, tracked)
     capture.unseen.guard(guards)
     feeds = {each.feed: each.number for each in inputs.feeds()}
     arguments = frozenset(each.feed for each in inputs.feeds() if each.is_argument)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.capture.applying import value_of
+from opscope.capture.guards import Reading
 from opscope.capture.inputs import Input
 from opscope.capture.joining import Unset
 from opscope.capture.keys import GENERATORS, Parts, bits_of, may_be_opened
@@ -158,16 +159,16 @@ def _extend(things: list[Any], items: dict[int, Any]) -> None:
     things.extend(items.values())
 
 
-def _note_slot(writes: Writes, gatherer: Gatherer, slot: Slot, read: Any) -> None:
+def _note_slot(writes: Writes, gatherer: Gatherer, slot: Slot, read: Reading | None) -> None:
     value, put = slot.state, partial(store, slot.holder, slot.key, slot.is_entry)
     recipe = (lambda call: value) if isinstance(value, Unset) else gatherer.recipe(value, True)
     change = _Change(recipe, lambda call, value: put(value))
-    if read and read[2].is_tally and not read[2].inputs and _is_plain(value):
-        read[2].relax(type(slot.real))
+    if read and read.guard.is_tally and not read.guard.inputs and _is_plain(value):
+        read.guard.relax(type(slot.real))
         writes.tallies.append(change)
     else:
         writes.changes.append(change)
-        _note_numbers(writes, read[2].name if read else slot.name, value)
+        _note_numbers(writes, read.guard.name if read else slot.name, value)
 
 
 def _leaves(name: str, thing: Any, depth: int = 0) -> Parts:

@@ -141,11 +141,8 @@ def _transposed(x: Dims, weight: Dims, bias: Dims | None, *, groups: int, **step
         agreed([len(bias), 1], "the bias's rank and 1")
         agreed([bias[0], made], "the bias's length and the output channels")
     rows = zip(axes, x[2:], weight[2:], strict=True)
-    return (
-        x[0],
-        made,
-        *(n and k and axis._replace(steps=n, window=k).reach for axis, n, k in rows),
-    )
+    spatial = (n and k and axis._replace(steps=n, window=k).reach for axis, n, k in rows)
+    return (x[0], made, *spatial)
 
 
 @define(

@@ -35,6 +35,10 @@ HOST_ONLY = ("cpu",)
 NOT_ON_SIM = ("cpu", "cuda")
 """Like any young accelerator, `sim` lacks some kernels. That is what shows fallback on a laptop."""
 
+HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
+"""For an op that only passes references on. Its results hold its inputs' buffers, as views do."""
+
+_NESTS = (list, tuple, slice)
 _COMPUTING = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION, Kind.VIEW, Kind.OTHER)
 
 
@@ -53,21 +57,18 @@ class HandleBase:
         raise NotImplementedError
 
 
+def is_handle(item: Any) -> bool:
+    return isinstance(item, HandleBase)
+
+
 def leader(*nests: Any) -> Any:
     """Return the handle that decides how a call is carried out, or None if there is none."""
     first = None
     for item in nests:
-        item = leader(*find(item, _is_handle)) if isinstance(item, _NESTS) else item
+        item = leader(*find(item, is_handle)) if isinstance(item, _NESTS) else item
         if isinstance(item, HandleBase) and (first is None or item._priority > first._priority):
             first = item
     return first
-
-
-_NESTS = (list, tuple, slice)
-
-
-def _is_handle(item: Any) -> bool:
-    return isinstance(item, HandleBase)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -155,7 +156,7 @@ def define(
         raise InvalidTypeError(
             "dtype and shape are rules: functions of the inputs' dtypes and shapes."
         )
-    if not callable(traits.get("decomposition") or dtype):
+    if traits.get("decomposition") and not callable(traits["decomposition"]):
         raise InvalidTypeError("A decomposition is a function of the op's inputs and attributes.")
     for unknown in traits.keys() - Op.__dataclass_fields__:
         hint = did_you_mean(unknown, [*define.__annotations__, *Op.__dataclass_fields__])

@@ -68,9 +68,8 @@ def _convolved(a: int, v: int, result: int) -> int:
 def _resized(x: Any, y: Any, mode: str, antialias: bool) -> float:
     """One axis after another, and first those that shrink. Antialiasing widens their filter."""
     flops, size = 0.0, float(math.prod(x.shape))
-    for ratio in sorted(
-        new / old for old, new in zip(x.shape, y.shape, strict=True) if old and old != new
-    ):
+    sizes = zip(x.shape, y.shape, strict=True)
+    for ratio in sorted(new / old for old, new in sizes if old and old != new):
         before, size = size, size * ratio
         flops += 2 * _TAPS[mode] * (max(before, size) if antialias else size)
     return round(flops)

@@ -1,4 +1,4 @@
-"""Products of vectors and matrices."""
+"""Products of vectors and matrices, and solving a linear system."""
 
 import math
 from typing import Any

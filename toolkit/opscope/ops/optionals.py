@@ -20,7 +20,7 @@ from opscope.core.payloads import (
 from opscope.dispatch.signature import AnyMetadata, AnyPayload
 from opscope.ir.program import Operation
 from opscope.ir.types import Type
-from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.definition import HANDS_ON, HOST_ONLY, Namespace, define
 from opscope.ops.like import zero_of
 from opscope.ops.rules import from_attribute, gives_int64, like_first
 
@@ -82,25 +82,22 @@ def _retyped(kinds: dict[str, str]) -> Callable[[Operation], list[Type]]:
     return infer
 
 
-_HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
-
-
-@define(dtype=from_attribute, **_HANDS_ON)
+@define(dtype=from_attribute, **HANDS_ON)
 def optional_new(xp: Namespace, *, dtype: DType = FLOAT32) -> OptionalTensor:
     return OptionalTensor()
 
 
-@define(dtype=from_attribute, **_HANDS_ON)
+@define(dtype=from_attribute, **HANDS_ON)
 def optional_array_new(xp: Namespace, *, dtype: DType = FLOAT32) -> OptionalArray:
     return OptionalArray()
 
 
-@define(dtype=like_first, infer=_retyped({held: kind for kind, held in HELD.items()}), **_HANDS_ON)
+@define(dtype=like_first, infer=_retyped({held: kind for kind, held in HELD.items()}), **HANDS_ON)
 def optional_of(xp: Namespace, item: AnyPayload) -> AnyPayload:
     return _AROUND[item.kind if isinstance(item, Payload) else DENSE](item)
 
 
-@define(dtype=like_first, infer=_retyped(HELD), **_HANDS_ON)
+@define(dtype=like_first, infer=_retyped(HELD), **HANDS_ON)
 def optional_get(xp: Namespace, optional: AnyPayload, default: AnyPayload = None) -> AnyPayload:
     """Without a default, an empty optional is an error."""
     if optional.item is None and default is None:

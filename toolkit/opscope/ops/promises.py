@@ -17,7 +17,7 @@ from opscope.ir.opdef import Kind
 from opscope.ir.program import Value, substitute
 from opscope.ir.types import Type, covers
 from opscope.ops.builder import Builder
-from opscope.ops.definition import HandleBase
+from opscope.ops.definition import is_handle
 from opscope.ops.like import broadcast_like
 
 _NUMPY = (np.ndarray, np.generic)
@@ -28,16 +28,15 @@ def decomposed(op: KernelOp, inputs: Sequence[Any], attributes: Mapping[str, Any
     assert op.decomposition is not None
 
     def values(nest: Any) -> Any:
-        return substitute(nest, _is_handle, lambda handle: Value("", handle._type))
+        return substitute(nest, is_handle, lambda handle: Value("", handle._type))
 
-    promised = Builder().op(
-        op.name, *values(inputs), **{k: values(x) for k, x in attributes.items()}
-    )
+    named = {name: values(setting) for name, setting in attributes.items()}
+    promised = Builder().op(op.name, *values(inputs), **named)
     settings = op.signature.defaults | {**attributes}
     with under_policy(None):  # autocast has had its say about the whole, and leaves the parts alone
         answer = ask(op, "decomposition", op.decomposition, inputs, settings)
     wanted, results = ([*x] if isinstance(x, list | tuple) else [x] for x in (promised, answer))
-    given = [each._type if _is_handle(each) else type(each).__name__ for each in results]
+    given = [each._type if is_handle(each) else type(each).__name__ for each in results]
     if len(given) != len(wanted) or not all(map(_could_be, given, wanted)):
         raise GradientError(
             f"The decomposition of {op.name} gave {', '.join(map(str, given))}, but the op's "
@@ -48,10 +47,6 @@ def decomposed(op: KernelOp, inputs: Sequence[Any], attributes: Mapping[str, Any
 
 def _could_be(given: Type | str, value: Value) -> bool:
     return isinstance(given, Type) and given.could_be(value.type)
-
-
-def _is_handle(item: Any) -> bool:
-    return isinstance(item, HandleBase)
 
 
 def ask(
@@ -69,14 +64,14 @@ def ask(
 
 def fitted(op: KernelOp, gradient: Any, item: Any) -> Any:
     """A user's rule may give what only broadcasts to its input, as a single 0 does."""
-    if not (_is_handle(gradient) or is_number(gradient) or isinstance(gradient, _NUMPY)):
+    if not (is_handle(gradient) or is_number(gradient) or isinstance(gradient, _NUMPY)):
         raise GradientError(
             f"A gradient rule of {op.name} gave {type(gradient).__name__}, and not an array. "
             "Give each input a rule of its own, or None in place of a rule."
         )
     if not item._type.is_tensor:
         return gradient
-    gradient = gradient if _is_handle(gradient) else item._lift(np.asarray(gradient))
+    gradient = gradient if is_handle(gradient) else item._lift(np.asarray(gradient))
     have, want = gradient._type.shape, item._type.shape
     if op.kind is Kind.ELEMENTWISE and len(have or ()) >= len(want or ()):
         return gradient  # it has the result's shape, and is summed back to the input's

@@ -16,7 +16,7 @@ from opscope.ir.types import Dims
 from opscope.ops.definition import NOT_ON_SIM, Namespace, Op, define
 from opscope.ops.like import broadcast_like, reshape_like, zeros_like
 from opscope.ops.rules import (
-    axis_index,
+    along_an_axis,
     axis_indices,
     gives_indices,
     like_first,
@@ -34,11 +34,6 @@ def _reduced(x: Dims, *, axis: Any, keepdims: bool, **others: Any) -> Dims:
         return (1,) * len(x) if keepdims else ()
     gone = axis_indices(axis if isinstance(axis, tuple) else [axis], len(x))
     return tuple(1 if i in gone else size for i, size in enumerate(x) if keepdims or i not in gone)
-
-
-def _along(x: Dims, *, axis: int, **attributes: Any) -> Dims:
-    axis_index(axis, len(x))
-    return x
 
 
 def _summed(x: Dims, *, axis: IntArray | None, keepdims: bool) -> Dims:
@@ -122,12 +117,12 @@ def argmin(xp: Namespace, x: Array, *, axis: int | None = None, keepdims: bool =
     return x.argmin(axis=axis, keepdims=keepdims)
 
 
-@define(dtype=totalled, shape=_along, backends=NOT_ON_SIM)
+@define(dtype=totalled, shape=along_an_axis, backends=NOT_ON_SIM)
 def cumsum(xp: Namespace, x: Array, *, axis: int) -> Array:
     return x.cumsum(axis=axis)
 
 
-@define(dtype=gives_indices, shape=_along, backends=NOT_ON_SIM)
+@define(dtype=gives_indices, shape=along_an_axis, backends=NOT_ON_SIM)
 def argsort(xp: Namespace, x: Array, *, axis: int = -1, descending: bool = False) -> Array:
     """Equal elements keep their order, in either direction."""
     if not descending:

@@ -86,11 +86,8 @@ def _resized(
             raise ValueError(f"{name} is one of {', '.join(choices)}, not {settings[name]}")
     if sizes is UNKNOWN or scales is UNKNOWN:
         return (None,) * len(x)
-    axes, aspect, region = (
-        _axes(len(x), sizes, scales, axis),
-        settings["aspect"],
-        settings["region"],
-    )
+    axes = _axes(len(x), sizes, scales, axis)
+    aspect, region = settings["aspect"], settings["region"]
     if settings["coordinates"] == "crop" and region is not UNKNOWN and len(region) != 2 * len(axes):
         raise ValueError(f"a region on {len(axes)} axes has {2 * len(axes)} numbers")
     result = [None if at in axes else size for at, size in enumerate(x)]

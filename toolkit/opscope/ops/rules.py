@@ -142,6 +142,12 @@ def same_shape(x: Dims, *others: Any, **attributes: Any) -> Dims:
     return x
 
 
+def along_an_axis(x: Dims, *, axis: int, **attributes: Any) -> Dims:
+    """The shape stays, and must have that axis."""
+    axis_index(axis, len(x))
+    return x
+
+
 def second_shape(x: Dims, like: Dims, *others: Any, **attributes: Any) -> Dims:
     return like
 

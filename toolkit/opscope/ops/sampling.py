@@ -160,9 +160,8 @@ def sample_grad(
 
 def _by_position(g: Any, x: Any, positions: Any, *, order: int, **way: str) -> Any:
     slopes = sample(x, positions, order=order + 1, **way)
-    return reductions.sum_(
-        shapes.expand_dims(g, axis=-1) * slopes, axis=[1, *range(-order - 1, -1)]
-    )
+    channel_and_orders = [1, *range(-order - 1, -1)]
+    return reductions.sum_(shapes.expand_dims(g, axis=-1) * slopes, axis=channel_and_orders)
 
 
 sample.gradient(

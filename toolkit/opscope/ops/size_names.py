@@ -36,9 +36,12 @@ from opscope.ir.opdef import INPUTS, Effect, Kind
 from opscope.ir.program import Block, Operation, Program, Value, substitute
 from opscope.ir.types import NamedShape, sizes_of
 
+_DIVISIBLE = 720720
+"""Every number up to 16 divides it, so a stride or a split leaves no remainder."""
+
 # All names share the first samples, since many ops work only if sizes agree. Then each name has
 # its own. There are small ones, where broadcasting differs, and some too large for any slice.
-_SHARED = (0, 1, 2, 7, 48, 5040, 720720 * 2**20)
+_SHARED = (0, 1, 2, 7, 48, 5040, _DIVISIBLE * 2**20)
 _TURNS, _OWN = 8, 12
 _POINTS = range(len(_SHARED) + _OWN)
 _MAX_COUNTED = 32
@@ -109,9 +112,8 @@ class _Naming:
         """Sizes take turns at being 1, which lets an op broadcast them against the others."""
         number = next(self._numbers)
         pick = random.Random(number).randrange
-        own = [
-            1 if number % _TURNS == point else 720720 * pick(2, 2**20) for point in range(_TURNS)
-        ]
+        turn = number % _TURNS
+        own = [1 if point == turn else _DIVISIBLE * pick(2, 2**20) for point in range(_TURNS)]
         return (*_SHARED, *own, *(pick(2, 40) for _ in range(_OWN - _TURNS)))
 
     def _fresh(self, found: list[int | None]) -> str:
@@ -171,9 +173,8 @@ class _Naming:
     def _kernel(self, op: Operation, definition: KernelOp, certain: bool) -> None:
         operands = op.operands
         names = [x for value in operands for x in _names_in(value)]
-        names += [
-            x for value in operands if value in self.counted for x in self.counted[value].names
-        ]
+        counted = (self.counted[value] for value in operands if value in self.counted)
+        names += [x for each in counted for x in each.names]
         self._count(op, definition, tuple(dict.fromkeys(names)))
         is_open = any(None in (value.type.shape or ()) for value in op.results)
         if not (is_open or (certain and len({*names} & {*self.given}) > 1)):
@@ -240,9 +241,7 @@ class _Naming:
             if any(self.samples[a][at] != own[at] for at in _POINTS if tried[at][0] is not None):
                 continue
             self.samples[b] = self.samples[a]
-            works = all(
-                try_at(point)[0] is not None for point in range(len(_SHARED), len(_SHARED) + _TURNS)
-            )
+            works = all(try_at(point)[0] is not None for point in _POINTS[len(_SHARED) :][:_TURNS])
             self.samples[b] = own
             if works:
                 return a, b

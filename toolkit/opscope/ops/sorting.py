@@ -10,23 +10,18 @@ from opscope.ir.types import Dims, shape_text
 from opscope.ops.definition import HOST_ONLY, NOT_ON_SIM, Namespace, define
 from opscope.ops.indexing import take_along_axis
 from opscope.ops.reductions import argsort
-from opscope.ops.rules import axis_index, common_dtype, gives_indices
-
-
-def _partitioned(x: Dims, *, kth: IntArray, axis: int) -> Dims:
-    axis_index(axis, len(x))
-    return x
+from opscope.ops.rules import along_an_axis, common_dtype, gives_indices
 
 
 # The order on either side of `kth` is whatever NumPy's algorithm leaves, and a program may depend
 # on it, as one that samples among the k largest does. So these run only on the host. For the same
 # reason they are two ops: NumPy's `partition` and `argpartition` need not leave the same order.
-@define(shape=_partitioned, backends=HOST_ONLY)
+@define(shape=along_an_axis, backends=HOST_ONLY)
 def partition(xp: Namespace, x: Array, *, kth: IntArray, axis: int = -1) -> Array:
     return xp.partition(x, xp.array(kth, "intp"), axis)
 
 
-@define(dtype=gives_indices, shape=_partitioned, backends=HOST_ONLY)
+@define(dtype=gives_indices, shape=along_an_axis, backends=HOST_ONLY)
 def argpartition(xp: Namespace, x: Array, *, kth: IntArray, axis: int = -1) -> Array:
     return xp.argpartition(x, xp.array(kth, "intp"), axis)
 

@@ -124,9 +124,8 @@ def strings_length(xp: Namespace, strings: AnyMetadata) -> Array:
 
 
 def are_texts(thing: Any) -> bool:
-    is_flat = type(thing) in (list, tuple, Strings) or (
-        type(thing) is np.ndarray and thing.ndim == 1
-    )
+    is_vector = type(thing) is np.ndarray and thing.ndim == 1
+    is_flat = is_vector or type(thing) in (list, tuple, Strings)
     return is_flat and all(isinstance(each, str) for each in thing)
 
 
@@ -145,11 +144,8 @@ def _checked(items: Any) -> tuple[str, ...]:
         raise InvalidTypeError(
             "A list of str is needed, not a dict. For one of ids, write sorted(ids, key=ids.get)."
         )
-    if (
-        isinstance(items, set | frozenset)
-        or not isinstance(items, Iterable)
-        or getattr(items, "ndim", 1) != 1
-    ):
+    has_order = isinstance(items, Iterable) and not isinstance(items, set | frozenset)
+    if not has_order or getattr(items, "ndim", 1) != 1:
         shape = f" of shape {list(items.shape)}" if hasattr(items, "shape") else ""
         raise InvalidTypeError(f"A list of str is needed, not {type(items).__name__}{shape}.")
     texts = tuple(items.tolist() if isinstance(items, np.ndarray) else items)

@@ -10,13 +10,10 @@ from opscope.core.payloads import Array
 from opscope.dispatch.attributes import Key
 from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import ArrayMetadata
-from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.definition import HANDS_ON, HOST_ONLY, Namespace, define
 from opscope.ops.joining import split_like
 from opscope.ops.like import unchanged, zeros_like
 from opscope.ops.rules import from_attribute, gives_int64, like_first, second_shape
-
-# These ops hand references on. Their results hold their inputs' buffers, so they count as views.
-_HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
 
 
 def _element_dtypes(array: DType, item: Any, **attributes: Any) -> Dtypes:
@@ -25,12 +22,12 @@ def _element_dtypes(array: DType, item: Any, **attributes: Any) -> Dtypes:
     return Dtypes([array, array], array)
 
 
-@define(dtype=from_attribute, **_HANDS_ON)
+@define(dtype=from_attribute, **HANDS_ON)
 def array_new(xp: Namespace, *, dtype: DType = FLOAT32) -> TensorArray:
     return TensorArray()
 
 
-@define(dtype=_element_dtypes, **_HANDS_ON)
+@define(dtype=_element_dtypes, **HANDS_ON)
 def array_write(
     xp: Namespace, array: TensorArray, item: Array, *, index: int | None = None
 ) -> TensorArray:
@@ -38,12 +35,12 @@ def array_write(
     return array.appended(item) if index is None else array.written(index, item)
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_read(xp: Namespace, array: TensorArray, *, index: int) -> Array:
     return array[index]
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_pop(xp: Namespace, array: TensorArray) -> TensorArray:
     """The array without its last item."""
     if not array:
@@ -56,7 +53,7 @@ def _picked(length: int, key: Key) -> range:
     return range(length)[part]
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_slice(xp: Namespace, array: TensorArray, *, key: Key) -> TensorArray:
     """`key` holds one slice."""
     return TensorArray(map(array.items.at, _picked(len(array), key)))
@@ -87,7 +84,7 @@ def position_in(array: Any, index: int | None) -> int:
     return length if index is None else index + length * (index < 0)
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_read_grad(
     xp: Namespace, g: Array, array: ArrayMetadata, *, index: int | None
 ) -> TensorArray:
@@ -95,7 +92,7 @@ def array_read_grad(
     return TensorArray.of(Trie().put(position, g), position + 1)
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_write_grad(
     xp: Namespace, g: TensorArray, array: ArrayMetadata, *, index: int | None
 ) -> TensorArray:
@@ -106,7 +103,7 @@ def _get_dtypes(g: DType, zeros: Any, array: Any, **attributes: Any) -> Dtypes:
     return Dtypes([g, g, None], g)
 
 
-@define(dtype=_get_dtypes, shape=second_shape, **_HANDS_ON)
+@define(dtype=_get_dtypes, shape=second_shape, **HANDS_ON)
 def array_get(
     xp: Namespace, g: TensorArray, zeros: Array, array: ArrayMetadata, *, index: int | None
 ) -> Array:
@@ -137,7 +134,7 @@ def array_fill(xp: Namespace, g: TensorArray, array: TensorArray) -> TensorArray
     )
 
 
-@define(dtype=like_first, **_HANDS_ON)
+@define(dtype=like_first, **HANDS_ON)
 def array_slice_grad(
     xp: Namespace, g: TensorArray, array: ArrayMetadata, *, key: Key
 ) -> TensorArray:

@@ -14,13 +14,12 @@ from opscope.core.payloads import Array
 from opscope.dispatch.attributes import Key
 from opscope.dispatch.registry import Dtypes
 from opscope.ir.opdef import OPS
-from opscope.ir.types import Dims
 from opscope.ops.definition import HOST_ONLY, Namespace, define
 from opscope.ops.gathering import filled_key, gather, scatter_add
 from opscope.ops.indexing import setitem
 from opscope.ops.like import broadcast_like, sum_like, zeros_like
 from opscope.ops.reductions import recurrence
-from opscope.ops.rules import axis_index, same_shape
+from opscope.ops.rules import along_an_axis, same_shape
 from opscope.ops.selection import where
 from opscope.ops.shapes import swapaxes
 
@@ -37,12 +36,7 @@ def _accumulate_dtypes(x: Any, *, ufunc: str, **attributes: Any) -> Dtypes:
     return Dtypes([np.dtype(x)], np.dtype(x))
 
 
-def _accumulated(x: Dims, *, ufunc: str, axis: int) -> Dims:
-    axis_index(axis, len(x))
-    return x
-
-
-@define(dtype=_accumulate_dtypes, shape=_accumulated, backends=HOST_ONLY)
+@define(dtype=_accumulate_dtypes, shape=along_an_axis, backends=HOST_ONLY)
 def accumulate(xp: Namespace, x: Array, *, ufunc: str, axis: int = 0) -> Array:
     """`y[0] = x[0]`, and `y[i] = ufunc(y[i - 1], x[i])`, along the axis and in the dtype of `x`."""
     return _ufunc_named(ufunc).accumulate(x, axis, x.dtype)

@@ -5,7 +5,7 @@ Their `text` is a template with a field for each value, written as for `str.form
 >>> filled_in("step {item}: loss {:.2f}", [np.int64(3), np.float32(0.125)])
 'step 3: loss 0.12'
 
-`{item}` shows its value as a Python number. A format that starts with `%` is one of Python's older.
+`{item}` shows its value as a Python number. A format such as `%.2f` works as with Python's `%`.
 """
 
 import builtins
@@ -36,7 +36,8 @@ def filled_in(template: str, values: Sequence[Any]) -> str:
             array = value.numpy() if hasattr(value, "numpy") else np.asarray(value)
             shown = formatter.convert_field(array.item() if field else array[()], conversion)
             spec = spec or ""
-            pieces.append(spec % (shown,) if spec[:1] == "%" != spec else format(shown, spec))
+            is_printf = spec.startswith("%") and spec != "%"  # alone, it asks for a percentage
+            pieces.append(spec % (shown,) if is_printf else format(shown, spec))
     return "".join(pieces)
 
 

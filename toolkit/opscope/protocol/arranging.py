@@ -84,15 +84,14 @@ def _ravel(a: Any, order: str = "C") -> Any:
 
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    settings = {} if axes is None else {"axes": sizes_in(axes)}
-    return as_array(a)._as_view(
-        lambda base: shapes.transpose(base, **settings),
-        lambda base, new: shapes.transpose(new, **_inverse(settings)),
-    )
+    if axes is None:  # reversing the axes undoes itself
+        return as_array(a)._as_view(shapes.transpose, lambda base, new: shapes.transpose(new))
+    order = sizes_in(axes)
 
+    def put_back(base: Any, new: Any) -> Any:
+        return shapes.transpose(new, axes=np.argsort(np.mod(order, len(order))).tolist())
 
-def _inverse(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: np.argsort(np.mod(axes, len(axes))).tolist() for name, axes in settings.items()}
+    return as_array(a)._as_view(lambda base: shapes.transpose(base, axes=order), put_back)
 
 
 @implements(np.swapaxes)
@@ -213,9 +212,8 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if not holds_handle([repeats, length]):
         return indexing.take(a, np.repeat(np.arange(length), repeats), axis=axis)
     counts = lifted(repeats, a)[0].astype("int64", casting="safe")
-    counts = checked(
-        counts, np.all(counts >= 0), "an element cannot be repeated fewer than 0 times"
-    )
+    is_fine = np.all(counts >= 0)
+    counts = checked(counts, is_fine, "an element cannot be repeated fewer than 0 times")
     ends = np.cumsum(np.broadcast_to(counts, [length]))
     total = np.max(ends, initial=0)
     if not holds_handle(repeats) and np.size(repeats) == 1:

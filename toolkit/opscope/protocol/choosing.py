@@ -63,9 +63,8 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     dtype, at = np.result_type(*choices), wrapped_or_clipped(a, len(choices), mode)
     at = np.where(at < 0, len(choices), at)  # here a negative position is an error
     at, *choices = np.broadcast_arrays(*lifted(at, *(as_array(x).astype(dtype) for x in choices)))
-    return shapes.squeeze(
-        indexing.take_along_axis(joining.stack(choices), at[None], axis=0), axis=0
-    )
+    chosen = indexing.take_along_axis(joining.stack(choices), at[None], axis=0)
+    return shapes.squeeze(chosen, axis=0)
 
 
 @implements(np.clip)

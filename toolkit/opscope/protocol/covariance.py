@@ -53,9 +53,7 @@ def _covariances(x: Any, ddof: Any, counts: Any = None, trust: Any = None) -> An
 
 def _squeezed(matrix: Any) -> Any:
     """For one variable, NumPy gives a number and no matrix."""
-    return (
-        matrix if isinstance(matrix.shape[0], int) and len(matrix) != 1 else shapes.squeeze(matrix)
-    )
+    return shapes.squeeze(matrix) if known_shape(matrix)[0] in (1, None) else matrix
 
 
 @implements(np.cov)
@@ -88,6 +86,6 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     matrix = matrix / deviations[:, None] / deviations
     # Rounding can take a coefficient just past 1.
     clipped = np.clip(matrix.real, -1, 1)
-    return _squeezed(
-        clipped + 1j * np.clip(matrix.imag, -1, 1) if is_complex(matrix.dtype) else clipped
-    )
+    if is_complex(matrix.dtype):
+        clipped = clipped + 1j * np.clip(matrix.imag, -1, 1)
+    return _squeezed(clipped)

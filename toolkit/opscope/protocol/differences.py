@@ -24,9 +24,8 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     if prepend is not None or append is not None:
         edge = [*a.shape[:axis], 1, *a.shape[axis + 1 :]]
         parts = [as_array(each) for each in (prepend, a, append) if each is not None]
-        a = np.concatenate(
-            [x if x.ndim else shapes.broadcast_to(x, shape=edge) for x in parts], axis
-        )
+        parts = [x if x.ndim else shapes.broadcast_to(x, shape=edge) for x in parts]
+        a = np.concatenate(parts, axis)
     for _ in range(n):
         later, earlier = along(a, axis, _LATER), along(a, axis, _EARLIER)
         a = later != earlier if is_bool(a.dtype) else later - earlier
@@ -51,12 +50,8 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     least = np.where((least == -half) & (steps > 0) & (2 * half == period), half, least)
     is_small = abs(steps) < (period / 2 if discont is None else discont)
     added = np.cumsum(np.where(is_small, 0, least - steps), axis)
-    return np.concatenate(
-        [along(p, axis, slice(1)), along(p, axis, _LATER) + added],
-        axis,
-        dtype=dtype,
-        casting="unsafe",
-    )
+    parts = [along(p, axis, slice(1)), along(p, axis, _LATER) + added]
+    return np.concatenate(parts, axis, dtype=dtype, casting="unsafe")
 
 
 @implements(np.gradient)

@@ -70,9 +70,8 @@ def _einsum(*given: Any, out: Any = None, optimize: Any = False, **settings: Any
     def rehearse(*items: Any) -> Any:
         """It gives the result's dtype, or NumPy's error."""
         *operands, into, wanted = items
-        return np.einsum(
-            *operands, out=into, optimize=optimize, **settings | {"dtype": wanted}
-        ).dtype
+        keywords = settings | {"dtype": wanted}
+        return np.einsum(*operands, out=into, optimize=optimize, **keywords).dtype
 
     asked = None if settings.get("dtype") is None else as_dtype(settings["dtype"])
     dtype = as_if_float16(rehearse, *small, None if out is None else miniature(out), asked)
@@ -201,9 +200,9 @@ def _product(a: Term, b: Term, needed: set[int]) -> Term:
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
     labels = batch + rows + columns
-    if not inner:
-        alone = ([[x] if x in term.labels else [] for x in labels] for term in (a, b))
-        return Term(_grouped(a, next(alone)) * _grouped(b, next(alone)), labels)
+    if not inner:  # nothing is summed, so each gets an axis of size 1 for the labels that it lacks
+        x, y = (_grouped(t, [[i] if i in t.labels else [] for i in labels]) for t in (a, b))
+        return Term(x * y, labels)
 
     a, b = _stretched(a, b, inner), _stretched(b, a, inner)
     front = [[label] for label in batch]  # these stay apart, so that matmul broadcasts them

@@ -18,7 +18,7 @@ from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.devices.subclasses import refuse_subclass
 from opscope.ir.program import find
 from opscope.ir.types import Type, covers
-from opscope.ops.definition import HandleBase, op_named
+from opscope.ops.definition import HandleBase, is_handle, op_named
 from opscope.ops.elementwise import cast
 from opscope.ops.indexing import setitem
 from opscope.protocol.cells import Cell, Step, path_to
@@ -177,4 +177,4 @@ def as_array(thing: Any) -> Any:
 
 
 def holds_handle(nest: Any) -> bool:
-    return bool(find(nest, lambda item: isinstance(item, Handle)))
+    return bool(find(nest, is_handle))

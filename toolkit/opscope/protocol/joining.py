@@ -23,12 +23,14 @@ from opscope.protocol.operands import (
 )
 from opscope.protocol.table import implements
 
+_NO_PARTS = "the number of parts must be at least 1"
+
 
 def _cast_all(parts: Any, dtype: Any, casting: Any, out: Any = None) -> list[Any]:
     if dtype is None and out is None and casting == "same_kind":
         return list(parts)
-    own = None if out is None else out.dtype
-    dtype = np.result_type(*parts) if dtype is own is None else own if dtype is None else dtype
+    if dtype is None:
+        dtype = np.result_type(*parts) if out is None else out.dtype
     return [each.astype(dtype, casting=casting, copy=False) for each in parts]
 
 
@@ -117,9 +119,6 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
         size = checked(size, size % cuts == 0, f"the axis cannot be split into {cuts} equal parts")
         cuts = [size // cuts * i for i in range(1, checked(cuts, cuts > 0, _NO_PARTS))]
     return _array_split(ary, cuts, axis)
-
-
-_NO_PARTS = "the number of parts must be at least 1"
 
 
 @implements(np.array_split)

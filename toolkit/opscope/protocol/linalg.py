@@ -33,9 +33,8 @@ _UNSET: Any = object()
 
 def _matrices(a: Any) -> Any:
     a = as_array(a)
-    return checked(
-        a, a.ndim > 1, f"a matrix is needed here, and this has rank {a.ndim}", LinAlgError
-    )
+    message = f"a matrix is needed here, and this has rank {a.ndim}"
+    return checked(a, a.ndim > 1, message, LinAlgError)
 
 
 def _squares(a: Any) -> Any:
@@ -214,9 +213,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return reductions.norm(x, **({} if axis is None else {"axis": axis}), **settings)
     if len(axes) == 1:
         return _of_vectors(x, ord, axes, keepdims)
-    result = _of_matrices(
-        x if axes == (x.ndim - 2, x.ndim - 1) else np.moveaxis(x, axes, (-2, -1)), ord
-    )
+    are_last = axes == (x.ndim - 2, x.ndim - 1)
+    result = _of_matrices(x if are_last else np.moveaxis(x, axes, (-2, -1)), ord)
     return np.expand_dims(result, axes) if keepdims else result
 
 

@@ -18,16 +18,13 @@ _STATISTICS: dict[str, Any] = {
     "mean": np.mean,
     "median": np.median,
 }
+_MODES = ("constant", *_REPEATING, *_STATISTICS)
 
 
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     array, fill = as_array(array), options.pop("constant_values", 0) if mode == "constant" else 0
-    if (
-        options
-        or isinstance(pad_width, dict)
-        or mode not in ("constant", *_REPEATING, *_STATISTICS)
-    ):
+    if options or isinstance(pad_width, dict) or mode not in _MODES:
         return NotImplemented
     if not np.issubdtype(as_array(pad_width).dtype, np.signedinteger):
         raise InvalidTypeError("The widths of np.pad must be signed integers.")
@@ -35,9 +32,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     array = checked(array, is_fine, "a width cannot be negative")
     widths = [[as_int(each) for each in pair] for pair in _pairs(pad_width, array.ndim)]
     if mode == "constant" and not as_array(fill).ndim:  # the usual call needs only one copy
-        spans = [
-            (low, low + size, high) for size, (low, high) in zip(array.shape, widths, strict=True)
-        ]
+        axes = zip(array.shape, widths, strict=True)
+        spans = [(low, low + size, high) for size, (low, high) in axes]
         whole = np.full_like(array, as_array(fill), shape=[stop + high for _, stop, high in spans])
         inside = [slice(start, stop) for start, stop, _ in spans]
         return as_result(indexing.setitem(whole, array, key=inside))

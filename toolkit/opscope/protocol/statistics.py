@@ -25,6 +25,8 @@ from opscope.protocol.operands import (
 )
 from opscope.protocol.table import implements
 
+_WEIGHTS = "the weights must have the shape of the array, or of the axes that are named"
+
 
 def _settings(axis: Any, keepdims: Any) -> dict[str, Any]:
     """Defaults are left out, to keep a program's text short."""
@@ -249,9 +251,6 @@ def _average(
         total = checked(total, np.all(total != 0), "the weights add up to 0")
         result = np.sum(a * weights, axis, keepdims=keepdims) / total
     return (result, elementwise.copy(broadcast_like(total, result))) if returned else result
-
-
-_WEIGHTS = "the weights must have the shape of the array, or of the axes that are named"
 
 
 @implements(np.ptp)

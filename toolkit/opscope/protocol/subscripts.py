@@ -12,7 +12,7 @@ from opscope.ir.types import could_match, shape_text
 from opscope.ops.gathering import gather, nonzero, scatter
 from opscope.ops.indexing import getitem, setitem
 from opscope.protocol.handle import Handle, as_array
-from opscope.protocol.operands import checked, in_dtype, is_python_number
+from opscope.protocol.operands import checked, in_dtype, is_python_number, known_shape
 
 
 def read(x: Handle, key: Any) -> Any:
@@ -76,11 +76,7 @@ def normalized(x: Handle, key: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _is_array(part: Any) -> bool:
-    return isinstance(part, Handle | np.ndarray) and _shape(part) != ()
-
-
-def _shape(part: Any) -> Any:
-    return part._type.shape if isinstance(part, Handle) else part.shape
+    return isinstance(part, Handle | np.ndarray) and known_shape(part) != ()
 
 
 def _part(part: Any) -> Any:
@@ -91,12 +87,12 @@ def _part(part: Any) -> Any:
     array = as_array(part)
     if not isinstance(array, Handle) and array.size == 0 and not isinstance(part, np.ndarray):
         array = array.astype("int64")
-    if not (is_integral if _shape(array) != () else is_integer)(array.dtype):
+    if not (is_integral if known_shape(array) != () else is_integer)(array.dtype):
         raise IndexingError(
             "An index is an integer, a slice, None, ..., or an array of integers or bools. "
-            f"This one is {array.dtype}{shape_text(_shape(array))}."
+            f"This one is {array.dtype}{shape_text(known_shape(array))}."
         )
-    return _bound(array) if _shape(array) == () else array
+    return _bound(array) if known_shape(array) == () else array
 
 
 def _bound(bound: Any) -> Any:
@@ -116,5 +112,5 @@ def _check_mask(x: Handle, given: list[Any], position: int) -> None:
     start = sum(map(axes, given[:position]))
     if any(part is Ellipsis for part in given[:position]):
         start = len(shape) - sum(map(axes, given[position:]))
-    if not could_match(_shape(mask), shape[start : start + mask.ndim]):
-        raise IndexingError(f"A mask of shape {shape_text(_shape(mask))} does not fit {x._type}.")
+    if not could_match(sizes := known_shape(mask), shape[start : start + mask.ndim]):
+        raise IndexingError(f"A mask of shape {shape_text(sizes)} does not fit {x._type}.")

@@ -15,6 +15,7 @@ from opscope.ir.program import find
 from opscope.ir.types import could_match, shape_text
 from opscope.ops.definition import leader, op_named
 from opscope.protocol.handle import Handle, as_array
+from opscope.protocol.operands import known_shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -122,7 +123,7 @@ def _respelled(function: Any, arguments: Any, keywords: dict[str, Any]) -> tuple
 def write_into(out: Any, result: Any, may_broadcast: bool = True) -> Any:
     """Do what `out=` does. Only a ufunc repeats its result to fill it."""
     out, result = out[0] if isinstance(out, tuple) else out, as_array(result)
-    have, want = (x._type.shape if isinstance(x, Handle) else x.shape for x in (result, out))
+    have, want = known_shape(result), known_shape(out)
     if not (may_broadcast or could_match(have, want)):
         raise InvalidArgumentError(
             f"A result of shape {shape_text(have)} does not fit out=, of {shape_text(want)}."

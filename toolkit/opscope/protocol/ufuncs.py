@@ -11,7 +11,7 @@ from opscope.core.dtypes import is_inexact, is_integer
 from opscope.core.errors import InvalidArgumentError
 from opscope.dispatch.dtype_policy import dtype_policy, under_policy
 from opscope.ops import selection, shapes
-from opscope.ops.definition import leader
+from opscope.ops.definition import is_handle, leader
 from opscope.ops.gathering import scatter_add
 from opscope.ops.joining import concatenate
 from opscope.ops.like import broadcast_like
@@ -120,9 +120,8 @@ def _cast_for_loop(ufunc: np.ufunc, operands: Any, outs: Any, dtype: Any, castin
 
 
 def _delivered(result: Any, out: Any, where: Any, casting: str) -> Any:
-    if out is not None and (
-        casting == "unsafe" or np.can_cast(result.dtype, out.dtype, "same_kind")
-    ):
+    rule: Any = "unsafe" if casting == "unsafe" else "same_kind"
+    if out is not None and np.can_cast(result.dtype, out.dtype, rule):
         result = result.astype(out.dtype, copy=False)
     if where is not True:  # without `out`, NumPy promises nothing about the other elements
         result = selection.where(where, result, False if out is None else out)
@@ -194,10 +193,8 @@ def _reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = 
     """Each segment starts as its first element, and `at` applies all the others to that."""
     array, starts = lifted(array, indices)
     dtype = result_dtype(ufunc.reduceat, array, [0], axis, dtype)
-    array, starts = (
-        np.moveaxis(array.astype(dtype), axis, 0),
-        starts.astype("int64", casting="safe"),
-    )
+    array = np.moveaxis(array.astype(dtype), axis, 0)
+    starts = starts.astype("int64", casting="safe")
     others = np.maximum(np.diff(starts, append=array.shape[0]) - 1, 0)
     segment = np.repeat(positions(starts.shape[0], array), others)
     shift = starts + 1 - (np.cumsum(others) - others)
@@ -209,14 +206,13 @@ def _reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = 
 def _at(ufunc: Any, x: Any, key: Any, *values: Any) -> Any:
     if len(values) != ufunc.nin - 1:
         raise InvalidArgumentError(f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments.")
-    if not isinstance(x, Handle):
+    if not is_handle(x):
         return leader(x, key, values)._run_in_numpy(ufunc.at, (x, key, *values), {})
-    target: Any = x
     operands, (parts, arrays) = list(map(as_array, values)), normalized(x, key)
     if not arrays:  # no element can be named twice
-        region = target[tuple(parts)]
+        region = x[tuple(parts)]
         result = ufunc(region, *operands).astype(x.dtype)
-        target[tuple(parts)] = broadcast_like(result, region)
+        x[tuple(parts)] = broadcast_like(result, region)
     elif ufunc in (np.add, np.subtract) and _sums_alike(x.dtype, operands[0].dtype):
         step = operands[0] if ufunc is np.add else -operands[0].astype(x.dtype)
         x._write(x._overwritten(scatter_add, step, arrays, key=parts))

@@ -9,6 +9,7 @@ import numpy as np
 
 from opscope.core.errors import InvalidArgumentError, InvalidTypeError
 from opscope.ops import like, selection
+from opscope.ops.definition import is_handle
 from opscope.protocol.arranging import cycled
 from opscope.protocol.choosing import wrapped_or_clipped
 from opscope.protocol.handle import Handle, as_array
@@ -42,9 +43,7 @@ def _is_integers(key: Any) -> bool:
 
 def _safely(values: Any, dtype: Any) -> Any:
     """These functions take any list or number that fits, but an array only if nothing is lost."""
-    is_array = isinstance(values, np.ndarray) or (
-        isinstance(values, Handle) and not values._is_scalar
-    )
+    is_array = not values._is_scalar if is_handle(values) else isinstance(values, np.ndarray)
     return values.astype(dtype, casting="safe") if is_array else in_dtype(values, dtype)
 
 
@@ -55,16 +54,15 @@ def _flat_mask(a: Any, mask: Any) -> Any:
 
 @implements(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> Any:
-    if not isinstance(a, Handle):
+    if not is_handle(a):
         return NotImplemented
-    target: Any = a
-    return write_flat(a, wrapped_or_clipped(ind, target.size, mode), v)
+    return write_flat(a, wrapped_or_clipped(ind, a.size, mode), v)
 
 
 @implements(np.putmask)
 def _putmask(a: Any, mask: Any, values: Any) -> Any:
     """An element gets the value at its own position."""
-    if not isinstance(a, Handle):
+    if not is_handle(a):
         return NotImplemented
     mask, values = _flat_mask(a, mask), a._lift(_safely(values, a.dtype))
     chosen = selection.where(mask, cycled(values, mask.size), np.ravel(as_array(a)))
@@ -74,7 +72,7 @@ def _putmask(a: Any, mask: Any, values: Any) -> Any:
 @implements(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> Any:
     """The first element that is chosen gets the first value, and so on."""
-    if not isinstance(arr, Handle):
+    if not is_handle(arr):
         return NotImplemented
     at, values = np.flatnonzero(_flat_mask(arr, mask)), arr._lift(_safely(vals, arr.dtype))
     return write_flat(arr, at, cycled(values, at.size))
@@ -82,17 +80,16 @@ def _place(arr: Any, mask: Any, vals: Any) -> Any:
 
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
-    if not isinstance(dst, Handle):
+    if not is_handle(dst):
         return NotImplemented
-    target: Any = dst
     if is_python_number(src):
         np.copyto(np.empty((), dst.dtype), stand_in(src), casting)  # is that cast allowed?
     else:
         src = as_array(src).astype(dst.dtype, casting=casting, copy=False)
     if where is True:
-        target[...] = src
+        dst[...] = src
     else:
-        new = target.copy()
+        new = dst.copy()
         new[...] = src
         dst._write(selection.where(like.broadcast_like(as_mask(where), dst), new, dst))
     return None
@@ -100,30 +97,28 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 @implements(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
-    if not isinstance(arr, Handle) or axis is None:
+    if not is_handle(arr) or axis is None:
         return NotImplemented
-    target: Any = arr
     if not _is_integers(indices):
         raise InvalidTypeError("The indices must be an array of integers.")
-    checked(indices, indices.ndim == target.ndim, "the indices need as many axes as the array")
-    key = list(np.ix_(*(positions(size, arr) for size in target.shape)))
+    checked(indices, indices.ndim == arr.ndim, "the indices need as many axes as the array")
+    key = list(np.ix_(*(positions(size, arr) for size in arr.shape)))
     key[axis] = indices
-    target[tuple(key)] = values
+    arr[tuple(key)] = values
     return None
 
 
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
-    if not isinstance(a, Handle):
+    if not is_handle(a):
         return NotImplemented
-    array: Any = a
-    if array.ndim < 2:
+    if a.ndim < 2:
         raise InvalidArgumentError("Only an array of two or more axes has a diagonal.")
-    rows, columns, *others = array.shape
-    step = sum(columns**power for power in range(array.ndim))
+    rows, columns, *others = a.shape
+    step = sum(columns**power for power in range(a.ndim))
     for size in [rows, *others] if others else []:
         step = checked(step, size == columns, "with more than two axes, all must be equally long")
-    stop = array.size if wrap or others else array.size - larger(rows - columns, 0) * columns
+    stop = a.size if wrap or others else a.size - larger(rows - columns, 0) * columns
     return write_flat(a, positions((stop + step - 1) // step, a) * step, val)
 
 

@@ -13,6 +13,7 @@ from opscope.capture.syntax.expressions import ExpressionRewriter, parameter_nam
 from opscope.capture.syntax.jumps import remove_jumps
 from opscope.capture.syntax.nodes import (
     PREFIX,
+    bodies_of,
     bound_names,
     contains,
     declared,
@@ -200,11 +201,8 @@ class Rewriter(ExpressionRewriter):
 
     def generic_visit(self, node: Any) -> Any:
         """The statements inside `with`, `try` and the like are rewritten as blocks too."""
-        fields = [
-            x for x in ("body", "orelse", "finalbody") if isinstance(getattr(node, x, 0), list)
-        ]
-        bodies = {field: getattr(node, field) for field in fields}
-        for field in fields:
+        bodies = bodies_of(node)
+        for field in bodies:
             setattr(node, field, [])
         result = super().generic_visit(node)
         for field, body in bodies.items():

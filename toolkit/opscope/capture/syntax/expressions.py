@@ -40,9 +40,8 @@ class ExpressionRewriter(ast.NodeTransformer):
             return self.store(node, self.visit(node.value))
         if self.in_library(node):
             return node
-        return expression(
-            f"_ox.attribute(OWNER, {node.attr!r})", node, OWNER=self.visit(node.value)
-        )
+        owner = self.visit(node.value)
+        return expression(f"_ox.attribute(OWNER, {node.attr!r})", node, OWNER=owner)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         node.slice = self.visit(node.slice)
@@ -140,12 +139,8 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         if contains([node.body, node.orelse], _PINNED):
             return self.generic_visit(node)
-        parts = {
-            "TEST": self.condition(node.test),
-            "A": self.visit(node.body),
-            "B": self.visit(node.orelse),
-        }
-        return expression("_ox.choose(TEST, lambda: A, lambda: B)", node, **parts)
+        test, a, b = self.condition(node.test), self.visit(node.body), self.visit(node.orelse)
+        return expression("_ox.choose(TEST, lambda: A, lambda: B)", node, TEST=test, A=a, B=b)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)

@@ -9,7 +9,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opscope.capture.syntax.nodes import PREFIX, RESULT, contains, standing_for, statements
+from opscope.capture.syntax.nodes import (
+    PREFIX,
+    RESULT,
+    bodies_of,
+    contains,
+    standing_for,
+    statements,
+)
 
 RETURNED = PREFIX + "returned"
 RETURNING = PREFIX + "returning"
@@ -70,9 +77,8 @@ class _Remover:
         if isinstance(node, ast.Try) and node.orelse and _may_jump(node.body):
             node.orelse = _unless(_skip_flag(loops), node.orelse, node)
         for part in [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]:
-            for field in ("body", "orelse", "finalbody"):
-                if isinstance(getattr(part, field, None), list):
-                    setattr(part, field, self.block(getattr(part, field), loops))
+            for field, body in bodies_of(part).items():
+                setattr(part, field, self.block(body, loops))
         return [node]
 
     def loop(self, node: Any, loops: list[_Flags]) -> list[Any]:

@@ -31,6 +31,12 @@ def contains(nodes: Iterable[ast.AST], kinds: Any) -> bool:
     return any(isinstance(node, kinds) for node in own_nodes(nodes))
 
 
+def bodies_of(node: ast.AST) -> dict[str, list[Any]]:
+    """Return a node's lists of statements, by their fields. A lambda's `body` is no such list."""
+    fields = {name: getattr(node, name, None) for name in ("body", "orelse", "finalbody")}
+    return {name: body for name, body in fields.items() if isinstance(body, list)}
+
+
 def first_line(node: ast.stmt | ast.expr) -> int:
     """The `lineno` of a function or a class leaves out its decorators."""
     return min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
