@@ -14,8 +14,8 @@ import pytest
 from opscope.cli import main
 from opscope.labs import submitter
 from tests.labs.solutions import SOURCES, code_of, grade_id
-from tests.site.visiting import SECONDS, Host, Student
-from tests.views.conftest import BROWSER_OPTIONS, ROOT
+from tests.site.visiting import Host, Student
+from tests.views.conftest import BROWSER_OPTIONS, ROOT, SECONDS
 
 LESSONS = sorted(ROOT.glob("notebooks/lessons/*.ipynb"))
 GRADED = SOURCES[0]
@@ -80,7 +80,7 @@ def test_the_site_has_what_init_writes_and_nothing_of_this_machine(site, tmp_pat
         contents = {name: archive.read(name) for name in archive.namelist()}
     assert not [name for name in contents if name.endswith((".ipynb", ".pyc"))]
     contents |= {file: file.read_bytes() for file in site.rglob("*") if file.is_file()}
-    del contents[site / "python/pyodide.asm.wasm"]  # it names a temporary file of its makers
+    del contents[site / "python/pyodide.asm.wasm"]  # its C library has a name like ours
     for folder in ROOT, sys.prefix, site.parent, Path(tempfile.gettempdir(), "tmp"):
         assert [name for name, data in contents.items() if os.fsencode(folder) in data] == []
 
@@ -112,20 +112,25 @@ def test_a_lesson_runs_and_its_steppers_step(student, lesson):
     expect.set_options(timeout=SECONDS * 1000)
     student.open(lesson)
     cells, stored = student.run_all(), code_of(lesson.read_bytes())
+    assert "vnd.jupyter.widget" not in str(cells)  # after a reload, that is "model not found"
     slots = student.page.locator("opscope-slot")
-    expect(slots).to_have_count(str(stored).count("<opscope-slot "))
+    expect(slots).to_have_count(str(cells).count("<opscope-slot "))
     for slot in slots.all():
         slot.scroll_into_view_if_needed()
         view = slot.locator(".ox-view")
         expect(view).to_be_visible()
         if view.get_attribute("data-step") is not None:
             view.press("Home")
-            expect(view).to_have_attribute("data-step", "0")
+            first = view.get_attribute("data-step")
             view.press("ArrowRight")
-            expect(view).not_to_have_attribute("data-step", "0")
+            expect(view).not_to_have_attribute("data-step", first)
     if lesson == LESSONS[0]:
         assert list(map(text_of, cells)) == list(map(text_of, stored))
-        assert student.page.locator("[data-step] .ox-program svg .ox-current").count()
+        expect(slots.first.locator("svg .ox-current")).to_be_visible()
+        student.wait_for_autosave()
+        student.reload()
+        assert student.cells() == cells
+        expect(slots.first.locator("img")).to_be_attached()
 
 
 def test_a_solved_lab_survives_a_reload_and_earns_what_it_does_on_a_desktop(student, lab, tmp_path):

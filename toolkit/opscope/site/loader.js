@@ -3,20 +3,27 @@
 import { loadPyodide as loadPython } from "./pyodide.mjs";
 import { instance as loadGraphviz } from "./viz.js";
 
-// The kernel turns a None in a widget's message into undefined, which then drops out of its
-// dictionary. By way of JSON it arrives as null, as it does from a kernel on a server.
-const SEND_WIDGETS_JSON = `
+// Steppers count on two things that a kernel on a server does, and this one does not.
+const MEND_THE_KERNEL = `
 import json
 from js import JSON
 from pyodide_kernel.comm import Comm
+from pyodide_kernel.interpreter import Interpreter
 from pyodide_kernel.jsonutil import json_clean
 
 publish = Comm.publish_msg
 
 def publish_json(self, msg_type, data=None, *more, **options):
+    """Send a widget's None as null. It would become undefined, and drop out of its dict."""
     publish(self, msg_type, JSON.parse(json.dumps(json_clean(data or {}))), *more, **options)
 
+def request(shell):
+    """The message that ran the cell. views/slots.py tells by it that this is JupyterLab."""
+    message = shell.kernel.get_parent()
+    return message | {"msg_type": message["header"]["msg_type"]}
+
 Comm.publish_msg = publish_json
+Interpreter.parent_header = property(request)
 `;
 
 export async function loadPyodide(options) {
@@ -24,6 +31,6 @@ export async function loadPyodide(options) {
   // A cell cannot wait for a promise, so Graphviz is ready before views/engine.py calls it.
   const render = (dot) => graphviz.renderString(dot, { format: "svg" });
   python.registerJsModule("viz_js", { render });
-  python.runPython(SEND_WIDGETS_JSON, { globals: python.toPy({}) });
+  python.runPython(MEND_THE_KERNEL, { globals: python.toPy({}) });
   return python;
 }
