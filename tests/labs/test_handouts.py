@@ -84,7 +84,7 @@ def test_init_leaves_a_student_s_work_alone(tmp_path):
 def test_pytest_in_a_course_folder_notices_a_changed_reason_and_a_changed_picture(course):
     pytest.importorskip("nbval")
     notebook = json.loads(SOURCES[1].read_bytes())
-    notebook["cells"] = notebook["cells"][:5]
+    notebook["cells"] = notebook["cells"][:6]
     text = json.dumps(notebook)
     edits = {
         "same": text,

@@ -193,7 +193,8 @@ def _results(source: Source, marks: Marks) -> Iterator[Any]:
             lost = {"ename": "AssertionError", "evalue": verdict.message}
             outputs.append(v4.new_output("error", **lost, traceback=["No points for this part."]))
         metadata = {"nbgrader": source.metadata[test.part]}
-        yield v4.new_code_cell(test.source, outputs=outputs, metadata=metadata)
+        code = re.sub(r"^(#|NAME = ).*\n?", "", test.source, flags=re.M)  # those are for the source
+        yield v4.new_code_cell(code.strip(), outputs=outputs, metadata=metadata)
 
 
 def _work(source: Source, hand_in: HandIn | None) -> Iterator[Any]:

@@ -139,20 +139,26 @@ class Marks(Shown):
         earns = f" earns {self.score:g} of {sum(self.points):g} points" if self.verdicts else ""
         return f"{self.title}{earns}."
 
+    def _remarks(self) -> list[str]:
+        is_done = self.verdicts and all(self.verdicts) and not self.notes
+        return ["Nothing is left to do."] if is_done else self.notes
+
     def __repr__(self) -> str:
-        left = [x.in_one_line for x in self.verdicts if not x]
-        done = ["Nothing is left to do."] if self.verdicts and not left + self.notes else []
-        return "\n".join([self.heading, *self.notes, *left, *done])
+        left = [verdict.in_one_line for verdict in self.verdicts if not verdict]
+        return "\n".join([self.heading, *self._remarks(), *left])
 
     def html(self) -> str:
-        rows = [
-            [badge(x.status, HUES[x.status]), text(x.title), f"{points * bool(x):g} of {points:g}"]
-            for x, points in zip(self.verdicts, self.points, strict=True)
-        ]
-        heading, *lines = map(text, repr(self).splitlines())
-        table = markup.table((), rows) if rows else ""
-        inner = _line(tag("b", heading)) + table + "".join(map(_line, lines))
-        return tag("div", inner, markup.BOX)
+        rows = []
+        for x, points in zip(self.verdicts, self.points, strict=True):
+            short = [
+                badge(x.status, HUES[x.status]),
+                text(x.title),
+                f"{points * bool(x):g} of {points:g}",
+            ]
+            why = "" if x else "<br>".join(map(text, f"{x.message}\n{x.hint}".splitlines()))
+            rows.append([*(tag("span", each, "white-space:nowrap") for each in short), why])
+        lines = [tag("b", text(self.heading)), *map(text, self._remarks())]
+        return tag("div", "".join(map(_line, lines)) + markup.table((), rows), markup.BOX)
 
 
 def _as_text(picture: Any) -> str:
