@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbformat import v4
 
 from opscope.cli import main
 from opscope.labs import check_saved
@@ -104,6 +105,13 @@ def test_pytest_in_a_course_folder_notices_a_changed_reason_and_a_changed_pictur
 def test_thirty_hand_ins_get_the_scores_that_their_own_checks_promised(tmp_path, monkeypatch):
     pytest.importorskip("nbgrader", reason="nbgrader is in the extra teach, in a venv of its own")
     assert main(["init", str(tmp_path), "--instructor"]) == 0
+    # An instructor's other notebooks are still graded, by nbgrader alone.
+    test = {"grade": True, "grade_id": "sum", "points": 7, "schema_version": 3}
+    metadata = {"nbgrader": test | {"locked": True, "solution": False}}
+    other = v4.new_notebook(cells=[v4.new_code_cell("assert 1 + 1 == 2", metadata=metadata)])
+    for folder in tmp_path / "source/other", tmp_path / "submitted/logs/other":
+        folder.mkdir(parents=True)
+        nbformat.write(other, folder / "other.ipynb")
     python(tmp_path, "nbgrader", "generate_assignment", "*")
     folders = {}
     for number, (student, (lab, *_)) in enumerate(CLASS.items()):
@@ -126,6 +134,7 @@ def test_thirty_hand_ins_get_the_scores_that_their_own_checks_promised(tmp_path,
         rows = {(row["student_id"], row["assignment"]): row for row in csv.DictReader(file)}
     graded = {student: float(rows[student, x.name]["score"]) for student, x in folders.items()}
     assert graded == promised == {student: score for student, (_, _, score, _) in CLASS.items()}
+    assert float(rows["logs", "other"]["score"]) == 7
     assert len(graded) > 30 and {lab for lab, *_ in CLASS.values()} == set(range(1, 14))
     for student, (*_, cause) in CLASS.items():
         assert re.search(f"{student}, .*{re.escape(cause)}", log), student

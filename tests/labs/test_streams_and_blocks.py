@@ -210,7 +210,7 @@ def test_a_model_fits_only_if_blocks_are_chosen_with_care(widths, kib):
 
 def test_the_examples_in_the_tasks_are_right():
     namespace = {"Launch": Launch}
-    exec("".join(code_of(SOURCES[9].read_bytes())[2]["source"]), namespace)
+    exec("".join(code_of(SOURCES[9].read_bytes())[3]["source"]), namespace)
     assert sorted(events_needed(namespace["example"])) == [(0, 1), (1, 2), (2, 3), (2, 4)]
     assert solutions(10)["share_events"]([(0, 2), (1, 3), (4, 5)]) == {0: 0, 1: 1, 4: 0}
     chunks = [[("a", 3), (None, 1), ("b", 1), (None, 2)], [("c", 4)]]
