@@ -8,10 +8,12 @@ TORCH ?= .venv-torch
 MPI ?= .venv-mpi
 NATIVE ?= .venv-native
 SITE ?= .venv-site
+HUB ?= .venv-hub
+HUB_PYTHON ?= /usr/bin/python3
 WORKSPACE ?= workspace
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-browser test-cupy test-torch test-mpi test-native test-site lint notebooks docs models bench
+.PHONY: lab test test-browser test-cupy test-torch test-mpi test-native test-site test-hub lint notebooks docs models bench
 
 # Flags for JupyterLab go in ARGS, as in `make lab ARGS="--no-browser --port 9000"`.
 lab: $(VENV)/.lab
@@ -51,6 +53,12 @@ test-native: $(NATIVE)/.native
 test-site: $(SITE)/.site
 	$(SITE)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps --force-reinstall .
 	$(SITE)/bin/pytest tests/site --require-site $(ARGS)
+
+# docs/hub.md for real. Run it as root: it adds four Unix accounts, and removes them again. They
+# must be able to read HUB and HUB_PYTHON, so opscope is copied there, and not linked.
+test-hub: $(HUB)/.hub
+	$(HUB)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall .
+	$(HUB)/bin/pytest tests/hub --require-hub $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -117,4 +125,10 @@ $(NATIVE)/.native: pyproject.toml tests/native/requirements.txt | $(NATIVE)/bin/
 
 $(SITE)/.site: pyproject.toml tests/site/requirements.txt | $(SITE)/bin/pip
 	$(SITE)/bin/pip install --quiet --disable-pip-version-check --no-compile ".[site]" -r tests/site/requirements.txt
+	@touch $@
+
+$(HUB)/.hub: pyproject.toml deploy/constraints.txt tests/hub/requirements.txt
+	$(HUB_PYTHON) -m venv $(HUB)
+	$(HUB)/bin/pip install --quiet --disable-pip-version-check -c deploy/constraints.txt ".[lab,teach,hub]" -r tests/hub/requirements.txt
+	npm install --silent --global --prefix $(HUB) configurable-http-proxy@5.3.0
 	@touch $@

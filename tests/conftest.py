@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-native", action="store_true", help="fail where llvmlite is missing")
     parser.addoption("--require-site", action="store_true", help="build the site, and visit it")
     parser.addoption("--whole-site", action="store_true", help="there, run every lesson and lab")
+    parser.addoption("--require-hub", action="store_true", help="add accounts and run JupyterHub")
 
 
 def set_up_devices(config):
@@ -56,7 +57,7 @@ def another_process(request):
 def pytest_runtest_makereport(item):
     """The point of these options is that their tests run, so there a skip is a failure."""
     report = yield
-    options = "dry_cupy", "require_torch", "require_mpi", "require_native", "require_site"
+    options = ["dry_cupy", *(f"require_{x}" for x in ("torch", "mpi", "native", "site", "hub"))]
     if report.skipped and any(map(item.config.getoption, options)):
         report.outcome = "failed"
     return report
@@ -81,7 +82,8 @@ def pytest_runtest_setup(item):
 
 def pytest_ignore_collect(collection_path, config):
     """The GPU tests run where only NumPy, CuPy, Hypothesis and pytest are installed."""
-    folders = ("cli", "dist", "labs", "notebooks", "onnx_models", "site", "torch_models", "views")
+    folders = ["cli", "dist", "hub", "labs", "notebooks", "site", "views"]
+    folders += ["onnx_models", "torch_models"]
     needs_more = collection_path.name in folders or collection_path.match(
         "native/test_agreement.py"
     )
