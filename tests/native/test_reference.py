@@ -31,6 +31,7 @@ KINDS = {
         drawn(19),
     ),
     "integers": (lambda x: (x % 3 << 2) - x // -2, np.arange(-9, 12, dtype="int8")),
+    "counts": (lambda x: ((x > 0).sum(0) + x.sum(0)).astype("int64"), np.int8([[99] * 5] * 3)),
     "rows": (lambda x: ox.nn.softmax(ox.nn.layer_norm(x)), drawn(3, 21)),
     "columns": (lambda x: (x * x).sum(0) + x.argmax(0), drawn(5, 19)),
     "product": (lambda x, w: np.tanh(x @ w + 1), drawn(7, 3), drawn(19, 3).T),

@@ -6,3 +6,5 @@
 
 It needs no compiler, and computes nothing by itself.
 """
+
+from opscope.loops import indexing, products, reductions, shapes  # noqa: F401 (they register rules)

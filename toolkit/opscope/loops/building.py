@@ -10,6 +10,7 @@ faster for being compiled. So this file keeps track of which buffers nobody will
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from opscope.core.dtypes import BOOL, INT64, DType
@@ -18,7 +19,6 @@ from opscope.dispatch.registry import KernelOp
 from opscope.ir.analysis import outside_inputs, reads
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Value, substitute
-from opscope.loops import products  # noqa: F401 (it registers rules)
 from opscope.loops.expressions import (
     Buffer,
     Index,
@@ -91,6 +91,8 @@ class _Builder(Loops):
         super().__init__()
         self.values: ChainMap[Value, Tensor] = ChainMap()  # a map for each open block
         self._chains: dict[Value, int] = {}
+        """For each value, how many lazy tensors lie between it and memory."""
+
         self._later: Callable[[], Iterable[Value]] = tuple
         """Gives the values that are read after the present op."""
 
@@ -110,14 +112,14 @@ class _Builder(Loops):
         strides, known = [index(0)] * len(shape), {0: index(0), 1: ONE}
         for axis in sorted(range(len(shape)), key=given.strides.__getitem__):
             if (step := given.strides[axis]) not in known:
-                known[step] = (
-                    open_size(step, len(shape) + axis) if None in declared else index(step)
-                )
+                is_open = None in declared
+                known[step] = open_size(step, len(shape) + axis) if is_open else index(step)
             strides[axis] = known[step]
             known.setdefault(step * given.shape[axis], known[step] * shape[axis])
         facts += [*shape, *strides]
         self.kernel.inputs.append(buffer)
-        self.kernel.lasting.update([buffer] * given.is_lasting)
+        if given.is_lasting:
+            self.kernel.lasting.add(buffer)
         x = strided(buffer, shape, strides)
         if given.is_writable:
             x.buffer = buffer
@@ -127,15 +129,17 @@ class _Builder(Loops):
     def run(self, ops: Sequence[Operation], wanted: Sequence[Value]) -> None:
         last = {value: position for position, op in enumerate(ops) for value in reads(op)}
         last |= dict.fromkeys(wanted, len(ops))
+
+        def read_after(position: int) -> list[Value]:
+            return [x for x in last if last[x] > position and x in self.values]
+
         for position, op in enumerate(ops):
-            self.op = op
-            self._later = lambda at=position: [x for x in last if last[x] > at and x in self.values]  # type: ignore[misc]
+            self.op, self._later = op, partial(read_after, position)
             results = self.operation(op)
+            results = results if isinstance(results, list) else [results]
             sources = op.blocks[0].end.inputs if op.name == "fused" else op.operands
             chain = 1 + max((self._chains.get(x, 0) for x in sources), default=0)
-            for value, x in zip(
-                op.results, results if isinstance(results, list) else [results], strict=True
-            ):
+            for value, x in zip(op.results, results, strict=True):
                 if x.dtype != value.type.dtype:
                     raise Unsupported(f"{op.name} has no loop form for these dtypes")
                 if self.depth and op.name in FASTER_IN_NUMPY:
@@ -166,9 +170,8 @@ class _Builder(Loops):
         if isinstance(definition := op.definition, KernelOp):
             inputs += [None] * (definition.signature.input_count - len(inputs))
             context = definition.context(op)
-            attributes = context.attributes | {
-                x: tensors(y) for x, y in context.tensor_attributes.items()
-            }
+            computed = {name: tensors(x) for name, x in context.tensor_attributes.items()}
+            attributes = context.attributes | computed
         try:
             return RULES[op.name](self, *inputs, **attributes)
         except (ValueError, IndexError) as error:  # the usual kernel will say it better
@@ -215,8 +218,8 @@ class _Builder(Loops):
         `older` are the buffers that were there before the block.
         """
         moves = [(home, x) for home, x in zip(homes, values, strict=True) if not _is_there(x, home)]
-        spoilt = {home.buffer or id(home): home.sample for home, _ in moves}
-        written = {x.args[0] if x.op == "load" else x for x in spoilt.values()}
+        # A home is a buffer, of which its sample is a load, or else a register.
+        written = {x.args[0] if x.op == "load" else x for x in (home.sample for home, _ in moves)}
         safe = []
         for home, x in moves:
             if len(x.shape) != len(home.shape):
@@ -247,7 +250,7 @@ class _Builder(Loops):
 
     def branches(self, op: Operation) -> list[Tensor]:
         """A result lives where the first branch leaves it, so `if c: d[i] = v` copies nothing."""
-        condition, later = single(self, self.values[op.inputs[0]], BOOL), list(self._later())
+        condition, later = single(self.values[op.inputs[0]], BOOL), list(self._later())
         inner = (self.values[value].buffer for value in reads(op))
         lent = {x for x in inner if x and x in self.owned and not self.readers(x, later)}
         homes: list[Tensor] = []
@@ -256,9 +259,7 @@ class _Builder(Loops):
             with self.block(lent) as body:
                 values = self.block_values(block)
                 for x in values[len(homes) :]:
-                    is_free = x.buffer in self.owned and all(
-                        x.buffer is not y.buffer for y in homes
-                    )
+                    is_free = x.buffer in self.owned and x.buffer not in (y.buffer for y in homes)
                     homes.append(x if is_free and x.shape else self.home_for(x))
                 self.move(homes, values, older)
             bodies.append(body)
@@ -269,27 +270,25 @@ class _Builder(Loops):
     def loop(self, op: Operation) -> list[Tensor]:
         [block], firsts = op.blocks, op.inputs[1:]
         invariant = [x for x in outside_inputs(block) if x in self.values]
-        go = scalar(self.register(single(self, self.values[op.inputs[0]], BOOL)))
+        go = scalar(self.register(single(self.values[op.inputs[0]], BOOL)))
         homes = []
         for position, first in enumerate(firsts):
             x, others = self.values[first], [*invariant, *firsts[position + 1 :]]
             homes.append(self.writable(first, others) if x.shape else scalar(self.register(x.at())))
         for value in invariant:  # or each trip would compute it again
-            if (x := self.values[value]).is_computed or not (
-                x.shape or number_of(x.at()) is not None
-            ):
+            x = self.values[value]
+            if x.is_computed or (not x.shape and number_of(x.at()) is None):
                 self.values[value] = self.stored(x) if x.shape else scalar(self.register(x.at()))
         self.invariants.update(self.values[value].sample for value in invariant)
         trips, older = self.register(constant(0, INT64)), set(self.kernel.buffers)
 
         with self.block({each.buffer for each in homes if each.buffer}) as body:
-            self.check(
-                trips < self.kernel.max_trips, lambda n, sizes: TripLimitError.after(n), trips
-            )
+            may_go_on = trips < self.kernel.max_trips
+            self.check(may_go_on, lambda n, sizes: TripLimitError.after(n), trips)
             self.body.append(Assign(trips, trips + 1))
             again, *values = self.block_values(block, homes)
             self.op = op
-            self.move([go, *homes], [scalar(single(self, again, BOOL)), *values], older)
+            self.move([go, *homes], [scalar(single(again, BOOL)), *values], older)
             self.body.append(Poll(_work(body)))
         self.body.append(While(go.at(), body))
         return homes

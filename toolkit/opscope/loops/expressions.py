@@ -24,7 +24,7 @@ import numpy as np
 
 from opscope.core.dtypes import BOOL, INT64, DType
 
-_MADE: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_MADE: weakref.WeakValueDictionary[Any, "Expr"] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 _COMPARING = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
@@ -88,6 +88,10 @@ class Buffer:
     def __init__(self, name: str, dtype: DType, size: Any = 0) -> None:
         self.name, self.dtype, self.size = name, dtype, index(size)
 
+    def nbytes(self, sizes: Mapping[Var, int]) -> int:
+        """Return how large it is in a call with these open sizes."""
+        return int(value_of(self.size, sizes) * self.dtype.itemsize)
+
 
 Terms = tuple[tuple[int, tuple[Expr, ...]], ...]
 
@@ -109,15 +113,13 @@ class Index(Expr):
 
     def stride(self, atom: Expr) -> "Index | None":
         """Return how much it grows when the atom does by 1, or None if that varies."""
-        inside = (
-            x for x in self.parts if x is not atom and (atom in x.free or x.lanes > 1 < atom.lanes)
-        )
-        if next(inside, None) is not None or any(atoms.count(atom) > 1 for _, atoms in self.args):
+        # The atom may also be inside another, as in `min(i, 6)`. Any vector has a ramp inside it.
+        others = (x for x in self.parts if x is not atom)
+        is_hidden = any(atom in x.free or (x.lanes > 1 and atom.lanes > 1) for x in others)
+        if is_hidden or any(atoms.count(atom) > 1 for _, atoms in self.args):
             return None
-        terms = (
-            (n, tuple(x for x in atoms if x is not atom)) for n, atoms in self.args if atom in atoms
-        )
-        return _polynomial(terms)
+        having = ((n, atoms) for n, atoms in self.args if atom in atoms)
+        return _polynomial((n, tuple(x for x in atoms if x is not atom)) for n, atoms in having)
 
     def __add__(self, other: Any) -> "Index":
         return _polynomial([*self.args, *index(other).args])
@@ -137,9 +139,10 @@ class Index(Expr):
     __radd__, __rmul__ = __add__, __mul__
 
 
-def _made(op: str, dtype: DType, args: tuple[Any, ...], kind: type[Expr] = Expr) -> Any:
+def _made(op: str, dtype: DType, args: tuple[Any, ...]) -> Expr:
+    """Return the one expression that has these parts."""
     if (found := _MADE.get(key := (op, dtype, args))) is None:
-        found = _MADE[key] = kind(op, dtype, args)
+        found = _MADE[key] = (Index if op == "index" else Expr)(op, dtype, args)
         if op == "load":
             found.free |= {args[0]}
         elif op == "ramp":
@@ -153,7 +156,8 @@ def _polynomial(terms: Iterable[tuple[int, tuple[Expr, ...]]]) -> Index:
         atoms = tuple(sorted(atoms, key=lambda atom: atom.serial)) if atoms[1:] else atoms
         sums[atoms] = sums.get(atoms, 0) + factor
     ordered = sorted(sums.items(), key=lambda term: [x.serial for x in term[0]] or [math.inf])
-    made: Index = _made("index", INT64, tuple((n, atoms) for atoms, n in ordered if n), Index)
+    made = _made("index", INT64, tuple((n, atoms) for atoms, n in ordered if n))
+    assert isinstance(made, Index)
     return made
 
 
@@ -172,10 +176,8 @@ def product(sizes: Iterable[Any]) -> Index:
 def constant(number: Any, dtype: Any) -> Expr:
     """It is known by its bytes, since to Python 0.0 equals -0.0 and NaN does not equal NaN."""
     with np.errstate(all="ignore"):
-        made: Expr = _made(
-            "constant", np.dtype(dtype), (np.asarray(number).astype(dtype).tobytes(),)
-        )
-    return made
+        data = np.asarray(number).astype(dtype).tobytes()
+    return _made("constant", np.dtype(dtype), (data,))
 
 
 def number_of(expr: Expr) -> Any:
@@ -186,21 +188,17 @@ def number_of(expr: Expr) -> Any:
 
 
 def load(buffer: Buffer, position: Any) -> Expr:
-    made: Expr = _made("load", buffer.dtype, (buffer, index(position)))
-    return made
+    return _made("load", buffer.dtype, (buffer, index(position)))
 
 
 def ramp(lanes: int) -> Expr:
-    """The vector `[0, 1, 2, ...]`. It takes the place of a loop's counter when that is
-    vectorised."""
-    made: Expr = _made("ramp", INT64, (lanes,))
-    return made
+    """The vector `[0, 1, 2, ...]`, which takes the place of a vectorised loop's counter."""
+    return _made("ramp", INT64, (lanes,))
 
 
 def across(op: str, vector: Expr) -> Expr:
     """Combine the lanes of a vector into one number."""
-    made: Expr = _made("across", vector.dtype, (op, vector))
-    return made
+    return _made("across", vector.dtype, (op, vector))
 
 
 _ON_SIZES: dict[str, Callable[[int, int], int]] = {
@@ -217,8 +215,7 @@ def apply(op: str, *args: Any, dtype: Any = None) -> Expr:
     if op in _ON_SIZES and all(isinstance(x, Index) and x.number is not None for x in args):
         return index(_ON_SIZES[op](*(each.number for each in args)))
     dtype = np.dtype(dtype or (BOOL if op in _COMPARING else like))
-    made: Expr = _made(op, dtype, args)
-    return made
+    return _made(op, dtype, args)
 
 
 def where(condition: Expr, a: Any, b: Any) -> Expr:

@@ -25,9 +25,9 @@ PRIMITIVE = (
     "floor", "ceil", "rint", "trunc", "bitwise_and", "bitwise_or", "bitwise_xor",
     "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
 )  # fmt: skip
-"""Besides these, a renderer needs `cast`, `bit_cast`, `fma`, and `to_integer`, `quotient`,
-`shift_up` and `shift_down`, which are C's `(int)`, `/`, `<<` and `>>`.
- Formulas never use those outside their range."""
+"""Besides these, a renderer needs `cast`, `bit_cast` and `fma`. It also needs `to_integer`,
+`quotient`, `shift_up` and `shift_down`, which are C's `(int)`, `/`, `<<` and `>>`. C leaves those
+undefined for some numbers, so the formulas never give them any such."""
 
 FROM_LIBRARY = {
     "sin": "sin", "cos": "cos", "tan": "tan", "sinh": "sinh", "cosh": "cosh", "cbrt": "cbrt",
@@ -38,7 +38,7 @@ FROM_LIBRARY = {
 """What is left to the C library, and its name there."""
 
 FASTER_IN_NUMPY = FROM_LIBRARY.keys() - {"erf", "erfc", "fmod"}
-"""NumPy takes a vector of these at a time. That tells on more than `FEW_ELEMENTS`."""
+"""NumPy takes a vector of these at a time, so on more than `FEW_ELEMENTS` it is the faster."""
 
 FEW_ELEMENTS = 256
 
@@ -65,8 +65,8 @@ def _bits(x: Expr) -> Expr:
     return apply("bit_cast", x, dtype=f"int{x.dtype.itemsize * 8}")
 
 
-def _has_nan(x: Expr, otherwise: Expr) -> Expr:
-    return x.differs(x) | otherwise if is_float(x.dtype) else otherwise
+def _is_nan_or(x: Expr, condition: Expr) -> Expr:
+    return x.differs(x) | condition if is_float(x.dtype) else condition
 
 
 def _if_float(function: Callable[[Expr], Expr], otherwise: bool) -> Callable[[Expr], Expr]:
@@ -74,14 +74,11 @@ def _if_float(function: Callable[[Expr], Expr], otherwise: bool) -> Callable[[Ex
 
 
 FORMULAS |= {
-    "maximum": lambda x, y: where(_has_nan(x, x > y), x, y),
-    "minimum": lambda x, y: where(_has_nan(x, x < y), x, y),
-    "fmax": lambda x, y: where(_has_nan(y, x > y), x, y),
-    "fmin": lambda x, y: where(_has_nan(y, x < y), x, y),
+    "maximum": lambda x, y: where(_is_nan_or(x, x > y), x, y),
+    "minimum": lambda x, y: where(_is_nan_or(x, x < y), x, y),
+    "fmax": lambda x, y: where(_is_nan_or(y, x > y), x, y),
+    "fmin": lambda x, y: where(_is_nan_or(y, x < y), x, y),
     "clip": lambda x, low, high: apply("minimum", high, apply("maximum", low, x)),
-    "sign": lambda x: where(
-        x > 0, constant(1, x.dtype), where(x < 0, -1, where(x.equals(0), 0, x))
-    ),
     "reciprocal": lambda x: 1 / x,
     "invert": lambda x: x ^ constant(-1, x.dtype),
     "isnan": _if_float(lambda x: x.differs(x), False),
@@ -94,15 +91,20 @@ _ON_BOOLS: dict[str, Callable[..., Expr]] = {
     "multiply": Expr.__and__,
 }
 
+
+@_formula
+def _sign(x: Expr) -> Expr:
+    return where(x > 0, constant(1, x.dtype), where(x < 0, -1, where(x.equals(0), 0, x)))
+
+
 # Integers. Dividing by 0 gives 0 in NumPy, and would stop the whole process on a CPU.
 
 
 def _divided(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """C's quotient and remainder. The least integer over -1 would stop the process too."""
     is_minus_one = y.equals(-1) if is_signed(y.dtype) else constant(False, BOOL)
-    quotient = where(
-        is_minus_one, -x, apply("quotient", x, where(y.equals(0) | is_minus_one, 1, y))
-    )
+    safe = where(y.equals(0) | is_minus_one, 1, y)
+    quotient = where(is_minus_one, -x, apply("quotient", x, safe))
     return where(y.equals(0), 0, quotient), where(y.equals(0), 0, x - quotient * y)
 
 
@@ -227,9 +229,8 @@ def _exp_less_one(x: Expr) -> Expr:
 
 @_formula
 def _expm1(x: Expr) -> Expr:
-    return where(
-        x > 40, apply("exp", x), where(x.equals(0), x, _exp_less_one(_between(x, -40, 40)))
-    )
+    small = where(x.equals(0), x, _exp_less_one(_between(x, -40, 40)))
+    return where(x > 40, apply("exp", x), small)
 
 
 @_formula
@@ -284,9 +285,8 @@ def _power(x: Expr, y: Expr) -> Expr | None:
     if x.dtype != FLOAT32:
         return None
     size = apply("exp", cast(y, np.float64) * apply("log", cast(abs(x), np.float64)))
-    size = where(
-        y.equals(0) | (abs(x).equals(1) & y.equals(y)) | x.equals(1), 1, cast(size, x.dtype)
-    )
+    is_one = y.equals(0) | (abs(x).equals(1) & y.equals(y)) | x.equals(1)
+    size = where(is_one, 1, cast(size, x.dtype))
     is_whole = apply("floor", y).equals(y)
     is_odd = is_whole & apply("floor", y / 2).differs(y / 2)
     has_no_root = (x < 0) & (x > -np.inf) & ~is_whole

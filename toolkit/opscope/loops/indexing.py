@@ -21,19 +21,17 @@ from opscope.loops.expressions import (
     value_of,
     where,
 )
-from opscope.loops.nests import (
-    Assign,
-    If,
-    Unsupported,
-)
-from opscope.loops.rules import by_squaring, reshaped, rule_for
+from opscope.loops.nests import Assign, If, Unsupported
+from opscope.loops.rules import by_squaring, rule_for
+from opscope.loops.shapes import reshaped
 from opscope.loops.tensors import ONE, Loops, Tensor, scalar
 from opscope.ops.visible import failure_named
 
 _UFUNCS = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide"}
 
 
-def single(loops: Loops, x: Any, dtype: DType) -> Expr:
+def single(x: Any, dtype: DType) -> Expr:
+    """Return the one number of a tensor or of an attribute."""
     if not isinstance(x, Tensor):
         return constant(x, dtype)
     if any(size is not ONE for size in x.shape) or x.dtype == np.uint64:
@@ -61,6 +59,7 @@ def _part(loops: Loops, x: Tensor, key: Sequence[Any]) -> Tensor:
 
 
 def _stretch(loops: Loops, part: slice, size: Index) -> tuple[Index, int, Index]:
+    """Return the start, the step and the length of a slice of an axis."""
     if part == slice(None):
         return index(0), 1, size
     if size.number is not None or part.step not in (None, 1):
@@ -70,20 +69,21 @@ def _stretch(loops: Loops, part: slice, size: Index) -> tuple[Index, int, Index]
     def bound(given: int | None, default: Any) -> Index:
         if given is None:
             return index(default)
-        is_inside = abs(given) <= value_of(size)
-        loops.kernel.guards.append(
-            (size, abs(given), np.inf) if is_inside else (size, 0, abs(given))
-        )
-        return (size if is_inside == (given < 0) else index(0)) + (given if is_inside else 0)
+        if abs(given) > value_of(size):  # a slice stops at the end of the axis
+            loops.kernel.guards.append((size, 0, abs(given)))
+            return index(0) if given < 0 else size
+        loops.kernel.guards.append((size, abs(given), np.inf))
+        return size + given if given < 0 else index(given)
 
     start = bound(part.start, 0)
     return start, 1, loops.size(bound(part.stop, size) - start)
 
 
 def _position(loops: Loops, given: Any, size: Index, axis: int) -> Index:
-    wanted = single(loops, given, INT64)
+    wanted = single(given, INT64)
     if (number := number_of(wanted)) is not None and -value_of(size) <= number < value_of(size):
-        loops.kernel.guards += [(size, max(-number, number + 1), np.inf)] * (size.number is None)
+        if size.number is None:
+            loops.kernel.guards.append((size, max(-number, number + 1), np.inf))
         return size + number if number < 0 else index(number)
 
     def error(number: int, sizes: Mapping[Var, int]) -> Exception:
@@ -129,14 +129,14 @@ def setitem(loops: Loops, x: Tensor, value: Tensor, *, key: Any, adds: bool = Fa
 
 @rule_for("require")
 def require(loops: Loops, x: Tensor, *, condition: Any, message: str) -> Tensor:
-    loops.check(single(loops, condition, BOOL), lambda number, sizes: ValueError(message))
+    loops.check(single(condition, BOOL), lambda number, sizes: ValueError(message))
     return x
 
 
 @rule_for("python_int")
 def python_int(loops: Loops, x: Tensor, y: Tensor, *, operator: str, dtype: DType) -> Tensor:
     """Python's integers never wrap, so a result that does not fit is an error."""
-    a, b = single(loops, x, INT64), single(loops, y, INT64)
+    a, b = single(x, INT64), single(y, INT64)
     rough = cast(a, np.float64), cast(b, np.float64)
     if operator == "**":
         loops.check(a.differs(0) | (b >= 0), lambda *_: ZeroDivisionError("0 to a negative power"))
@@ -153,12 +153,10 @@ def python_int(loops: Loops, x: Tensor, y: Tensor, *, operator: str, dtype: DTyp
     fits = abs(cast(result, np.float64) - exact) < 2.0**62
     problem = f"the result of {operator} is no integer that fits {dtype}. Use a float"
     if operator in ("//", "%"):
-        loops.check(
-            b.differs(0), lambda *_: ZeroDivisionError("integer division or modulo by zero")
-        )
-    loops.check(
-        fits & cast(cast(result, dtype), INT64).equals(result), lambda *_: ValueError(problem)
-    )
+        by_zero = "integer division or modulo by zero"
+        loops.check(b.differs(0), lambda *_: ZeroDivisionError(by_zero))
+    fits &= cast(cast(result, dtype), INT64).equals(result)
+    loops.check(fits, lambda *_: ValueError(problem))
     return scalar(cast(result, dtype))
 
 

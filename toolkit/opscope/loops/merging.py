@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from opscope.loops.expressions import Buffer, Expr, load
-from opscope.loops.nests import Kernel, Nest, Statement, statements, with_bodies
+from opscope.loops.expressions import Buffer, load
+from opscope.loops.nests import Kernel, Nest, Statement, expressions_in, with_bodies
 
 
 def merge_nests(kernel: Kernel) -> None:
     kernel.body = with_bodies(kernel.body, _merged)
-    exprs = (x for each in statements(kernel.body) for x in each if isinstance(x, Expr))  # type: ignore[union-attr]
-    unread = set(kernel.scratch).difference(*(each.free for each in exprs))
+    unread = set(kernel.scratch).difference(*(each.free for each in expressions_in(kernel.body)))
     kernel.scratch = [each for each in kernel.scratch if each not in unread]
     kernel.body = with_bodies(kernel.body, lambda body: _without(unread, body))
 
@@ -23,8 +22,8 @@ def merge_nests(kernel: Kernel) -> None:
 def _merged(body: Sequence[Statement]) -> Sequence[Statement]:
     result: list[Statement] = []
     for each in body:
-        pair = (result[-1], each) if result else (None, None)
-        if isinstance(pair[0], Nest) and isinstance(pair[1], Nest) and (both := _joined(*pair)):  # type: ignore[arg-type]
+        last = result[-1] if result else None
+        if isinstance(last, Nest) and isinstance(each, Nest) and (both := _joined(last, each)):
             result[-1] = both
         else:
             result.append(each)
@@ -42,9 +41,8 @@ def _joined(first: Nest, second: Nest) -> Nest | None:
     if read is not None and written is not None:
         by_stride = {written.position.stride(each): each for each in first.loops}
         twins = {each: by_stride.get(read.args[1].stride(each)) for each in second.loops}
-    if len({*twins.values()}) < len(twins) or any(
-        b is None or a.extent is not b.extent for a, b in twins.items()
-    ):
+    are_alike = all(b is not None and a.extent is b.extent for a, b in twins.items())
+    if not are_alike or len({*twins.values()}) < len(twins):
         return None
     second = second.substituted(twins)
     known = {load(each.buffer, each.position): each.value for each in first.stores}

@@ -110,9 +110,8 @@ class Nest:
         done: dict[Expr, Any] = {}
 
         def visit(parts: Any) -> Any:
-            return type(parts)(
-                *(substitute(x, new, done) if isinstance(x, Expr) else x for x in parts)
-            )
+            fields = (substitute(x, new, done) if isinstance(x, Expr) else x for x in parts)
+            return type(parts)(*fields)
 
         parts = ("stores", "accumulators", "prefetches")
         return replace(self, **{x: tuple(map(visit, getattr(self, x))) for x in parts} | changes)
@@ -144,21 +143,23 @@ def statements(body: Sequence[Statement]) -> Iterator[Statement]:
             yield from statements([*getattr(each, "body", ()), *getattr(each, "otherwise", ())])
 
 
+def expressions_in(body: Sequence[Statement]) -> list[Expr]:
+    """Return the expressions of every statement at any depth, but not their parts."""
+    plain = (each for each in statements(body) if not isinstance(each, Nest))
+    return [field for each in plain for field in each if isinstance(field, Expr)]
+
+
 def with_bodies(
     body: Sequence[Statement], change: Callable[[Sequence[Statement]], Sequence[Statement]]
 ) -> Sequence[Statement]:
     """Apply a function to a list of statements, and first to those of its `if`s and `while`s."""
 
     def visit(each: Statement) -> Statement:
+        if isinstance(each, If | While):
+            each = each._replace(body=with_bodies(each.body, change))
         if isinstance(each, If):
-            return If(
-                each.condition, with_bodies(each.body, change), with_bodies(each.otherwise, change)
-            )
-        return (
-            While(each.condition, with_bodies(each.body, change))
-            if isinstance(each, While)
-            else each
-        )
+            each = each._replace(otherwise=with_bodies(each.otherwise, change))
+        return each
 
     return change([*map(visit, body)])
 
@@ -217,9 +218,8 @@ class Kernel:
 
     @property
     def outputs(self) -> list[Buffer]:
-        return [
-            x for x in dict.fromkeys(each.buffer for each in self.results) if x not in self.inputs
-        ]
+        buffers = dict.fromkeys(each.buffer for each in self.results)
+        return [each for each in buffers if each not in self.inputs]
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -20,7 +20,8 @@ from opscope.loops.expressions import (
     where,
 )
 from opscope.loops.nests import Unsupported
-from opscope.loops.rules import reshaped, rule_for
+from opscope.loops.rules import rule_for
+from opscope.loops.shapes import reshaped
 from opscope.loops.tensors import ONE, Loops, Tensor, memory_order, neutral, scalar, strided
 from opscope.ops.geometry import Axis, lay_out, room_for
 
@@ -69,16 +70,14 @@ def _swapped(x: Tensor) -> Tensor:
 def _matmul(loops: Loops, x: Tensor, y: Tensor) -> Tensor:
     result = _matrices(loops, _as_matrix(loops, x, True), _as_matrix(loops, y, False))
     *batch, rows, columns = result.shape
-    return reshaped(
-        loops, result, [*batch, *[rows][: len(x.shape) - 1], *[columns][: len(y.shape) - 1]]
-    )
+    left = [size for size, given in ((rows, x), (columns, y)) if len(given.shape) > 1]
+    return reshaped(loops, result, [*batch, *left])
 
 
 def _gradient(loops: Loops, g: Tensor, x: Tensor, y: Tensor, is_of_x: bool) -> Tensor:
     a, b, like = _as_matrix(loops, x, True), _as_matrix(loops, y, False), x if is_of_x else y
-    g = reshaped(
-        loops, g, [*loops.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]]
-    )
+    batch = loops.common_shape(a.shape[:-2], b.shape[:-2])
+    g = reshaped(loops, g, [*batch, a.shape[-2], b.shape[-1]])
     factors = (g, _swapped(b)) if is_of_x else (_swapped(a), g)
     return reshaped(loops, _matrices(loops, *factors, like.shape[:-2]), like.shape)
 
@@ -101,16 +100,14 @@ def _padded(loops: Loops, x: Tensor, axes: list[Axis], fill: Expr) -> Tensor:
     room, has_many_channels = [*map(index, room_for(axes))], value_of(x.shape[1]) > FEW_CHANNELS
     if room == [*x.shape[2:]]:
         return _by_channel(loops, x) if has_many_channels else x
-    order = (
-        _channels_last(len(x.shape)) if has_many_channels else memory_order(x.sample, x.counters)
-    )
+    own = memory_order(x.sample, x.counters)
+    order = _channels_last(len(x.shape)) if has_many_channels else own
     result = loops.new_tensor((*x.shape[:2], *room), x.dtype, order)
 
     def part(stretches: Sequence[range]) -> Tensor:
         starts = [0, 0, *(each.start for each in stretches)]
-        return result.view(
-            [*x.shape[:2], *map(len, stretches)], lambda *at: [*map(Index.__add__, at, starts)]
-        )
+        shape = [*x.shape[:2], *map(len, stretches)]
+        return result.view(shape, lambda *at: [*map(Index.__add__, at, starts)])
 
     middle = [range(axis.before, axis.before + axis.size) for axis in axes]
     whole = [range(size) for size in room_for(axes)]
@@ -132,13 +129,11 @@ def _cell(x: Tensor, axes: list[Axis], fill: Expr, lead: Any, spot: Any, taps: A
             nearest = index(apply("maximum", nearest, index(0)))
         if axis.reach > axis.before + axis.size:
             nearest = index(apply("minimum", nearest, index(axis.size - 1)))
-        tests += [nearest.equals(wanted)] * (nearest is not wanted)
+        if nearest is not wanted:
+            tests.append(nearest.equals(wanted))
         position.append(nearest)
-    return (
-        where(reduce(Expr.__and__, tests), x.at(*lead, *position), fill)
-        if tests
-        else x.at(*lead, *position)
-    )
+    cell = x.at(*lead, *position)
+    return where(reduce(Expr.__and__, tests), cell, fill) if tests else cell
 
 
 def _counter(counter: Var) -> Index:
@@ -179,15 +174,13 @@ def _conv(
     y = loops.accumulate(shape, x.dtype, [*window, channels], zero, update, order)
     # With channels last, a group and a filter in it make one axis as they lie.
     strides = [product(space[axis + 1 :]) * filters for axis in range(-1, len(space))]
-    rows = strided(
-        y.sample.args[0], (x.shape[0], index(filters), *space), [strides[0], ONE, *strides[1:]]
-    )
+    strides.insert(1, ONE)
+    rows = strided(y.sample.args[0], (x.shape[0], index(filters), *space), strides)
     rows.buffer = y.buffer
     if bias is None:
         return rows
-    return loops.map(
-        Expr.__add__, rows, reshaped(loops, bias, [index(filters), *[ONE] * len(space)])
-    )
+    bias = reshaped(loops, bias, [index(filters), *[ONE] * len(space)])
+    return loops.map(Expr.__add__, rows, bias)
 
 
 @rule_for("max_pool")

@@ -10,7 +10,7 @@ from typing import Any
 
 from opscope.core.dtypes import BOOL, INT64, is_float
 from opscope.loops.expressions import Buffer, Expr, Index, Var, number_of, walk
-from opscope.loops.nests import Assign, Kernel, Statement, statements
+from opscope.loops.nests import Assign, Kernel, Statement, expressions_in, statements
 from opscope.loops.rendering import Renderer, first_lane
 
 LONGEST_IN_LINE, LONGEST_START = 60, 12
@@ -74,7 +74,7 @@ def _literal(number: Any) -> str:
 class _Python(Renderer):
     def __init__(self, body: Sequence[Statement]) -> None:
         super().__init__()
-        roots = [x for each in statements(body) for x in each if isinstance(x, Expr)]  # type: ignore[union-attr]
+        roots = expressions_in(body)
         self._roots = set(roots)
         self._uses = Counter([*roots, *(part for each in walk(*roots) for part in each.parts)])
         assigned = (each.register for each in statements(body) if isinstance(each, Assign))
@@ -141,7 +141,7 @@ class _Python(Renderer):
         sign, level = _OPERATORS[op]
         if level == COMPARISON and b.op == "constant" and a.dtype == b.dtype == INT64:
             return f"{self.operand(a, SUM)} {sign} {number_of(b)}"
-        left, right = (level, level + 1) if level >= SUM else (SUM + 2 * (level == BITS),) * 2
+        left, right = {COMPARISON: (SUM, SUM), BITS: (SIGN, SIGN)}.get(level, (level, level + 1))
         return f"{self.operand(a, left, b)} {sign} {self.operand(b, right, a)}"
 
     def text(self, expr: Expr) -> str:

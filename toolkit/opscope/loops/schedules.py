@@ -8,14 +8,14 @@ There are three cases:
 - Otherwise the inner loop is vectorised, as for the sum of a row.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from opscope.loops import steps
-from opscope.loops.expressions import Expr, Index, Var, index, product, substitute, value_of, walk
+from opscope.loops.expressions import Expr, Index, Var, index, substitute, value_of, walk
 from opscope.loops.nests import (
     If,
     Kernel,
@@ -27,6 +27,7 @@ from opscope.loops.nests import (
     statements,
     with_bodies,
 )
+from opscope.loops.steps import trips_of
 
 STEPS = ("reorder", "tile", "vectorise", "unroll", "parallelise")
 CLASSES = (2, 4, 16, 64, math.inf)
@@ -39,7 +40,11 @@ NEAR_BYTES = 48 * 1024
 """And what they find in the nearest cache."""
 
 WORK_FOR_THREADS = 100_000
+"""With fewer operations than this, waking threads costs more than they save."""
+
 MOST_TAPS = 25
+"""A window of up to 5 by 5 cells, or *taps*, is written out and needs no inner loops."""
+
 MOST_IN_A_ROW = 12
 """Nests that share their outer loops. Finding a longer run takes far more time than it saves."""
 
@@ -61,6 +66,7 @@ class Tiled(NamedTuple):
     """It packs what the kernel never changes, so it goes before any `while`."""
 
     only_if: Var | None = None
+    """It packs a weight, and runs only in a call that sets this."""
 
 
 def schedule(kernel: Kernel, target: Target, until: str = STEPS[-1]) -> Kernel:
@@ -84,10 +90,11 @@ class Scheduler:
 
     def statements(self, body: Sequence[Statement]) -> list[Statement]:
         result: list[Statement] = []
-        for is_nest, run in groupby(body, lambda each: isinstance(each, Nest)):
-            listed: Any = list(run)
-            nests = [*map(in_memory_order, listed)] if is_nest else []
-            result += [] if is_nest else listed
+        for is_nest, run in itertools.groupby(body, lambda each: isinstance(each, Nest)):
+            if not is_nest:
+                result += run
+                continue
+            nests = [in_memory_order(each) for each in run if isinstance(each, Nest)]
             while nests:
                 count, rows, inner = _longest_with_shared_rows(nests)
                 result += self.rows(rows, inner) if count > 1 else self.alone(nests[0])
@@ -96,16 +103,15 @@ class Scheduler:
 
     def rows(self, rows: Sequence[Var], nests: Sequence[Nest]) -> Sequence[Statement]:
         body = [self.finished(each) for nest in nests for each in self.tiled(nest)]
-        return self.threaded(rows, body, sum(map(_work, nests), index(0)) * _trips(rows))
+        return self.threaded(rows, body, sum(map(_work, nests), index(0)) * trips_of(rows))
 
     def alone(self, nest: Nest) -> Iterator[Statement]:
         for tiled in self.tiled(nest):
             done = self.finished(tiled)
             # Tiles may overlap, which threads must not do if a nest reads what it writes.
             outer = () if done.reads & done.writes else _enough_for_threads(done.loops)
-            body = self.threaded(
-                outer, [replace(done, loops=done.loops[len(outer) :])], _work(tiled.nest)
-            )
+            rest = replace(done, loops=done.loops[len(outer) :])
+            body = self.threaded(outer, [rest], _work(tiled.nest))
             if tiled.only_if is not None:
                 self.packing.append(If(tiled.only_if.differs(0), body))
             elif tiled.is_early:
@@ -128,7 +134,7 @@ class Scheduler:
         ones = [each for each in (*nest.loops, *nest.inner) if each.extent.number == 1]
         for loop in dict.fromkeys([*ones, *tiled.unrolled]) if "unroll" in self.chosen else ():
             nest = steps.unroll(nest, loop)
-        is_long = len(nest.accumulators) > 1 and self.least(_trips(nest.inner)) >= 64
+        is_long = len(nest.accumulators) > 1 and self.least(trips_of(nest.inner)) >= 64
         return steps.prefetch_ending(nest) if is_long else nest
 
     # What is known of open sizes
@@ -153,12 +159,10 @@ class Scheduler:
         if nest.loops:
             column, packed = nest.loops[-1], self.worth_packing(nest)
             read = [x for x in walk(nest.accumulators[0].update) if x.op == "load"]
-            lies_along = all(
-                x is packed or x.args[1].stride(column) in (index(0), index(1)) for x in read
-            )
-            if lies_along and self.least(column.extent) >= min(
-                4, self.least(nest.inner[-1].extent)
-            ):
+            strides = (x.args[1].stride(column) for x in read if x is not packed)
+            lies_along = all(each in (index(0), index(1)) for each in strides)
+            least = self.least
+            if lies_along and least(column.extent) >= min(4, least(nest.inner[-1].extent)):
                 return self.in_registers(nest, lanes, packed)
         # Four vectors of sums, since each addition must wait for the one before it.
         is_short = sum(1 for _ in walk(nest.accumulators[0].update)) < 16
@@ -181,14 +185,14 @@ class Scheduler:
         if self.is_weight(factors[-1], nest) or self.is_invariant(factors[-1], nest):
             return factors[-1]
         position = factors[-1].args[1]
-        uses = _trips([each for each in nest.loops if each not in position.free])
+        uses = trips_of([each for each in nest.loops if each not in position.free])
         is_near = position.stride(column) is index(1) and self.least(column.extent) < 256
         return factors[-1] if self.least(uses) >= 4 and not is_near else None
 
     def is_weight(self, element: Expr, nest: Nest) -> bool:
         """Will these very elements be read in the next call, too?"""
         counters = [each for each in (*nest.loops, *nest.inner) if each in element.free]
-        is_fixed = element.args[1].free <= {*counters} and _trips(counters).number is not None
+        is_fixed = element.args[1].free <= {*counters} and trips_of(counters).number is not None
         return is_fixed and element.args[0] in self.kernel.lasting
 
     def is_invariant(self, element: Expr, nest: Nest) -> bool:
@@ -199,7 +203,7 @@ class Scheduler:
     def in_registers(self, nest: Nest, lanes: int, packed: Expr | None) -> list[Tiled]:
         """Tile the result into a few rows by a few vectors, whose sums all stay in registers."""
         terms, column = nest.accumulators[0].update.args[:-1], nest.loops[-1]
-        lanes, taps = self.width(column, lanes), _trips(nest.inner).number or math.inf
+        lanes, taps = self.width(column, lanes), trips_of(nest.inner).number or math.inf
         # Rows pay if they share a factor. Windows share cells, once their taps are written out.
         is_window = all(column in each.free for each in terms) and taps <= MOST_TAPS
         sharing = [x for x in nest.loops[:-1] if is_window or any(x not in y.free for y in terms)]
@@ -207,10 +211,9 @@ class Scheduler:
         if is_window:
             rows, vectors = min(range(1, 1 + min(height, 4)), key=lambda n: (-height % n, -n)), 1
         else:
-            panel = self.least(_trips(nest.inner)) * self.target.vector_bytes
-            rows, vectors = tile_shape(
-                height, self.least(column.extent) / lanes, panel, self.target
-            )
+            panel = self.least(trips_of(nest.inner)) * self.target.vector_bytes
+            width = self.least(column.extent) / lanes
+            rows, vectors = tile_shape(height, width, panel, self.target)
         which = terms.index(packed) if packed in terms else len(terms) - 1
         panels_first = not is_window and self.are_panels_first(nest, terms[which])
 
@@ -227,7 +230,7 @@ class Scheduler:
 
         if packed is not None:
             # What is read only once comes from memory sooner as several streams than as one.
-            times = self.least(_trips(repeating))
+            times = self.least(trips_of(repeating))
             order = [*nest.inner, vector] if times > 1 else [vector, *nest.inner]
             nest, copy = self.packed(nest, terms[which], [*outer, *in_row, *order, lane])
             copies.append(copy)
@@ -236,12 +239,8 @@ class Scheduler:
         # The other factor may be a transposed matrix, of which each step would miss the cache.
         if in_row and (other := terms[which - 1]).op == "load" and other is not terms[which]:
             step, rows_apart = (other.args[1].stride(x) for x in (nest.inner[-1], *in_row))
-            if (
-                rows_apart is index(1)
-                and step
-                and self.least(step) >= 256
-                and self.least(panels.extent) > 1
-            ):
+            is_transposed = rows_apart is index(1) and step and self.least(step) >= 256
+            if is_transposed and self.least(panels.extent) > 1:
                 nest, copy = self.packed(nest, other, [*outer, *nest.inner, *in_row, vector, lane])
                 copies.append(copy)
         unrolled = [*(nest.inner[::-1] if is_window else ()), vector, *in_row]
@@ -250,14 +249,12 @@ class Scheduler:
     def are_panels_first(self, nest: Nest, factor: Expr) -> bool:
         """The outer loops go through one factor once, and the other must then stay in the cache."""
         rows = [each for each in nest.loops if each not in factor.free]
-        ours, theirs = (
-            _trips(x) * factor.dtype.itemsize
-            for x in ([nest.loops[-1], *nest.inner], [*rows, nest.inner[-1]])
-        )
+        ours = trips_of([nest.loops[-1], *nest.inner]) * factor.dtype.itemsize
+        theirs = trips_of([*rows, nest.inner[-1]]) * factor.dtype.itemsize
         is_large = self.kernel.is_at_least
-        return is_large(ours, PANEL_BYTES) or (
-            is_large(ours, NEAR_BYTES) and not is_large(theirs, PANEL_BYTES)
-        )
+        if is_large(ours, PANEL_BYTES):
+            return True
+        return is_large(ours, NEAR_BYTES) and not is_large(theirs, PANEL_BYTES)
 
     def packed(self, nest: Nest, factor: Expr, order: Sequence[Var]) -> tuple[Nest, Tiled]:
         is_weight, is_early = self.is_weight(factor, nest), self.is_invariant(factor, nest)
@@ -267,16 +264,18 @@ class Scheduler:
         *loops, lane = copying.loops
         # The copy takes the source in its own order, so that the hardware can see what comes next.
         source = copying.stores[0].value.args[1]
-        steps_of = {
-            x: abs(value_of(substitute(source, {x: 1}) - substitute(source, {x: 0}))) for x in loops
-        }
-        copying = steps.reorder(copying, [*sorted(loops, key=lambda x: -steps_of[x]), lane])
+
+        def step_of(loop: Var) -> int:
+            return abs(value_of(substitute(source, {loop: 1}) - substitute(source, {loop: 0})))
+
+        copying = steps.reorder(copying, [*sorted(loops, key=step_of, reverse=True), lane])
         return nest, Tiled(copying, [lane] * (lane.extent.number != 1), (), is_early, due)
 
     def keep(self, copying: Nest) -> Var:
         """A weight is packed once, and kept with it. Return what tells the kernel to pack it."""
         [store] = copying.stores
         source = store.value.args[0]
+        # Two kernels can share a copy if their loops step through the weight alike.
         corners: list[Any] = [
             dict.fromkeys(copying.loops, 0) | {x: n}
             for x in copying.loops
@@ -284,9 +283,8 @@ class Scheduler:
         ]
         layout = tuple(substitute(store.value.args[1], each).number for each in corners)
         due = Var(f"pack{len(self.kernel.packed) + 1}")
-        self.kernel.packed.append(
-            Packed(store.buffer, source, due, (layout, store.buffer.size.number))
-        )
+        size = store.buffer.size.number
+        self.kernel.packed.append(Packed(store.buffer, source, due, (layout, size)))
         return due
 
 
@@ -305,9 +303,7 @@ def tile_shape(rows: int, vectors: float, panel: int, target: Target) -> tuple[i
         step *= 1.3 if width * panel > PANEL_BYTES and width > 1 else 1
         return math.ceil(rows / height) * math.ceil(vectors / width) * step
 
-    shapes = [
-        (m, n) for m in range(1, min(rows, 14) + 1) for n in range(1, min(int(vectors), 8) + 1)
-    ]
+    shapes = itertools.product(range(1, min(rows, 14) + 1), range(1, min(int(vectors), 8) + 1))
     return min((x for x in shapes if (x[0] + 1) * x[1] + 1 <= target.registers), key=cycles)
 
 
@@ -319,34 +315,33 @@ def in_memory_order(nest: Nest) -> Nest:
 
 def _longest_with_shared_rows(nests: Sequence[Nest]) -> tuple[int, Any, Any]:
     """A run starts with a reduction along rows, as a softmax or a layer norm does."""
-    first, best = nests[0], (1, None, None)
+    first = nests[0]
+    best: tuple[int, Any, Any] = 1, None, None
     read = [x for total in first.accumulators for x in walk(total.update) if x.op == "load"]
     is_along = first.inner and any(x.args[1].stride(first.inner[-1]) is index(1) for x in read)
     if first.loops and is_along:
-        products = (
-            i for i, x in enumerate(nests) if x.inner and x.accumulators[0].update.op == "fma"
-        )
+        products = (i for i, x in enumerate(nests) if _is_product(x))
         for count in range(2, min(next(products, len(nests)), MOST_IN_A_ROW) + 1):
             if (shared := steps.share_rows(nests[:count], len(first.loops))) is None:
                 break
-            best = (count, *shared)  # type: ignore[assignment]
+            best = (count, *shared)
     return best
+
+
+def _is_product(nest: Nest) -> bool:
+    return bool(nest.inner) and nest.accumulators[0].update.op == "fma"
 
 
 def _enough_for_threads(loops: Sequence[Var]) -> Sequence[Var]:
     """Return the first few loops. The innermost is left out if it can be: its trips are short."""
     for count in range(1, len(loops)):
-        if (_trips(loops[:count]).number or 0) >= 32 or count == len(loops) - 1 > 1:
+        if (trips_of(loops[:count]).number or 0) >= 32 or count == len(loops) - 1 > 1:
             return loops[:count]
     return loops
 
 
-def _trips(loops: Sequence[Var]) -> Index:
-    return product(each.extent for each in loops)
-
-
 def _work(nest: Nest) -> Index:
-    return _trips([*nest.loops, *nest.inner]) * min(len(_numbers(nest)), 4)
+    return trips_of([*nest.loops, *nest.inner]) * min(len(_numbers(nest)), 4)
 
 
 def _numbers(nest: Nest) -> list[Expr]:

@@ -96,9 +96,8 @@ def vectorise(nest: Nest, loop: Var) -> Nest:
     If it is an inner loop, each lane keeps a sum of its own, and they are combined at the end.
     """
     lanes, is_inner = loop.extent.number or 1, loop in nest.inner
-    wide = {
-        x.register: Var(x.register.name, None, x.register.dtype, lanes) for x in nest.accumulators
-    }
+    registers = [each.register for each in nest.accumulators]
+    wide = {x: Var(x.name, None, x.dtype, lanes) for x in registers}
     ends = {wide[x.register]: across(_combining(x), wide[x.register]) for x in nest.accumulators}
     nest = _without(nest.substituted({loop: ramp(lanes), **wide}), loop)
     return replace(nest, stores=nest.substituted(ends).stores) if is_inner else nest
@@ -142,13 +141,12 @@ def pack(nest: Nest, element: Expr, order: Sequence[Var], name: str) -> tuple[Ne
     Return the nest that makes the copy, and the one that reads it straight through.
     """
     loops = [each for each in order if each in element.free]
-    buffer = Buffer(name, element.dtype, product(each.extent for each in loops))
+    buffer = Buffer(name, element.dtype, trips_of(loops))
     position = flat_position(loops)
     own = {each: Var(each.name, each.extent) for each in loops}
     copying = Nest(tuple(loops), (Store(buffer, position, element),))
-    return copying.substituted(own, loops=tuple(own.values())), nest.substituted(
-        {element: load(buffer, position)}
-    )
+    copying = copying.substituted(own, loops=tuple(own.values()))
+    return copying, nest.substituted({element: load(buffer, position)})
 
 
 def prefetch(nest: Nest, buffer: Buffer, repeating: Sequence[Var], least_trips: int) -> Nest:
@@ -159,17 +157,13 @@ def prefetch(nest: Nest, buffer: Buffer, repeating: Sequence[Var], least_trips: 
     """
     position = next(each.args[1] for each in nest.loads if each.args[0] is buffer)
     within = [each for each in nest.loops if each in position.free][-2:]
-    width, steps, trips = (
-        product(x.extent for x in each) for each in (within, nest.inner, repeating)
-    )
+    width, steps, trips = map(trips_of, (within, nest.inner, repeating))
     next_panel = substitute(position, dict.fromkeys([*within, *nest.inner], 0)) + steps * width
-    done = (flat_position(repeating) * steps + flat_position(nest.inner)) * (
-        (width + trips - 1) // trips
-    )
+    share = (width + trips - 1) // trips
+    done = (flat_position(repeating) * steps + flat_position(nest.inner)) * share
     lines = range(0, -(-value_of(width) // least_trips), CACHE_LINE // buffer.dtype.itemsize)
-    return replace(
-        nest, prefetches=tuple(Prefetch(load(buffer, next_panel + done + n)) for n in lines)
-    )
+    hints = (Prefetch(load(buffer, next_panel + done + n)) for n in lines)
+    return replace(nest, prefetches=tuple(hints))
 
 
 def prefetch_ending(nest: Nest) -> Nest:
@@ -181,8 +175,12 @@ def prefetch_ending(nest: Nest) -> Nest:
     return replace(nest, prefetches=(*nest.prefetches, *more))
 
 
+def trips_of(loops: Sequence[Var]) -> Index:
+    return product(each.extent for each in loops)
+
+
 def flat_position(loops: Sequence[Var]) -> Index:
-    """Count the trips of some nested loops."""
+    """Return how many trips some nested loops have made before the present one."""
     position = index(0)
     for each in loops:
         position = position * each.extent + each
@@ -219,10 +217,10 @@ def parallelise(loops: Sequence[Var], body: Sequence[Statement]) -> Sequence[Sta
     """Deal the trips of some loops out to threads. They become one loop, so as to have enough."""
     if len(loops) == 1:
         return [For(loops[0], body, is_parallel=True)]
-    task, counters = Var("task", product(each.extent for each in loops)), list[Statement]()
+    task, counters = Var("task", trips_of(loops)), list[Statement]()
     rest = index(task)
     for at, loop in enumerate(loops):
-        size = product(each.extent for each in loops[at + 1 :])
+        size = trips_of(loops[at + 1 :])
         counters.append(Assign(loop, rest // size))
         rest = rest - size * loop
     return [For(task, [*counters, *body], is_parallel=True)]

@@ -4,7 +4,6 @@ from opscope.core.dtypes import DType, is_integer
 from opscope.dispatch.registry import KernelOp
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Program, Value, find
-from opscope.loops import indexing, products  # noqa: F401 (they register rules)
 from opscope.loops.rules import RULES
 
 MAX_OPS_IN_A_LOOP = 2000
@@ -41,15 +40,10 @@ def _why_not(op: Operation) -> str:
         if not given.is_dense or not has_arithmetic(given.dtype):
             return f"there are no loops for {given.dtype if given.is_dense else 'a ' + given.kind}"
     for name, setting in op.attributes.items():
-        slices = (
-            [each for each in setting if isinstance(each, slice)]
-            if isinstance(setting, list | tuple)
-            else []
-        )
-        tensors = find(
-            slices if name in _MAY_BE_TENSORS else setting, lambda x: isinstance(x, Value)
-        )
-        if tensors and name != "out":
+        if name in _MAY_BE_TENSORS:  # but the bounds of a slice may not
+            parts = setting if isinstance(setting, list | tuple) else []
+            setting = [each for each in parts if isinstance(each, slice)]
+        if name != "out" and find(setting, lambda x: isinstance(x, Value)):
             return f"only a run can tell the {name} of {op.name}"
     if op.name == "transform" and "place" in op.attributes:
         return "it copies to another place"

@@ -57,6 +57,7 @@ MAX_RECOMPUTED = 40
 """A reduction stores an input of more expressions than this, since others will want it too."""
 
 LONG_SUM, LONG_PRODUCT = 2048, 8192
+"""With so many terms, a float32 sum is kept in float64, and a product is left to NumPy."""
 
 
 @dataclass(eq=False)
@@ -111,9 +112,8 @@ def strided(
 def memory_order(value: Expr, counters: Sequence[Var]) -> list[int]:
     """Return the axes from the slowest to the fastest, as in the input that has them all."""
     moving = [axis for axis, each in enumerate(counters) if each.extent is not ONE]
-    loads = sorted(
-        (x for x in walk(value) if x.op == "load"), key=lambda x: x.args[0].name[0] != "t"
-    )
+    loads = [x for x in walk(value) if x.op == "load"]
+    loads.sort(key=lambda x: not x.args[0].name.startswith("t"))  # the kernel's own buffers first
     for position in (each.args[1] for each in loads):
         strides = {axis: position.stride(counters[axis]) for axis in moving}
         if all(each is not None and value_of(each) for each in strides.values()):
@@ -223,9 +223,8 @@ class Loops:
 
         def update(kept: Sequence[Var], gone: Sequence[Var], total: Expr) -> Expr:
             inner = dict(zip(sorted(axes, key=order.index), gone, strict=True))
-            return apply(
-                op, cast(x.at(*(inner.get(i, v) for i, v in enumerate(kept))), dtype), total
-            )
+            element = x.at(*(inner.get(axis, counter) for axis, counter in enumerate(kept)))
+            return apply(op, cast(element, dtype), total)
 
         shape = tuple(ONE if axis in axes else size for axis, size in enumerate(x.shape))
         extents = [x.shape[axis] for axis in order if axis in axes]
@@ -264,10 +263,8 @@ class Loops:
         self.kernel.scratch.append(buffer)
         self.owned.add(buffer)
         order = list(order or range(len(shape)))
-        strides = [
-            product(shape[x] for x in order[order.index(i) + 1 :]) for i in range(len(shape))
-        ]
-        result = strided(buffer, shape, strides)
+        faster = (order[order.index(axis) + 1 :] for axis in range(len(shape)))
+        result = strided(buffer, shape, [product(shape[x] for x in axes) for axes in faster])
         result.buffer = buffer
         return result
 
@@ -275,9 +272,8 @@ class Loops:
         """Return a copy that is in a buffer of its own, or in a register."""
         if self.depth and not x.shape:
             return scalar(self.register(x.at()))
-        result = self.new_tensor(
-            x.shape, x.dtype, order or x.order or memory_order(x.sample, x.counters)
-        )
+        order = order or x.order or memory_order(x.sample, x.counters)
+        result = self.new_tensor(x.shape, x.dtype, order)
         self.write(result, x)
         return result
 
