@@ -154,7 +154,7 @@ def as_python(target, until=STEPS[-1]):
 
     with (
         patch("opscope.native.instructions.Host", backend),
-        patch("opscope.executor.options.find_spec", bool),
+        patch("opscope.native.instructions.find_spec", bool),
     ):
         yield counts
 

@@ -3,12 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
 from opscope.autodiff import naming, splitting
 from opscope.core.errors import (
-    DeviceError,
     InvalidArgumentError,
     InvalidTypeError,
     PolicyError,
@@ -31,6 +29,9 @@ from opscope.recording.tracing import record
 
 MODES = ("serial", "parallel", "compiled", "native")
 MAX_STREAMS, MAX_THREADS = 64, 256
+OPTION_CHECKS: list[Callable[["Options"], None]] = []
+"""Each may refuse a mode or a place, as `native` does if its extra is not installed."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -84,8 +85,8 @@ class Options:
         if self.mode not in MODES:
             message = f"mode is 'serial', 'parallel', 'compiled' or 'native', not {self.mode!r}."
             raise InvalidArgumentError(message)
-        if self.mode == "native" and self.place == CPU and not find_spec("llvmlite"):
-            raise DeviceError("mode='native' needs llvmlite: pip install \"opscope[native]\"")
+        for check in OPTION_CHECKS:
+            check(self)
         fuses = self.mode == "native" or self.policies.fusion_groups is not fusion_groups
         self.passes = resolve_passes(self.passes, fuses)
         offered = ["place", "places", "mode", *Policies._fields]

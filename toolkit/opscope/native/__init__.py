@@ -5,7 +5,10 @@
     host.py           allocates its buffers, and calls it
     llvm.py, jit.py   the loop form -> LLVM IR -> machine code, with a cache on disk
     runtime.py        threads, and Ctrl-C
+    simulated.py      on `sim` no code is made, and a group only counts as one launch
     cuda.py           what `host.py` does, for a GPU; with `cuda_schedule.py` and `cuda_c.py`
 
 Only `jit.py` and `runtime.py` need llvmlite, and they are imported when first wanted.
 """
+
+NO_LLVMLITE = "mode='native' needs llvmlite: pip install \"opscope[native]\""

@@ -26,14 +26,12 @@ def flops_of(fused: Operation, given: Mapping[Value, Any]) -> int:
         context = definition.context(op)
         items = [data[each.item] for each in context.operands]
         settings = context.settings(items)
-        shapes = definition.shape_rule(
-            *rule_arguments(context, [x.shape for x in items]), **settings
-        )
+        arguments = rule_arguments(context, [x.shape for x in items])
+        shapes = definition.shape_rule(*arguments, **settings)
         is_list = definition.signature.returns.is_list
         for value, shape in zip(op.results, shapes if is_list else [shapes], strict=True):
             data[value] = np.broadcast_to(np.zeros((), value.type.dtype), shape)
         results = [data[each] for each in op.results]
-        flops += definition.cost(
-            context.slots(items), settings, results if is_list else results[0]
-        ).flops
+        result = results if is_list else results[0]
+        flops += definition.cost(context.slots(items), settings, result).flops
     return flops

@@ -12,7 +12,7 @@ from numpy import ndarray
 from opscope.core.payloads import DenseTensor, Hollow
 from opscope.dispatch.transform_cache import Entry, forget_other_versions
 from opscope.dispatch.transforms import Form
-from opscope.loops.expressions import Var, value_of
+from opscope.loops.expressions import Buffer, Var, value_of
 from opscope.loops.nests import Failure, Kernel
 from opscope.loops.schedules import schedule
 from opscope.native.kernels import Compiled, Failed
@@ -22,6 +22,8 @@ ALIGNMENT = 64
 """A vector that lies across two cache lines takes twice as long to load."""
 
 _SMALL = 4096
+"""Fewer bytes than this are not worth aligning."""
+
 _NOTHING = np.zeros(1)
 _word_at = ctypes.c_int64.from_address
 _DATA = object.__basicsize__
@@ -62,11 +64,13 @@ def _cores() -> int:
 
 
 class Launch:
+    """A call for exact sizes. Its array of arguments is filled in, but for the addresses."""
+
     def __init__(
         self,
         host: Host,
         kernel: Kernel,
-        buffers: list[Any],
+        buffers: list[Buffer],
         numbers: list[Var],
         library: Any,
         is_parallel: bool,
@@ -79,40 +83,26 @@ class Launch:
         self.args = array("q", [0, self.pool.address, self.threads, 0, *[0] * len(buffers)])
         self.args.extend(given.get(each, 0) for each in numbers)
 
-        def slot(buffer: Any) -> int:
+        def slot(buffer: Buffer) -> int:
             return len(HEADER) + buffers.index(buffer)
 
-        def nbytes(buffer: Any) -> int:
-            return int(value_of(buffer.size, sizes) * buffer.dtype.itemsize)
-
         self.results: list[Any] = []
-        for buffer, shape, strides in kernel.results:
-            shape, strides = ([value_of(x, sizes) for x in each] for each in (shape, strides))  # type: ignore[assignment]
-            steps = tuple(each * buffer.dtype.itemsize for each in strides)
-            self.results.append(
-                (
-                    slot(buffer),
-                    buffer in kernel.inputs,
-                    nbytes(buffer),
-                    shape,
-                    buffer.dtype,
-                    steps,
-                )
-            )
-        self.scratch, self.scratch_bytes = [], 0
+        for result in kernel.results:
+            buffer, dtype = result.buffer, result.buffer.dtype
+            shape = [value_of(each, sizes) for each in result.shape]
+            strides = tuple(value_of(each, sizes) * dtype.itemsize for each in result.strides)
+            is_input, nbytes = buffer in kernel.inputs, buffer.nbytes(sizes)
+            self.results.append((slot(buffer), is_input, nbytes, shape, dtype, strides))
+        self.scratch, self.scratch_bytes = [], 0  # these buffers share one allocation
         for buffer in kernel.scratch:
             self.scratch.append((slot(buffer), self.scratch_bytes))
-            self.scratch_bytes += nbytes(buffer) + -nbytes(buffer) % ALIGNMENT
-        self.packed = [
-            (
-                slot(x.buffer),
-                len(HEADER) + len(buffers) + numbers.index(x.is_due),
-                kernel.inputs.index(x.source),
-                nbytes(x.buffer),
-                x.layout,
-            )
-            for x in kernel.packed
-        ]
+            self.scratch_bytes += buffer.nbytes(sizes)
+            self.scratch_bytes += -self.scratch_bytes % ALIGNMENT
+        self.packed = []
+        for buffer, source, is_due, layout in kernel.packed:
+            flag = len(HEADER) + len(buffers) + numbers.index(is_due)
+            position = kernel.inputs.index(source)
+            self.packed.append((slot(buffer), flag, position, buffer.nbytes(sizes), layout))
 
     def __call__(self, data: Sequence[Any], owners: Sequence[Any]) -> list[Any]:
         args, results, new = self.args[:], [], []  # a copy, since another thread may call too

@@ -6,11 +6,13 @@ with an empty tensor, that instruction runs after all, and a trace says why.
 
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from opscope.core.errors import DeviceError
 from opscope.core.events import Cost, Event, Reason, emit, listener
 from opscope.core.payloads import DenseTensor
 from opscope.core.place import CPU, Place
@@ -20,14 +22,15 @@ from opscope.dispatch.checks import kernel_error
 from opscope.executor.build import STAND_INS, ScopeBuilder
 from opscope.executor.control_flow import INSTRUCTIONS, BranchInstruction, RegionInstruction
 from opscope.executor.instructions import Dead, Instruction, Step
+from opscope.executor.options import OPTION_CHECKS, Options
 from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Block, Operation, Program, Value
 from opscope.ir.verifier import locate
-from opscope.loops.expressions import value_of
 from opscope.loops.nests import Unsupported
 from opscope.loops.support import why_not_whole
+from opscope.native import NO_LLVMLITE
 from opscope.native.costs import flops_of, traffic_of
 from opscope.native.cuda import Gpu
 from opscope.native.host import Host
@@ -67,9 +70,8 @@ class OpByOp(BranchInstruction):
         return step
 
     def entry_event(self, number: int) -> Event:
-        return Event(
-            "branch", Reason("The ops of this group run one by one, each with its usual kernel.")
-        )
+        why = Reason("The ops of this group run one by one, each with its usual kernel.")
+        return Event("branch", why)
 
 
 INSTRUCTIONS["fused"] = OpByOp
@@ -90,7 +92,7 @@ class OneKernel(Instruction):
         raise NotImplementedError
 
     def bind(self, watch: Watch, dead: Dead) -> Step:
-        usual: list[Step] = []
+        usual: list[Step] = []  # it is bound only if it is ever needed
 
         def step() -> None:
             try:
@@ -99,9 +101,8 @@ class OneKernel(Instruction):
             except Unsupported as why:
                 if listener() is not None:
                     template = "{op} is not run as one kernel, because {why}."
-                    emit(
-                        Event("plan", Reason(template, ("one kernel",), op=self.text, why=str(why)))
-                    )
+                    reason = Reason(template, ("one kernel",), op=self.text, why=str(why))
+                    emit(Event("plan", reason))
                 usual[:] = usual or [watch.step(self.usual, ())]
                 usual[0]()
                 self.has_run = False
@@ -121,13 +122,8 @@ class OneKernel(Instruction):
         facts = {"op": self.text, "place": self.place, "ops": names, "names": listed, "how": how}
         apart = "a kernel for each op, with every value in between going through memory"
         rejected = (apart if names[1:] or self.op.name != "fused" else "the op's usual kernel",)
-        return [
-            Event(
-                "kernel",
-                Reason(template, rejected, number=count(len(names), "op"), **facts),
-                cost=cost,
-            )
-        ]
+        reason = Reason(template, rejected, number=count(len(names), "op"), **facts)
+        return [Event("kernel", reason, cost=cost)]
 
     def traffic(self) -> Cost:
         inputs, outputs = ([x.variable.value for x in each] for each in (self.data, self.outputs))
@@ -141,11 +137,9 @@ class OneKernel(Instruction):
 
 
 def computing(op: Operation) -> list[Operation]:
-    return [
-        x
-        for x in op.walk()
-        if x is not op and not x.blocks and x.kind not in (Kind.TERMINATOR, Kind.CONSTANT)
-    ]
+    """Return the ops in an op's blocks that do arithmetic."""
+    inner = (x for x in op.walk() if x is not op and not x.blocks)
+    return [x for x in inner if x.kind not in (Kind.TERMINATOR, Kind.CONSTANT)]
 
 
 class Simulated(OneKernel):
@@ -200,14 +194,13 @@ class Generated(OneKernel):
         """Add what a first call does besides, and the memory that no variable shows."""
         events = super().events(emitted)
         if events and (compiled := self.kernels.latest):
-            built, packed = self.kernels.compilations > self.before[0], self.packed_bytes()
-            packed -= self.before[1]
+            built = self.kernels.compilations > self.before[0]
+            packed = self.packed_bytes() - self.before[1]
             data = [*(x.value for x in self.variables), *(x.array for x in self.tables)]
-            shapes = [n for x in data for n in x.shape * 2]  # as `facts` are, but for the strides
+            # `facts` has each shape and then its strides. No buffer's size depends on a stride.
+            shapes = [n for x in data for n in x.shape * 2]
             sizes = {size: shapes[at] for size, at in compiled.kernel.sizes.items()}
-            scratch = sum(
-                value_of(x.size, sizes) * x.dtype.itemsize for x in compiled.kernel.scratch
-            )
+            scratch = sum(x.nbytes(sizes) for x in compiled.kernel.scratch)
             more = [
                 *["This call built the kernel first, and its time includes that."] * built,
                 *["It packed its weights, and keeps that copy for later calls."] * (packed > 0),
@@ -299,4 +292,11 @@ def one_kernel(usual: RegionInstruction, builder: ScopeBuilder) -> Instruction |
     return Generated(usual, place, builder, Host(options.threads, options.max_trips))
 
 
+def _check_extra(options: Options) -> None:
+    """Say so at once, and not only when a call first comes to a kernel."""
+    if options.mode == "native" and options.place == CPU and not find_spec("llvmlite"):
+        raise DeviceError(NO_LLVMLITE)
+
+
 STAND_INS.append(one_kernel)
+OPTION_CHECKS.append(_check_extra)

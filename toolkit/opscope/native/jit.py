@@ -21,13 +21,14 @@ from typing import Any
 
 from opscope.core.errors import DeviceError
 from opscope.loops.schedules import Target
+from opscope.native import NO_LLVMLITE
 from opscope.native.llvm import THOROUGH
 
 try:
     import platformdirs
     from llvmlite import binding as llvm
 except ImportError:
-    raise DeviceError("mode='native' needs llvmlite: pip install \"opscope[native]\"") from None
+    raise DeviceError(NO_LLVMLITE) from None
 
 MAX_FILES = 4000
 _DIGEST_BYTES = 32

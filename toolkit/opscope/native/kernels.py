@@ -135,9 +135,8 @@ def _steps(x: Any) -> tuple[int, ...]:
 
 def _sizes_if_it_fits(kernel: Kernel, facts: list[int]) -> dict[Var, int] | None:
     sizes = {size: facts[position] for size, position in kernel.sizes.items()}
-    fits = all(
-        value_of(ours, sizes) == theirs for ours, theirs in zip(kernel.facts, facts, strict=True)
-    )
-    return (
-        sizes if fits and all(a <= value_of(x, sizes) <= b for x, a, b in kernel.guards) else None
-    )
+    pairs = zip(kernel.facts, facts, strict=True)
+    if any(value_of(ours, sizes) != theirs for ours, theirs in pairs):
+        return None
+    holds = all(least <= value_of(size, sizes) <= most for size, least, most in kernel.guards)
+    return sizes if holds else None

@@ -17,13 +17,22 @@ import numpy as np
 from opscope.core.dtypes import BOOL, INT64, DType, is_float, is_signed
 from opscope.loops.expressions import Buffer, Expr, Index, Var, apply, constant, number_of, ramp
 from opscope.loops.formulas import FROM_LIBRARY, expanded
-from opscope.loops.nests import Assign, Check, For, Kernel, Statement, Store, statements
+from opscope.loops.nests import (
+    Assign,
+    Check,
+    For,
+    Kernel,
+    Statement,
+    Store,
+    expressions_in,
+    statements,
+)
 from opscope.loops.rendering import Renderer, first_lane
 
 HEADER = ("report", "pool", "threads", "python's thread state")
 WORK_BETWEEN_POLLS = 2**24
 THOROUGH = "; optimise thoroughly"
-"""As the first line. A schedule leaves LLVM little to find in a nest, so there it makes haste. In a
+"""As the first line. A schedule leaves LLVM little to find in a nest, so its quick passes do. In a
 `while` it can do much, such as lifting the check of `d[i]` out of the loop over `j`."""
 
 # For floats, for signed integers and for unsigned ones.
@@ -45,6 +54,8 @@ _INSTRUCTIONS = {
     "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
     "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
 }
+_CONVERSIONS = {"bit_cast": "bitcast", "to_integer": "fptosi"}
+_OTHERS = {"where": "select", "negative": "fneg"}
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "rint": "roundeven"}
 _INTRINSICS |= {name: name for name in ("sqrt", "copysign", "floor", "ceil", "trunc")}
 _WIDE = '"min-legal-vector-width"="512"'  # or on Intel's cores LLVM would use half of each register
@@ -74,6 +85,10 @@ def _suffix(dtype: DType, lanes: int) -> str:
     return f"v{lanes}" * (lanes > 1) + f"{'f' if is_float(dtype) else 'i'}{dtype.itemsize * 8}"
 
 
+def _all_lanes(lanes: int) -> str:
+    return f"<{lanes} x i1> splat (i1 true)"
+
+
 class _Module:
     def __init__(self, kernel: Kernel) -> None:
         self.buffers, self.numbers = kernel.buffers, kernel.numbers
@@ -87,12 +102,9 @@ class _Module:
         # Threads reach the buffers through `%args`, so whoever starts them cannot promise.
         mark = "" if function.starts_threads else "noalias "
         own = ", ".join(["ptr %args" + more, *(f"{x} {mark * (x == 'ptr')}%{y}" for x, y in given)])
-        lines = [
-            f"define internal i64 @{name}.body({own}) {_WIDE} {{",
-            *function.start,
-            *function.lines,
-        ]
-        lines += ["  ret i64 0", "}", "", f"define i64 @{name}(ptr %args{more}) {_WIDE} {{"]
+        lines = [f"define internal i64 @{name}.body({own}) {_WIDE} {{"]
+        lines += [*function.start, *function.lines, "  ret i64 0", "}", ""]
+        lines += [f"define i64 @{name}(ptr %args{more}) {_WIDE} {{"]
         for position, (kind, each) in enumerate(given, start=len(HEADER)):
             lines += [f"  %{each}.at = getelementptr i64, ptr %args, i64 {position}"]
             lines += [f"  %{each} = load {kind}, ptr %{each}.at"]
@@ -108,7 +120,9 @@ class _Function(Renderer):
         self.module = module
         self.start: list[str] = []
         self.slots: dict[Var, str] = {}
-        self.fuel, self.starts_threads = Var("fuel"), False
+        self.starts_threads = False
+        self.fuel = Var("fuel")
+        """The work that may yet be done before the next look for Ctrl-C."""
 
     def do(self, text: str) -> None:
         self.lines.append(f"  {text}")
@@ -119,29 +133,28 @@ class _Function(Renderer):
 
     def call(self, result: str, name: str, arguments: Sequence[str], is_pure: bool = True) -> str:
         """Each argument is a type and a value."""
-        types = ", ".join(
-            each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments
-        )
-        self.module.declarations.add(
-            f"declare {result} @{name}({types})" + " memory(none) nounwind willreturn" * is_pure
-        )
+        types = (x[: x.index(">") + 1] if x[0] == "<" else x.split()[0] for x in arguments)
+        promises = " memory(none) nounwind willreturn" if is_pure else ""
+        self.module.declarations.add(f"declare {result} @{name}({', '.join(types)}){promises}")
         text = f"call {result} @{name}({', '.join(arguments)})"
-        return self.do(text) or "" if result == "void" else self.let(text)  # type: ignore[func-returns-value]
+        if result != "void":
+            return self.let(text)
+        self.do(text)
+        return ""
 
     def slot(self, variable: Var) -> str:
         if variable not in self.slots:
-            self.slots[variable] = f"%{self.fresh(variable.name + '.')}"
-            self.start.append(
-                f"  {self.slots[variable]} = alloca {_type(variable.dtype, variable.lanes)}"
-            )
-            self.start += [f"  store i64 0, ptr {self.slots[variable]}"] * (variable is self.fuel)
+            slot = self.slots[variable] = f"%{self.fresh(variable.name + '.')}"
+            self.start.append(f"  {slot} = alloca {_type(variable.dtype, variable.lanes)}")
+            if variable is self.fuel:
+                self.start.append(f"  store i64 0, ptr {slot}")
         return self.slots[variable]
 
     def widened(self, expr: Expr, lanes: int) -> str:
         """Return a value with this many lanes. A single number is repeated in all of them."""
-        return self.value(
-            expr if expr.lanes == lanes else apply("splat", expr, ramp(lanes), dtype=expr.dtype)
-        )
+        if expr.lanes != lanes:
+            expr = apply("splat", expr, ramp(lanes), dtype=expr.dtype)
+        return self.value(expr)
 
     def typed(self, expr: Expr, lanes: int = 1) -> str:
         return f"{_type(expr.dtype, lanes)} {self.widened(expr, lanes)}"
@@ -156,11 +169,9 @@ class _Function(Renderer):
     def compute(self, expr: Expr) -> str:
         op, args, lanes, result = expr.op, expr.args, expr.lanes, _type(expr.dtype, expr.lanes)
         if isinstance(expr, Var):
-            return (
-                f"%{expr.name}"
-                if expr in self.module.numbers
-                else self.let(f"load {result}, ptr {self.slot(expr)}")
-            )
+            if expr in self.module.numbers:
+                return f"%{expr.name}"
+            return self.let(f"load {result}, ptr {self.slot(expr)}")
         if isinstance(expr, Index):
             return self.polynomial(expr)
         if op in ("constant", "ramp", "splat", "load", "across"):
@@ -174,18 +185,14 @@ class _Function(Renderer):
             instruction = _INSTRUCTIONS[op][_family(args[0].dtype)]
             return self.let(f"{instruction} {operands[0]}, {self.widened(args[1], lanes)}")
         if op in _INTRINSICS:
-            return self.call(
-                result, f"llvm.{_INTRINSICS[op]}.{_suffix(expr.dtype, lanes)}", operands
-            )
+            name = f"llvm.{_INTRINSICS[op]}.{_suffix(expr.dtype, lanes)}"
+            return self.call(result, name, operands)
         if op in FROM_LIBRARY:
-            return self.lane_by_lane(
-                FROM_LIBRARY[op] + "f" * (expr.dtype.itemsize == 4), expr, operands
-            )
-        if op in ("bit_cast", "to_integer"):
-            return self.let(
-                f"{'bitcast' if op == 'bit_cast' else 'fptosi'} {operands[0]} to {result}"
-            )
-        return self.let(f"{ {'where': 'select', 'negative': 'fneg'}[op] } {', '.join(operands)}")
+            name = FROM_LIBRARY[op] + ("f" if expr.dtype.itemsize == 4 else "")
+            return self.lane_by_lane(name, expr, operands)
+        if op in _CONVERSIONS:
+            return self.let(f"{_CONVERSIONS[op]} {operands[0]} to {result}")
+        return self.let(f"{_OTHERS[op]} {', '.join(operands)}")
 
     def polynomial(self, position: Index) -> str:
         """The constant comes last, so that LLVM sees neighbours as one address and an offset."""
@@ -201,9 +208,9 @@ class _Function(Renderer):
         number = number_of(expr)
         if is_float(expr.dtype):
             return f"0x{int(np.float64(number).view(np.uint64)):016X}"
-        return (
-            str(number).lower() if expr.dtype == BOOL else str(number.view(f"i{number.itemsize}"))
-        )
+        if expr.dtype == BOOL:
+            return "true" if number else "false"
+        return str(number.view(f"i{number.itemsize}"))  # LLVM writes every integer as signed
 
     def ramp(self, expr: Expr, lanes: int) -> str:
         return f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>"
@@ -253,35 +260,27 @@ class _Function(Renderer):
     # Memory. Lanes that are not neighbours there need a gather or a scatter, which are far slower.
 
     def address(self, buffer: Buffer, position: Index) -> tuple[str, bool]:
+        """Also say whether the lanes lie apart. Then it is a vector, with an address for each."""
         first = position if position.lanes == 1 else first_lane(position)
         offset = self.typed(position, position.lanes) if first is None else self.typed(first)
-        address = self.let(
-            f"getelementptr {_type(buffer.dtype, 1, True)}, ptr %{buffer.name}, {offset}"
-        )
-        return (
-            (f"<{position.lanes} x ptr> {address}", True)
-            if first is None
-            else (f"ptr {address}", False)
-        )
+        element = _type(buffer.dtype, in_memory=True)
+        address = self.let(f"getelementptr {element}, ptr %{buffer.name}, {offset}")
+        if first is None:
+            return f"<{position.lanes} x ptr> {address}", True
+        return f"ptr {address}", False
 
     def load(self, expr: Expr, buffer: Buffer, position: Index) -> str:
         (address, is_apart), lanes = self.address(buffer, position), position.lanes
         stored = _type(buffer.dtype, lanes, in_memory=True)
         if is_apart:
             name = f"llvm.masked.gather.{_suffix(buffer.dtype, lanes)}.v{lanes}p0"
-            value = self.call(
-                stored,
-                name,
-                [address, "i32 1", f"<{lanes} x i1> splat (i1 true)", f"{stored} poison"],
-                False,
-            )
+            arguments = [address, "i32 1", _all_lanes(lanes), f"{stored} poison"]
+            value = self.call(stored, name, arguments, is_pure=False)
         else:
             value = self.let(f"load {stored}, {address}, align 1")
-        return (
-            self.let(f"icmp ne {stored} {value}, zeroinitializer")
-            if buffer.dtype == BOOL
-            else value
-        )
+        if buffer.dtype == BOOL:  # a byte in memory, and a bit in a register
+            return self.let(f"icmp ne {stored} {value}, zeroinitializer")
+        return value
 
     def emit_store(self, buffer: Buffer, position: Index, value: Expr) -> None:
         lanes, stored = position.lanes, _type(buffer.dtype, position.lanes, in_memory=True)
@@ -290,9 +289,7 @@ class _Function(Renderer):
         address, is_apart = self.address(buffer, position)
         if is_apart:
             name = f"llvm.masked.scatter.{_suffix(buffer.dtype, lanes)}.v{lanes}p0"
-            self.call(
-                "void", name, [text, address, "i32 1", f"<{lanes} x i1> splat (i1 true)"], False
-            )
+            self.call("void", name, [text, address, "i32 1", _all_lanes(lanes)], is_pure=False)
         else:
             self.do(f"store {text}, {address}, align 1")
 
@@ -340,7 +337,7 @@ class _Function(Renderer):
             return self.counting(counter, constant(0, INT64), counter.extent, body)
         # The body becomes a function for a range of trips, which the runtime hands to threads.
         inner = list(statements([For(counter, body)]))
-        read = {y for each in inner for x in each if isinstance(x, Expr) for y in x.free}  # type: ignore[union-attr]
+        read = {x for each in expressions_in([For(counter, body)]) for x in each.free}
         own = {each[0] for each in inner if isinstance(each, Assign | For)}
         captured = [each for each in self.slots if each in read - own]
         task, name, words = _Function(self.module), self.fresh("task"), self.fresh("%captured")
@@ -374,9 +371,6 @@ class _Function(Renderer):
         has_fuel = self.call("i1", "llvm.expect.i1", [self.typed(self.fuel >= 0), "i1 true"])
         self.label(poll, f"br i1 {has_fuel}, label %{end}, label %{poll}")
         self.emit([Assign(self.fuel, constant(WORK_BETWEEN_POLLS, INT64))])
-        self.leave_unless(
-            f"i1 {self.call('i1', 'opscope_may_go_on', ['ptr %args'], False)}",
-            -1,
-            constant(0, INT64),
-        )
+        may_go_on = self.call("i1", "opscope_may_go_on", ["ptr %args"], is_pure=False)
+        self.leave_unless(f"i1 {may_go_on}", -1, constant(0, INT64))
         self.label(end, f"br label %{end}")

@@ -154,14 +154,9 @@ end:
 
 _WORD = ctypes.c_int64
 _PYTHON = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
-_library = jit.load(
-    _RUNTIME,
-    ("opscope_run", "opscope_may_go_on", "opscope_parallel", "opscope_work"),
-    {
-        name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-        for name in _PYTHON
-    },
-)
+_addresses = {x: ctypes.cast(ctypes.pythonapi[x], ctypes.c_void_p).value or 0 for x in _PYTHON}
+_EXPORTS = ("opscope_run", "opscope_may_go_on", "opscope_parallel", "opscope_work")
+_library = jit.load(_RUNTIME, _EXPORTS, _addresses)
 IMPORTS = {name: _library[name] for name in ("opscope_may_go_on", "opscope_parallel")}
 
 # A PYFUNCTYPE keeps Python's lock for the function to release, and raises what that has left.
@@ -193,9 +188,8 @@ class Pool:
             while len(self._alarms) < count:
                 self._alarms.append(alarm := threading.Event())
                 number = len(self._alarms)
-                threading.Thread(
-                    None, self._serve, f"opscope kernels {number}", (alarm, number), daemon=True
-                ).start()
+                name = f"opscope kernels {number}"
+                threading.Thread(None, self._serve, name, (alarm, number), daemon=True).start()
 
     def _serve(self, alarm: threading.Event, number: int, code: Any = _library) -> None:
         """It holds the `code`, which must not be unloaded under it when Python exits."""

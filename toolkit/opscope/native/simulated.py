@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from opscope.core.events import listener, unheard
 from opscope.devices import device_at
 from opscope.executor.instructions import Instruction, KernelInstruction, Step
+from opscope.executor.value_info import Binding
 from opscope.executor.watch import Watch
 from opscope.simulation.memory import Data
 from opscope.simulation.present import PRESENT
@@ -41,11 +42,11 @@ def run_as_one_launch(fused: "OneKernel") -> int:
         PRESENT.machine = machine
     if machine is not None:
         device = device_at(fused.place)
-        data = ([x.variable.value for x in each] for each in (fused.data, fused.outputs))
-        reads, writes = (
-            [Data(x, device.allocation_of(x)) for x in each if device.place_of(x)] for each in data
-        )
-        machine.kernel(
-            fused.place, "fused", fused.traffic()._replace(flops=watch.flops), reads, writes
-        )
+
+        def on_device(bindings: Sequence[Binding]) -> list[Data]:
+            arrays = (each.variable.value for each in bindings)
+            return [Data(x, device.allocation_of(x)) for x in arrays if device.place_of(x)]
+
+        cost = fused.traffic()._replace(flops=watch.flops)
+        machine.kernel(fused.place, "fused", cost, on_device(fused.data), on_device(fused.outputs))
     return watch.flops
