@@ -61,6 +61,12 @@ class DistTensor(Payload):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_all_here(self) -> bool:
+        """Can this process tell the whole by itself? Under MPI it can only if it has a replica."""
+        mesh = self.place.mesh
+        return len(self.pieces) == mesh.size or (bool(self.pieces) and self.place == mesh.place)
+
     def numbers(self, rank: int) -> Array:
         """A rank's piece as NumPy sees it. This is how an engine reads a device's memory."""
         return device_at(place_of(piece := self.pieces[rank])).inspect(piece)
@@ -109,10 +115,9 @@ class DistTensor(Payload):
         )
         shown = [f"{x.holder} has {x.part}: {x.summary.preview}" for x in pieces[:SHOWN_PIECES]]
         preview = "; ".join(shown + ["..."] * (len(pieces) > SHOWN_PIECES)) or "no piece is here"
-        is_whole = len(pieces) == mesh.size or (bool(pieces) and self.place == mesh.place)
-        around = np.asarray if is_whole else _only_a_piece
+        around = np.asarray if self.is_all_here else _only_a_piece
         typed = f"{self.dtype}{list(self.shape)}"
-        return Stored(typed, preview, self.nbytes, around, (), pieces, is_whole)
+        return Stored(typed, preview, self.nbytes, around, (), pieces, self.is_all_here)
 
 
 OTHER_TENSORS.add(DistTensor)

@@ -50,7 +50,7 @@ class Launcher:
         self.read = [i for i in self.tensors if roles[i] != "metadata"]
         self.names = {i: prepared.input_name(i) for i in self.read}
         self.falls_back = self.mesh.is_simulated and prepared.key.backend == "cpu"
-        self._latest: tuple[Any, Any] = None, None
+        self._latest: tuple[Any, tuple[Plan, dict[int, Launch]]] | None = None
 
     def __call__(self, *given: Any, **late: Any) -> Any:
         data = list(given)
@@ -89,14 +89,14 @@ class Launcher:
     def _decide(self, data: list[Any], settings: Settings) -> tuple[Plan, dict[int, Launch]]:
         """A call that is like the one before it decides nothing."""
         key = [each.shape for each in data], settings, self._may_scale_terms(data)
-        latest_key, decided = self._latest
-        if key != latest_key:
+        latest = self._latest  # read once, since another thread may replace it
+        if latest is None or latest[0] != key:
             places = dict(zip(self.tensors, self.planned.wanted, strict=True))
             types = [Type(x.dtype, x.shape, places.get(i)) for i, x in enumerate(data)]
             plan = plan_for(self.op, self.context, types, settings, self.mesh, None, key[-1])
-            decided = plan, {rank: self._launch_for(rank, types, plan) for rank in self.on_rank}
-            self._latest = key, decided
-        return decided  # type: ignore[no-any-return]
+            launches = {rank: self._launch_for(rank, types, plan) for rank in self.on_rank}
+            latest = self._latest = key, (plan, launches)
+        return latest[1]
 
     def _may_scale_terms(self, data: list[Any]) -> bool:
         """Multiplying or dividing each term of a sum by 0 or infinity could make a NaN."""

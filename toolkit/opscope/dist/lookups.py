@@ -38,9 +38,8 @@ def _first_indexed(x: Dims, key: Sequence[Any]) -> int | None:
     is_plain = all(each is ... or each in (INDEX_ARRAY, slice(None)) for each in key)
     if not is_plain or set(marks.strip(".:")) != {"*"}:
         return None
-    return (
-        marks.index("*") if "." not in marks.partition("*")[0] else len(x) - len(marks.lstrip(".:"))
-    )
+    is_after_dots = "." in marks.partition("*")[0]  # then its axes are counted from the end
+    return len(x) - len(marks.lstrip(".:")) if is_after_dots else marks.index("*")
 
 
 def _own(
@@ -49,11 +48,8 @@ def _own(
     """Return a key into this rank's piece, and a mask of the picks that really lie there."""
     key, is_here = [slice(None)] * first, xp.ones((), bool)
     for axis, index in enumerate(indices, first):
-        size, part, index = (
-            site.shapes[table][axis],
-            site.regions[table][axis],
-            index.astype("int64"),
-        )
+        size, part = site.shapes[table][axis], site.regions[table][axis]
+        index = index.astype("int64")
         if (outside := index[(index >= size) | (index < -size * counts_back)]).size:
             raise IndexError(f"index {outside[0]} is outside an axis of size {size}")
         index = index % size - part.start

@@ -24,7 +24,7 @@ from opscope.dist.meshes import Sharding
 from opscope.dist.ops import reshard
 from opscope.dist.prepared import SpmdOp, runs_on_host
 from opscope.dist.resharding import FOR_GRADIENT
-from opscope.dist.steps import ReshardPolicy, reshard_steps, route
+from opscope.dist.steps import ReshardPolicy, last_sharding, reshard_steps, route
 from opscope.ir.names import EXPORTED
 from opscope.ir.opdef import Kind
 from opscope.ir.program import Operation, Program, Value
@@ -80,6 +80,7 @@ class _OnMesh(Lowering):
         """For the values of an `if` or a `while`: a better home than this sweep gave them."""
 
         self.known: dict[Value, Any] = {}
+        """The constants, which a sharding rule may need as attributes."""
 
     def operation(self, op: Operation, owner: Operation | None) -> None:
         region = op if op.blocks else owner if op.kind is Kind.TERMINATOR else None
@@ -149,20 +150,11 @@ class _OnMesh(Lowering):
         values = [operand.item for operand in context.operands]
         # What has been reduced for an earlier reader need not be reduced again.
         values = [self.copies.get((x, "reduced"), x) for x in values]
-        types = [
-            x.type.on(self.mesh) if definition is reshard and None in places else x.type
-            for x in values
-        ]
-        shapes = [each.type.shape for each in op.results]
+        is_unplaced = definition is reshard and None in places
+        types = [x.type.on(self.mesh) if is_unplaced else x.type for x in values]
+        shapes, mesh = [each.type.shape for each in op.results], mesh or self.mesh
         prepared: Any = SpmdOp.choose(
-            definition,
-            context,
-            types,
-            Layout.ANY,
-            mesh or self.mesh,
-            self.choose,
-            shapes,
-            self.known,
+            definition, context, types, Layout.ANY, mesh, self.choose, shapes, self.known
         )
         op.kernel = prepared.choice
         wishes = enumerate(zip(values, prepared.wanted, strict=True))
@@ -193,16 +185,16 @@ class _OnMesh(Lowering):
             value = self.placed(value, want.place.settled)
             have = self.forms[value].place
         if isinstance(have, Sharding):
-            stays = isinstance(want.place, Sharding) and want.place.mesh.engine is have.mesh.engine
-            value = self.resharded(value, want.place if stays else have.whole, why)  # type: ignore[arg-type]
+            value = self.resharded(value, last_sharding(have, want.place), why)
         return super().need(value, want, why)
 
     def resharded(self, value: Value, want: Sharding, why: Reason) -> Value:
         first = value
         if not want.placements.pending:
             value = self.copies.get((value, "reduced"), value)
-        ndim = None if value.type.shape is None else len(value.type.shape)
-        for hop in route(self.forms[value].place, want, self.policy, ndim):  # type: ignore[arg-type]
+        have, shape = self.forms[value].place, value.type.shape
+        assert isinstance(have, Sharding)
+        for hop in route(have, want, self.policy, None if shape is None else len(shape)):
             form = self.forms[value]._replace(place=hop.target)
             if (value, form) not in self.copies:
                 op = self.new_move(hop.name, value, {"place": hop.target}, form, why)
@@ -216,12 +208,12 @@ class _OnMesh(Lowering):
     def position_for(self, op: Operation, is_reduction: bool) -> int:
         """A reduction starts as soon as its input is there, so that it runs beside later kernels.
         That is how gradients are reduced while backward goes on. A gather waits: it takes room."""
-        backwards = reversed(range(len(self.ops)) if is_reduction else ())
-        maker = next((i for i in backwards if op.inputs[0] in self.ops[i].results), None)
-        if maker is None:
-            return len(self.ops)
-        op.credit(self.ops[maker].provenance)
-        return maker + 1
+        if is_reduction:
+            for position in reversed(range(len(self.ops))):
+                if op.inputs[0] in self.ops[position].results:
+                    op.credit(self.ops[position].provenance)
+                    return position + 1
+        return len(self.ops)
 
 
 def _spread(place: Place) -> int:

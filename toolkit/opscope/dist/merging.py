@@ -3,6 +3,9 @@
 Two machines never quite agree on the time. So the first rank asks each other one for its time, and
 takes the answer to be from half way between asking and hearing. That is wrong by at most half of
 the round trip. (This is Cristian's algorithm.)
+
+A trace travels as a pickle, as any object does in mpi4py, and to load one can run code. It comes
+only from another rank of the same job, which runs the same script. No file is ever unpickled.
 """
 
 import pickle

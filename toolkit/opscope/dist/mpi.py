@@ -39,7 +39,7 @@ _DATA, _GOODBYE = 1, 2
 """The tags of our messages."""
 
 _DEEDS, _NUMBERS = 0, 1
-"""The two checksums that ranks compare."""
+"""The two checksums that ranks compare: of their collectives, and of their Python numbers."""
 
 # With more ranks than cores, the one that is waited for may need this very core.
 _give_way = getattr(os, "sched_yield", lambda: None)
@@ -65,7 +65,11 @@ class World:
         """For each rank that has said one: its cell, why it stopped, and its `_done`."""
 
         self._saying: list[Any] = []
+        """This rank's goodbyes that are still on their way."""
+
         self._trouble = ""
+        """Set once a wait has been given up. After that no message can be trusted."""
+
         self._abandoned: Any = None
 
     def is_here(self, member: Member) -> bool:
@@ -82,9 +86,8 @@ class World:
     def all_reduce(self, group: Group, given: Each, combine: np.ufunc) -> Each:
         mine = np.asarray(given[self.rank], order="C")
         total, (kind, op) = np.empty_like(mine), _reduction(combine, mine.dtype)
-        self._meet(group, f"all_reduce of {mine.dtype}{[*mine.shape]}").Allreduce(
-            [_raw(mine), kind], [_raw(total), kind], op
-        )
+        communicator = self._meet(group, f"all_reduce of {mine.dtype}{[*mine.shape]}")
+        communicator.Allreduce([_raw(mine), kind], [_raw(total), kind], op)
         return {self.rank: total}
 
     def reduce_scatter(self, group: Group, given: Blocks, combine: np.ufunc) -> Each:
@@ -92,17 +95,15 @@ class World:
         own = blocks[list(group).index(self.rank)]
         total, (kind, op) = np.empty(own.shape, own.dtype), _reduction(combine, own.dtype)
         sizes = [each.size for each in blocks]
-        self._meet(group, f"reduce_scatter of {own.dtype}{[sum(sizes)]}").Reduce_scatter(
-            [_packed(blocks), kind], [_raw(total), kind], sizes, op
-        )
+        communicator = self._meet(group, f"reduce_scatter of {own.dtype}{[sum(sizes)]}")
+        communicator.Reduce_scatter([_packed(blocks), kind], [_raw(total), kind], sizes, op)
         return {self.rank: total}
 
     def all_gather(self, group: Group, given: Each, shapes: Sequence[Shape]) -> Blocks:
         mine = given[self.rank]
         room, blocks = _room_for(shapes, mine.dtype)
-        self._meet(group, f"all_gather of {mine.dtype}{[sum(room[1])]}").Allgatherv(
-            [_raw(mine), _element(mine.dtype)], room
-        )
+        communicator = self._meet(group, f"all_gather of {mine.dtype}{[sum(room[1])]}")
+        communicator.Allgatherv([_raw(mine), _element(mine.dtype)], room)
         return {self.rank: blocks}
 
     def all_to_all(
@@ -130,14 +131,10 @@ class World:
         group = group or self._everyone
         if len(group) == 1:
             return array
-        own = (
-            np.asarray(array, order="C")
-            if root == self.rank
-            else np.empty(array.shape, array.dtype)
-        )
-        self._meet(group, f"broadcast of {own.dtype}{[*own.shape]}").Bcast(
-            [_raw(own), _element(own.dtype)], list(group).index(root)
-        )
+        is_root = root == self.rank
+        own = np.asarray(array, order="C") if is_root else np.empty(array.shape, array.dtype)
+        communicator = self._meet(group, f"broadcast of {own.dtype}{[*own.shape]}")
+        communicator.Bcast([_raw(own), _element(own.dtype)], list(group).index(root))
         return own
 
     def gather_facts(self, group: Group | None, fact: Any) -> list[Any]:
@@ -205,9 +202,8 @@ class World:
     def say_goodbye(self, why: str) -> None:
         others = (rank for rank in self._everyone if rank != self.rank)
         self._saying = [request for request in self._saying if not request.Test()]
-        self._saying += [
-            self._all.isend((self._cell, why, self._done), x, _GOODBYE) for x in others
-        ]
+        goodbye = self._cell, why, self._done
+        self._saying += [self._all.isend(goodbye, rank, _GOODBYE) for rank in others]
 
     def start_of_cell(self, info: Any) -> None:
         self._runs[info.raw_cell] += 1

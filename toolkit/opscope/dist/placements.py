@@ -130,12 +130,11 @@ def split(stretch: range, ranks: int) -> list[range]:
 
 
 def neutral(kind: str, dtype: DType) -> Any:
-    """Return the number that a rank with nothing to say can give to a reduction."""
+    """Return the number that leaves a reduction as it is. A rank that has no term gives this."""
     if kind not in ("max", "min"):
         return int(kind == "prod")
     if is_bool(dtype):
         return kind == "min"
-    least, most = (
-        (-np.inf, np.inf) if is_inexact(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return least if kind == "max" else most
+    if is_inexact(dtype):
+        return -np.inf if kind == "max" else np.inf
+    return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max

@@ -71,9 +71,8 @@ def _labelled(
 ) -> list[Given]:
     """Put together, for each tensor, the labels that the rule gave it and the placements it has."""
     tensors = [(x, t) for x, t in zip(context.operands, types, strict=True) if x.role != "host"]
-    wanted_dtypes = dict(
-        zip(context.ranges, resolve_dtypes(op, context, types).inputs, strict=False)
-    )
+    dtypes = resolve_dtypes(op, context, types).inputs
+    wanted_dtypes = dict(zip(context.ranges, dtypes, strict=False))
     given, taken = [], dict.fromkeys(context.ranges, 0)
     for position, (operand, typed) in enumerate(tensors):
         slot = op.signature.positions[operand.name]
@@ -82,15 +81,14 @@ def _labelled(
         taken[operand.name] += 1
         if len(labels) != len(typed.shape or ()):
             raise InvalidArgumentError(f"The sharding rule of {op.name} gave {labels} for {typed}.")
-        placements = (typed.place if _is_on(typed.place, mesh) else mesh.place).placements  # type: ignore[union-attr]
-        group = next(
-            (i for i, slots in enumerate(axes.linear) if slot in slots and is_linear), None
-        )
+        sharding = _as_seen_from(mesh, typed.place)
         if (dtype := wanted_dtypes.get(operand.name)) is not None and dtype != typed.dtype:
-            placements = mesh.sharding(placements).settled.placements  # a cast is not linear
+            sharding = sharding.settled  # a cast is not linear
+        groups = (i for i, slots in enumerate(axes.linear) if slot in slots)
+        group = next(groups, None) if is_linear else None
         is_read, is_addend = operand.role != "metadata", slot in axes.addends
         name = input_name(position, len(tensors))
-        given.append(Given(name, tuple(labels), placements, is_read, is_addend, group))
+        given.append(Given(name, tuple(labels), sharding.placements, is_read, is_addend, group))
     return given
 
 
@@ -101,6 +99,6 @@ def input_name(position: int, inputs: int) -> str:
     return f"the {_ORDINALS[position]} input" if _ORDINALS[position:] else f"input {position + 1}"
 
 
-def _is_on(place: Place | None, mesh: Mesh) -> bool:
-    """A piece can go to the same rank of another mesh, if that has the same shape."""
-    return isinstance(place, Sharding) and place.mesh.shape == mesh.shape
+def _as_seen_from(mesh: Mesh, place: Place | None) -> Sharding:
+    """A piece can go to the same rank of a mesh of the same shape. Anything else arrives whole."""
+    return place if isinstance(place, Sharding) and place.mesh.shape == mesh.shape else mesh.place

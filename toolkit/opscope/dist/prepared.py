@@ -72,9 +72,8 @@ class SpmdOp(PreparedOp):
         rejected = (*split.reason.rejected, *own.reason.rejected)
         why = Reason("{split} {own}", rejected, split=split.reason, own=own.reason)
         home = split.results[0].whole
-        return cls(
-            definition, context, types, KernelChoice(own.expected, own.key, home, why, split)
-        )
+        choice = KernelChoice(own.expected, own.key, home, why, split)
+        return cls(definition, context, types, choice)
 
     @property
     def split(self) -> Split:
@@ -135,7 +134,7 @@ class SpmdOp(PreparedOp):
 
     @cached_property
     def quiet_function(self) -> Callable[..., Any]:
-        """The usual one runs where no trace listens, and a launcher has moves to tell of."""
+        """The usual one would run out of a trace's hearing, and a launcher has moves to report."""
         return np.errstate(all="ignore")(lambda *data, **late: self.function(*data, **late))
 
     def cost(self, data: Sequence[Any], result: Any, **settings: Any) -> Cost:
@@ -143,11 +142,8 @@ class SpmdOp(PreparedOp):
         total = Cost()
         for rank in self.place.mesh.local_ranks:
             own = [x.pieces.get(rank, x) if type(x) is DistTensor else x for x in data]
-            made = (
-                [x.pieces[rank] for x in result]
-                if isinstance(result, list)
-                else result.pieces[rank]
-            )
+            is_list = isinstance(result, list)
+            made = [x.pieces[rank] for x in result] if is_list else result.pieces[rank]
             total = total.plus(self._on_first.cost(own, made, **settings))
         return total
 
@@ -158,12 +154,10 @@ def _in_order(have: Form, transform: Transform) -> list[Transform]:
     A shard that gets narrower, as a weight does under autocast, is cast where it lies. Then less is
     sent, and what the tape keeps of it is not gathered.
     """
-    place, want = have.place, transform.want
+    place, size, want = have.place, have.dtype.itemsize, transform.want
     if not isinstance(place, Sharding):
         return [transform]
-    is_narrowed = (
-        transform.steps == ("dtype", "reshard") and want.dtype.itemsize < have.dtype.itemsize
-    )
+    is_narrowed = transform.steps == ("dtype", "reshard") and want.dtype.itemsize < size
     if is_narrowed and not place.placements.pending:
         cast = transform._replace(steps=("dtype",), want=want._replace(place=place))
         return [cast, transform._replace(steps=("reshard",))]

@@ -33,7 +33,7 @@ from opscope.dist.dist_tensor import DistTensor
 from opscope.dist.engine import Member, side_by_side
 from opscope.dist.meshes import Sharding, as_key
 from opscope.dist.placements import COMBINE, Partial, Shard, neutral, split
-from opscope.dist.steps import Hop, ReshardPolicy, reshard_steps, route
+from opscope.dist.steps import Hop, ReshardPolicy, last_sharding, reshard_steps, route
 from opscope.dist.telling import hop_event, size_text
 from opscope.simulation.memory import Data
 from opscope.simulation.present import PRESENT
@@ -46,10 +46,10 @@ def reshard(array: Array, transform: Transform, policy: ReshardPolicy = reshard_
     if want is None or have == want:
         return array
     if isinstance(have, Sharding):
-        stays = isinstance(want, Sharding) and want.mesh.engine is have.mesh.engine
-        for hop in route(have, want if stays else have.whole, policy, array.ndim):  # type: ignore[arg-type]
+        last = last_sharding(have, want)
+        for hop in route(have, last, policy, array.ndim):
             array = _take(hop, array, transform)
-        if stays:
+        if last == want:
             return array
     before, host = array, _leave(array) if isinstance(array, DistTensor) else to_host(array)
     array = _enter(host, want) if isinstance(want, Sharding) else copy_to(host, want)
@@ -114,8 +114,9 @@ def _collective(
     if isinstance(before, Partial):
         reduction = engine.reduce_scatter if isinstance(to, Shard) else engine.all_reduce
         totals = reduction(group, given, COMBINE[before.kind])
-        for total in totals.values() if before.kind == "avg" else ():
-            total /= len(ranks)
+        if before.kind == "avg":
+            for total in totals.values():
+                total /= len(ranks)
         return totals
 
     assert isinstance(before, Shard)
@@ -142,7 +143,8 @@ def _send(hop: Hop, x: DistTensor) -> dict[int, Array]:
         piece = x.numbers(sender) if sender in x.pieces else None
         ends = source.members[sender], target.members[receiver]
         got = source.engine.send(*ends, piece, hop.source.local_shape(x.shape, sender), x.dtype)
-        made |= {} if got is None else {receiver: got}
+        if got is not None:
+            made[receiver] = got
     return made
 
 
@@ -231,12 +233,12 @@ class MeshDevice(Device):
         """The kernel must work element by element, as a cast does."""
         place, mesh = self.place.settled, self.place.mesh
         given = [copy_to(each, place) for each in inputs]
-        pieces = side_by_side(
-            mesh.local_ranks,
-            lambda rank: device_at(mesh.device(rank)).launch(
-                kernel, *(each.pieces[rank] for each in given), **attributes
-            ),
-        )
+
+        def piece(rank: int) -> Array:
+            own = (each.pieces[rank] for each in given)
+            return device_at(mesh.device(rank)).launch(kernel, *own, **attributes)
+
+        pieces = side_by_side(mesh.local_ranks, piece)
         dtype = kernel(np, *(np.empty(0, each.dtype) for each in given), **attributes).dtype
         return DistTensor(place, given[0].shape, dtype, pieces)
 

@@ -21,7 +21,7 @@ from opscope.dist.spmd import Axes, Labels, Site
 from opscope.ir.opdef import Kind
 from opscope.ir.types import Dims
 from opscope.ops.definition import Op, op_named
-from opscope.ops.rules import axis_index, axis_indices, product
+from opscope.ops.rules import axis_index, axis_indices, broadcast, product
 
 Rule = Callable[..., Axes | None]
 
@@ -79,12 +79,8 @@ def elementwise(result: Any, *inputs: Dims | None, **attributes: Any) -> Axes:
 rule_for("sgd", "adam", "zeros_like")(elementwise)
 rule_for("add", "subtract", linear=((0, 1),))(elementwise)
 _HANDING_ON = ("negative", "positive", "copy", "detach", "conjugate", "real", "imag")
-rule_for(*_HANDING_ON, "ensure_shape", "require", "broadcast_like", linear=ITSELF)(elementwise)
-
-
-@rule_for("keep_gradient", linear=ITSELF)
-def _keep_gradient(result: Dims, x: Dims, old: Dims) -> Axes:
-    return elementwise(result, x, old)
+rule_for(*_HANDING_ON, linear=ITSELF)(elementwise)
+rule_for("keep_gradient", "ensure_shape", "require", "broadcast_like", linear=ITSELF)(elementwise)
 
 
 @rule_for("multiply")
@@ -154,9 +150,8 @@ def _mean_grad(result: Dims, g: Dims, like: Dims, *, axis: Any) -> Axes:
         kept = [1 if i in gone else size for i, size in enumerate(like.shape)]
         return xp.broadcast_to(share.reshape(kept), like.shape)
 
-    return Axes(
-        [_reduction(g, like, axis=axis).result, numbered(like)], numbered(like), kernel=kernel
-    )
+    labels = numbered(like)
+    return Axes([_reduction(g, like, axis=axis).result, labels], labels, kernel=kernel)
 
 
 @rule_for("softmax", "log_softmax", "cumsum", "argsort", "partition", "argpartition", "flip")
@@ -212,10 +207,11 @@ def _reshape(result: Dims, x: Dims, *like: Dims, **attributes: Any) -> Axes:
             if starts_alike and 1 not in (m, n) and old[i] is None and new[j] is None:
                 old[i] = new[j] = i
                 even[i] = math.gcd(m, n) if m and n and m != n else 0
-    labels = [tuple(old), *[tuple(new)] * len(like)]
-    return Axes(
-        labels, tuple(new), even=even, kernel=lambda xp, site, x, *_, **__: x.reshape(site.result)
-    )
+
+    def kernel(xp: Any, site: Site, x: Array, *like: Any, **attributes: Any) -> Array:
+        return x.reshape(site.result)
+
+    return Axes([tuple(old), *[tuple(new)] * len(like)], tuple(new), even=even, kernel=kernel)
 
 
 def _through_key(x: Dims, key: Sequence[Any]) -> tuple[Labels, Labels]:
@@ -267,7 +263,7 @@ def _stack(result: Dims, tensors: list[Dims], *, axis: int) -> Axes:
 
 
 def _product(x: Dims, y: Dims) -> tuple[Any, Any, Labels]:
-    batch = op_named("add").shape_rule(x[:-2], y[:-2])
+    batch = broadcast(x[:-2], y[:-2])
     left, right = ("i", "k")[-len(x) :], ("k", "j")[: len(y)]
     lead = [aligned(each[:-2], batch, numbered(batch)) or () for each in (x, y)]
     return lead[0] + left, lead[1] + right, numbered(batch) + left[:-1] + right[1:]
@@ -317,9 +313,8 @@ def _conv_weight_grad(result: Dims, *inputs: Dims, groups: int, **others: Any) -
 
 
 @rule_for("max_pool", "avg_pool", "max_pool_grad", "avg_pool_grad", "max_pool_by")
-@rule_for(
-    "adaptive_avg_pool", "adaptive_max_pool", "adaptive_avg_pool_grad", "adaptive_max_pool_grad"
-)
+@rule_for("adaptive_avg_pool", "adaptive_avg_pool_grad")
+@rule_for("adaptive_max_pool", "adaptive_max_pool_grad")
 def _pooling(result: Dims, *inputs: Dims, **attributes: Any) -> Axes:
     labels = numbered(result, range(2, len(result)))
     return Axes([labels] * len(inputs), labels)

@@ -100,13 +100,15 @@ def split_by(axes: Axes, given: Sequence[Given], results: Sequence[Labels], mesh
     kept = {label for labels in results for label in labels}
     chosen: list[Any] = []  # for each mesh axis: a label, a Partial that stays pending, or None
     rejected: list[Reason] = []
+
+    def priority(operand: Given, dim: int) -> tuple[bool, bool, int]:
+        """The first claim that can be met wins. An input that is read goes before one that is
+        not, then a label that needs no reduction, and then the input with more axes."""
+        return not operand.is_read, operand.labels[dim] not in kept, -len(operand.labels)
+
     for axis in range(mesh.ndim):
         claims = [(x, at.dim) for x in given if isinstance(at := x.placements[axis], Shard)]
-        # The first claim that can be met wins. An input that is read goes before one that is not,
-        # then a label that needs no reduction, and then the input with more axes.
-        claims.sort(
-            key=lambda x: (not x[0].is_read, x[0].labels[x[1]] not in kept, -len(x[0].labels))
-        )
+        claims.sort(key=lambda claim: priority(*claim))
         chosen.append(None)
         for operand, dim in claims:
             label = operand.labels[dim]

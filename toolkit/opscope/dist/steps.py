@@ -21,9 +21,10 @@ In Paddle these are the files `*_reshard_function.cc`.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from opscope.core.errors import InvalidArgumentError, PolicyError
+from opscope.core.place import Place
 from opscope.core.summary import count
 from opscope.dist.meshes import Sharding
 from opscope.dist.placements import Partial, Placement, Placements, Replicate, Shard, as_placements
@@ -164,30 +165,28 @@ class Hop(NamedTuple):
         """By each rank, when they pass the data round a ring. If pieces differ, it is the mean."""
         source, mesh = self.source, self.source.mesh
         if self.axis is None:
-            pairs = (
-                (i, j) for i, j in self.pairs() if mesh.members[i] != self.target.mesh.members[j]
-            )
-            sizes = (math.prod(source.local_shape(shape, sender)) for sender, _ in pairs)
+            targets = self.target.mesh.members
+            senders = (i for i, j in self.pairs() if mesh.members[i] != targets[j])
+            sizes = (math.prod(source.local_shape(shape, sender)) for sender in senders)
             return round(sum(sizes) * itemsize / mesh.size)
-        ranks = mesh.shape[self.axis]
-        share: dict[str, Any] = {
-            "all_reduce": 2,
-            "reduce_scatter": 1,
-            "all_gather": 1,
-            "all_to_all": Fraction(1, ranks),
-        }
-        # What one group has among its ranks. Only the other mesh axes make that less than all.
-        others = (
-            n
-            for i, n in enumerate(mesh.shape)
-            if i != self.axis and isinstance(source.placements[i], Shard)
-        )
-        held = Fraction(math.prod(shape) * itemsize, math.prod(others))
-        return round(held * Fraction(share.get(self.name, 0)) * (ranks - 1) / ranks)
+        # `n` is what one group has among its ranks, which is less if other mesh axes split it.
+        splitting = {i for i, each in enumerate(source.placements) if isinstance(each, Shard)}
+        groups = math.prod(mesh.shape[i] for i in splitting - {self.axis})
+        n, p = Fraction(math.prod(shape) * itemsize, groups), mesh.shape[self.axis]
+        ring = n * (p - 1) / p
+        rounds = {"reduce_scatter": 1, "all_reduce": 2, "all_gather": 1}.get(self.name, 0)
+        return round(ring / p if self.name == "all_to_all" else ring * rounds)
 
     def pairs(self) -> list[tuple[int, int]]:
         """Of a send: who sends to whom."""
         return [(rank % self.source.mesh.size, rank) for rank in range(self.target.mesh.size)]
+
+
+def last_sharding(have: Sharding, want: Place) -> Sharding:
+    """Return how far collectives can take a tensor. To anywhere else it goes whole, by the host."""
+    if isinstance(want, Sharding) and want.mesh.engine is have.mesh.engine:
+        return want
+    return have.whole
 
 
 def route(

@@ -25,12 +25,8 @@ def hop_event(
 ) -> Event:
     mesh, nbytes = hop.source.mesh, hop.bytes_sent(x.shape, x.dtype.itemsize)
     facts: dict[str, Any] = {"name": hop.name, "before": form_of(x), "after": form_of(result)}
-    facts |= {
-        "subject": transform.subject or "a tensor",
-        "why": transform.because,
-        "axis": hop.axis,
-    }
-    facts |= {"bytes": nbytes, "ranks": mesh.size, "size": count(nbytes, "byte")}
+    facts |= {"subject": transform.subject or "a tensor", "why": transform.because}
+    facts |= {"axis": hop.axis, "bytes": nbytes, "ranks": mesh.size, "size": count(nbytes, "byte")}
     rejected = (*_alternatives(hop, x), *getattr(transform.because, "rejected", ()))
     is_even = len({hop.source.local_shape(x.shape, rank) for rank in range(mesh.size)}) == 1
     cost = "Each rank sent {size}" + ("." if is_even else ", on average.")
@@ -62,10 +58,9 @@ def size_text(x: Any) -> str:
 
 def fallback_event(x: DistTensor, subject: str, op: str, is_back: bool) -> Event:
     """The pieces have gone to the host for a kernel that the devices lack, or have come back."""
-    ends = Form(x.dtype, place=x.place), Form(x.dtype, place=CPU)
-    facts: dict[str, Any] = dict(
-        zip(("before", "after"), ends[::-1] if is_back else ends, strict=True)
-    )
+    on_mesh, on_host = Form(x.dtype, place=x.place), Form(x.dtype, place=CPU)
+    before, after = (on_host, on_mesh) if is_back else (on_mesh, on_host)
+    facts: dict[str, Any] = {"before": before, "after": after}
     facts |= {"step": "device", "subject": subject, "size": size_text(x)}
     facts["why"] = Reason("{op} falls back to a cpu kernel.", op=op)
     if is_back:  # a kernel's event is made when all of its step is over, and so after this one
@@ -89,11 +84,9 @@ def _alternatives(hop: Hop, x: DistTensor) -> list[Reason]:
         return [Reason(template, name=name, size=cost(name))]
     if hop.name == "all_reduce":
         template = "reduce_scatter, which sends {size} but leaves each rank only a part"
-        return [Reason(template, size=cost("reduce_scatter"))] * bool(x.ndim) + [
-            Reason(
-                "using a rank's own share, which is not the {kind}", kind=x.place.placements.pending
-            )
-        ]
+        scattering = [Reason(template, size=cost("reduce_scatter"))] if x.ndim else []
+        template = "using a rank's own share, which is not the {kind}"
+        return [*scattering, Reason(template, kind=x.place.placements.pending)]
     if hop.name == "all_gather":
         return [Reason("leaving it as {was}", was=hop.source.placements[hop.axis])]
     return []

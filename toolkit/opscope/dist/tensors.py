@@ -37,7 +37,7 @@ from opscope.recording.recorder import eager_watch
 
 _PLAIN = Tensor(np.zeros(()))
 _ASKED = Reason("The program asks for it.")
-_DEFAULT_STEPS = reshard_steps
+_DEFAULT_STEPS = reshard_steps  # in `reshard`, a keyword hides that name
 
 
 class ShardedTensor(Tensor):
@@ -106,10 +106,7 @@ class ShardedTensor(Tensor):
     def __repr__(self) -> str:
         """Under MPI one rank may print by itself, so this must not need the others."""
         data = self._plain._array
-        is_whole = len(data.pieces) == self.mesh.size or (
-            data.pieces and self.place == self.place.whole
-        )
-        start = "tensor(" if is_whole else "tensor(this rank's piece: "
+        start = "tensor(" if data.is_all_here else "tensor(this rank's piece: "
         numbers = np.array2string(data.inspected(), separator=", ", prefix=start)
         more = ", requires_grad=True" if self.requires_grad else ""
         return f"{start}{numbers}, dtype={self.dtype}, place={self.place.label}{more})"
@@ -131,9 +128,8 @@ def shard(data: Any, mesh: Mesh, placements: Any, requires_grad: bool = False) -
         if requires_grad:
             raise CaptureError("Make a Tensor that needs a gradient outside the function.")
         handle = as_array(data)
-        return _captured_reshard(
-            handle if isinstance(handle, Captured) else known(handle), placements, mesh
-        )
+        handle = handle if isinstance(handle, Captured) else known(handle)
+        return _captured_reshard(handle, placements, mesh)
     is_on_tape = isinstance(data, Tensor) and data._type.is_dense and not requires_grad
     source = data if is_on_tape else tensor(data, requires_grad=requires_grad).detach()
     result = _resharded(source, _target(source, mesh, placements), reshard_steps)
@@ -229,7 +225,7 @@ def _captured_reshard(x: Captured, placements: Any, mesh: Mesh | None = None) ->
 
 
 def _asked_of_input(name: str) -> property:
-    """A capture serves only calls whose Tensors are placed alike, so of those it may know."""
+    """Capture may answer for an input, since it serves only calls whose inputs are placed alike."""
 
     def ask(x: Captured) -> Any:
         entry = (capture := capturing()) and capture.guards.inputs.behind(x)
@@ -243,4 +239,6 @@ def _asked_of_input(name: str) -> property:
     return property(ask)
 
 
-MEMBERS.update(reshard=_captured_reshard, **{x: _asked_of_input(x) for x in ("mesh", "placements")})
+MEMBERS["reshard"] = _captured_reshard
+MEMBERS["mesh"] = _asked_of_input("mesh")
+MEMBERS["placements"] = _asked_of_input("placements")

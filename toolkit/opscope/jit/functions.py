@@ -99,7 +99,7 @@ class StaticFunction(Inlined):
         self.name = getattr(function, "__name__", type(function).__name__)
         self._read_signature()
         self._opening = Opening(checked_axes(dynamic, self._signature))
-        """Its numbers are all that any capture has opened."""
+        """What a new capture leaves open: the `dynamic` axes, and each number opened so far."""
 
         self._openings = {frozenset[str](): self._opening}
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
@@ -132,11 +132,9 @@ class StaticFunction(Inlined):
         _tie(program, {name: x for name, x in feeds.items() if name not in entry.traced.arguments})
         for op in program.block.ops:
             if op.kind is Kind.FEED and (name := op.results[0].name) not in entry.traced.arguments:
-                op.name, data = "parameter", feeds[name]
+                op.name, data, is_dense = "parameter", feeds[name], op.results[0].type.is_dense
                 with no_grad():
-                    program.parameters[name] = (
-                        np.array(data) if op.results[0].type.is_dense else data
-                    )
+                    program.parameters[name] = np.array(data) if is_dense else data
                 trainable = getattr(feeds[name], "requires_grad", False)
                 op.attributes = {} if trainable else {"trainable": False}
         return program
@@ -248,9 +246,8 @@ class StaticFunction(Inlined):
         described = {name: (key, describe(bound.arguments[name])) for name, key in keys.items()}
         weights = [name for name in traced.feeds if name not in traced.arguments]
         program, updates = leave_row_updates(traced)
-        runner = Runner(
-            program, options, follows_tensors, weights, _gradients_on_a_mesh(program, traced, parts)
-        )
+        gradients = _gradients_on_a_mesh(program, traced, parts)
+        runner = Runner(program, options, follows_tensors, weights, gradients)
         return _Entry(traced, runner, described, _shapes(own), dtype_policy(), updates), parts
 
     def _why_new(self, bound: inspect.BoundArguments) -> str:

@@ -80,18 +80,16 @@ class StaticProgram(Inlined):
         feeds = dict(zip(self.feeds, ordered, strict=False))
         if len(ordered) > len(feeds) or feeds.keys() & named.keys():
             raise FeedError(f"Give each of these feeds once: {', '.join(self.feeds)}.")
-        check_feed_names(
-            self.feeds, feeds | {x: named[x] for x in named if x not in self._feedable}
-        )
+        others = {name: x for name, x in named.items() if name not in self._feedable}
+        check_feed_names(self.feeds, feeds | others)
         return feeds | named
 
     def _runner(self) -> Runner:
         """A call under autocast runs a program of its own, which has the casts."""
         if (policy := dtype_policy()) and policy not in self._runners:
             plain, body = self._runners[None], policy.applied_to(self.body)
-            self._runners[policy] = Runner(
-                body, plain.options, plain.follows_tensors, plain.weights
-            )
+            settings = plain.options, plain.follows_tensors, plain.weights
+            self._runners[policy] = Runner(body, *settings)
         self._latest = runner = self._runners[policy]
         return runner
 

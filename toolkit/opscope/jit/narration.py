@@ -39,9 +39,8 @@ def note_copy(name: str, copy: DenseTensor, is_weight: bool) -> None:
             size=count(nbytes := copy.array.nbytes, "byte"),
             place=CPU,
         )
-        event = Event(
-            "transform", reason, (name,), (), nbytes, source=calling_line(), written=nbytes
-        )
+        line = calling_line()
+        event = Event("transform", reason, (name,), (), nbytes, source=line, written=nbytes)
         recorder.record(event)
 
 
@@ -50,11 +49,9 @@ class Narrator:
         self.call, self.recorder = call, active_recorder()
         if self.recorder is not None:
             self.recorder.catch_up()
-            for name in [
-                *call.forward.lowerings.program.feeds,
-                *call.backward.lowerings.program.feeds,
-            ]:
-                call.scope.var_lock_free(name)  # so that the trace sees them empty first
+            for half in (call.forward, call.backward):
+                for name in half.lowerings.program.feeds:
+                    call.scope.var_lock_free(name)  # so that the trace sees them empty first
             self.recorder.follow(call.scope, with_kids=False)
 
     def took_scope(self, pool_size: int, renames: Mapping[str, str]) -> None:
@@ -91,9 +88,8 @@ class Narrator:
         for names, template in stories:
             for name in names:
                 facts: dict[str, Any] = {"name": name, "has_buffer": names is pair.kept}
-                self._tell(
-                    "keep", template, [variables[name]], (name,), op=exports.get(name), **facts
-                )
+                op = exports.get(name)
+                self._tell("keep", template, [variables[name]], (name,), op, **facts)
         template = "Scope {scope} is this call's until its backward has run, or can no longer run."
         self._tell("scope", template, variables.values())
 

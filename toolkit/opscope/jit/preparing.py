@@ -48,10 +48,8 @@ def prepare_halves(
         halves.forward.name = program.name
     halves.forward.skip_gc_vars = program.skip_gc_vars
     cut = list(map(lowers, options.passes)).index(True)
-    early, offered = (
-        options.passes[:cut],
-        {"place": options.place, "mode": options.mode, **options.replaced},
-    )
+    early = options.passes[:cut]
+    offered = {"place": options.place, "mode": options.mode, **options.replaced}
     stages = [run_passes(half, early, **offered) for half in (halves.forward, halves.backward)]
     forward, backward = (each[-1].program.copy() for each in stages)
     renames = options.policies.unify_names(forward, backward)
@@ -70,7 +68,7 @@ def prepare_halves(
 
 
 def _checked_names(halves: Halves, forward: Program, backward: Program, renames: object) -> Halves:
-    """Assert that each value has one name, and that every name that is asked for will be there."""
+    """Check that each value has one name, and that every name that is asked for will be there."""
     if not isinstance(renames, Mapping):
         raise PolicyError(f"unify_names gave {renames!r}. It must give a dict of the renames.")
     halves = replace(
@@ -102,7 +100,7 @@ def _checked_names(halves: Halves, forward: Program, backward: Program, renames:
 
 def _checked_keeps(answer: object, backward: Program) -> set[str]:
     names = list(answer) if isinstance(answer, Iterable) else [answer]
-    feeds = backward.feeds  # each time that it is asked for, every op is looked at
+    feeds = backward.feeds  # once, since the property goes through every op
     if not all(isinstance(name, str) and name in feeds for name in names):
         raise PolicyError(f"backward_keeps gave {answer!r}. It must give some of {list(feeds)}.")
     return set(map(str, names))

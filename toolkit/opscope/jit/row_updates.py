@@ -124,9 +124,8 @@ class _Editor:
                 rows = self.rows_behind(end, table)
             else:
                 rows = Value(self.names.fresh())
-                block.ops.insert(
-                    -1, Operation("no_rows", table[:1], {}, [rows]).credit(op.provenance)
-                )
+                empty = Operation("no_rows", table[:1], {}, [rows])
+                block.ops.insert(-1, empty.credit(op.provenance))
             block.end.inputs.append(rows)
         op.results.append(Value(self.names.fresh(f"{table[0].name}.rows")))
         return op.results[-1]

@@ -59,18 +59,13 @@ class RunProgram:
 
         A trace names them after the `feeds`. `homes` says where on a mesh some outputs belong.
         """
-        running = None
+        named, running = dict(zip(self.pair.inputs, inputs, strict=True)), None
         if (watch := eager_watch()) is not None:
-            named = zip(self.pair.inputs, inputs, strict=True)
-            tensors = {name: each for name, each in named if isinstance(each, Tensor)}
+            tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)}
             given = [feeds[name] for name in tensors]
             running = watch.begin(self.name, [*tensors.values()], given, kind=Kind.OTHER)
-        replay = (
-            self._replay.note(dict(zip(self.pair.inputs, inputs, strict=True)))
-            if self.wanted
-            else None
-        )
-        keeper = KEEPER.get() if replay and self._replay.is_exact else None
+        noted = self._replay.note(named) if self.wanted else None
+        keeper = KEEPER.get() if noted and self._replay.is_exact else None
         lease = self.pool.lease()
         try:
             payloads = self.options.explained(self._forward, lease, inputs, bool(keeper), homes)
@@ -78,11 +73,11 @@ class RunProgram:
             lease.end()
             raise
         node = None
-        if replay and keeper:
-            recall = self._replay.hand_over(keeper, replay, [*map(Tensor, payloads)])
+        if noted and keeper:
+            recall = self._replay.hand_over(keeper, noted, [*map(Tensor, payloads)])
             node = self._node(None, inputs, payloads, recall)
-        elif replay:
-            node = self._node(lease, inputs, payloads, lambda: replay)
+        elif noted:
+            node = self._node(lease, inputs, payloads, lambda: noted)
         results = [
             Tensor(each, Edge(node, i) if node and is_inexact(each.array.dtype) else None)
             for i, each in enumerate(payloads)
@@ -159,12 +154,10 @@ class RunProgram:
             for name, grad, like in zip(self.pair.output_grads, grads, shapes, strict=True)
         ]
         plans = call.plans_for(self._backward_for(grads))
+        exports = {EXPORTED + name: x for name, x in zip(names, homes, strict=True) if x.is_spread}
         with _restoring(lease) if retain else _ending(lease):
             narrator.shared_in(share_into(call.scope, self.pair.output_grads, seeds))
             # Only the places: to hold what forward saved would keep backward from freeing it.
-            exports = {
-                EXPORTED + name: x for name, x in zip(names, homes, strict=True) if x.is_spread
-            }
             plans.run(plans.places(_found(plans)) | exports)
             found = share_from(call.scope, names)
             narrator.shared_out(names, found, plans)

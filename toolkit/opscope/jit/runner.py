@@ -50,7 +50,7 @@ class Runner:
         self._types = self.program.feeds
         named = (op.attributes.get("mesh") for op in self.program.walk())
         self._mesh = next((Place(each) for each in named if isinstance(each, str) and each), None)
-        """The first that the program itself puts a tensor on."""
+        """The first mesh that the program itself puts a tensor on, as with `shard`."""
 
         self._containers = [name for name, each in self._types.items() if not each.is_tensor]
         self._variants: OrderedDict[Any, Any] = OrderedDict()
@@ -104,9 +104,8 @@ class Runner:
     def variant(self, feeds: Mapping[str, Any]) -> RunProgram:
         """There is one for each place, and each set of inputs that need gradients."""
         tensors = {name: each for name, each in feeds.items() if isinstance(each, Tensor)}
-        wanted = frozenset(
-            name for name, x in tensors.items() if x.requires_grad and grad_enabled()
-        )
+        tracked = (name for name, each in tensors.items() if each.requires_grad)
+        wanted = frozenset(tracked if grad_enabled() else ())
         place = self.options.place
         if self.follows_tensors:
             place = place_for(each.place for each in tensors.values())
@@ -121,13 +120,8 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What was built is left behind, with its locks. The copy builds it again when called."""
-        return Runner, (
-            self.program,
-            self.options,
-            self.follows_tensors,
-            self.weights,
-            self.gradients,
-        )
+        settings = self.options, self.follows_tensors, self.weights, self.gradients
+        return Runner, (self.program, *settings)
 
     def _cached(self, key: Any, build: Callable[[], Any]) -> Any:
         with self._lock:
