@@ -11,6 +11,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 from nbformat import v4
 
 from opscope.cli import main
@@ -100,6 +101,20 @@ def test_pytest_in_a_course_folder_notices_a_changed_reason_and_a_changed_pictur
         "reason",
         "picture",
     }
+
+
+def test_pytest_notices_that_the_input_of_a_lone_stepper_has_changed(course):
+    pytest.importorskip("nbval")
+    source = "import opscope as ox\nox.trace(lambda: ox.tensor([1.0, 2.0]) * 2)"
+    (folder := course / "stepper").mkdir()
+    notebook = v4.new_notebook(cells=[v4.new_code_cell(source)])
+    NotebookClient(notebook).execute(env=os.environ | {"OPSCOPE_LAYOUT": "wasi"})
+    # The second cell is saved with the output of the first, and has another input.
+    stale = v4.new_code_cell(source.replace("2.0", "3.0"), execution_count=2)
+    stale.outputs = notebook.cells[0].outputs
+    notebook.cells.append(stale)
+    nbformat.write(notebook, folder / "mine.ipynb")
+    assert "1 failed, 1 passed" in python(folder, "pytest", status=1)
 
 
 def test_thirty_hand_ins_get_the_scores_that_their_own_checks_promised(tmp_path, monkeypatch):

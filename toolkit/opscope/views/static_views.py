@@ -1,6 +1,7 @@
 """The forms of a graph that a saved notebook shows without a kernel."""
 
 from collections import Counter
+from math import prod
 
 from opscope.core.summary import count
 from opscope.executor.dependencies import DependencyGraph
@@ -31,7 +32,7 @@ def trace_forms(trace: Trace) -> dict[str, str]:
     parts = [markup.tag("div", markup.tag("b", "Trace: ") + markup.text(trace.totals))]
     ends = (event for event in trace.events[-1:] if event.kind in ("error", "stop"))
     parts += [markup.listing(event.reason) for event in ends]
-    parts.append(markup.aside("Run this cell to step through it."))
+    parts.append(markup.aside(f"{_first_and_last(trace)}Run this cell to step through it."))
     programs = programs_of(trace)
     figures = [_figure(as_it_ran(each, trace.events)) for each in programs[:MAX_PROGRAMS]]
     for program, (html, _) in zip(programs, figures, strict=False):
@@ -40,6 +41,19 @@ def trace_forms(trace: Trace) -> dict[str, str]:
     if len(programs) > MAX_PROGRAMS:
         parts.append(markup.aside(f"... and {len(programs) - MAX_PROGRAMS} more programs."))
     return _forms(trace, parts, figures[0][1] if figures else None)
+
+
+def _first_and_last(trace: Trace) -> str:
+    """Without some numbers, runs on different inputs would be saved alike, and nbval pass both."""
+    results = [x for event in trace.events for x in event.results if x.contents and x.sample]
+    results = [x for x in results if x.kind == "tensor"]
+    told = []
+    for which, value in zip(("first", "last"), results[:1] + results[1:][-1:], strict=False):
+        # Further digits, and what is left of a sum that cancels, vary with the processor.
+        numbers = ", ".join("0" if abs(x) < 1e-4 else f"{x:.3g}" for x in value.sample[:4])
+        numbers += ", ..." * (prod(value.shape) > 4)
+        told.append(f"The {which} value recorded is {value.type}, about [{numbers}]. ")
+    return "".join(told)
 
 
 def _figure(obj: Program | DependencyGraph) -> tuple[str, str | None]:
