@@ -58,7 +58,7 @@ def check(
     lab: int,
     *functions: Callable[..., Any],
     part: str = "practice",
-    name: str | None = None,
+    name: str = "",
     seed: int = 0,
 ) -> Verdict:
     """Try the functions on one part of a lab. A wrong answer gives a verdict, never an error.
@@ -74,10 +74,10 @@ def check(
     if part not in PUZZLES:
         drawn = _part(lab, part, PARTS).cases(Random(f"{lab} {part} {seed}"))
         cases = sorted(drawn, key=lambda case: case.size)
-    elif name is not None and is_unset(name):
+    elif plain_name(name) == PLACEHOLDER:
         return Verdict(title, "to do", "NAME is not set, so this puzzle is not yours.", SET_NAME)
     else:
-        asked = puzzle(lab, part, "" if name is None else name)
+        asked = puzzle(lab, part, name)
         cases = [Case(0, "", None, partial(_test_puzzle, asked))]
     with _same_luck():
         for case in cases:
