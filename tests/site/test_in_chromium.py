@@ -127,10 +127,15 @@ def test_a_lesson_runs_and_its_steppers_step(student, lesson):
     if lesson == LESSONS[0]:
         assert list(map(text_of, cells)) == list(map(text_of, stored))
         expect(slots.first.locator("svg .ox-current")).to_be_visible()
+        slots.first.locator(".ox-view").press("Home")
+        slots.first.locator(".ox-view").press("v")  # the inspector asks the kernel for these
+        expect(slots.first.locator("td[data-index]")).to_have_text(["2", "4", "6"])
         student.wait_for_autosave()
         student.reload()
         assert student.cells() == cells
         expect(slots.first.locator("img")).to_be_attached()
+        student.open(LESSONS[1])
+        expect(student.page.get_by_role("main").get_by_role("tab")).to_have_text([LESSONS[1].name])
 
 
 def test_a_solved_lab_survives_a_reload_and_earns_what_it_does_on_a_desktop(student, lab, tmp_path):

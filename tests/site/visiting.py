@@ -86,6 +86,7 @@ class Student:
         self.wait_for(f"!{NOTEBOOK}.model.dirty")
 
     def reload(self):
+        self.wait_for("location.search.includes('path=')")
         self.page.reload()
         self.wait_for(f"{NOTEBOOK}?.context?.isReady")
 

@@ -69,6 +69,10 @@ def _build_jupyterlite(site: Path, python: Path, course: dict[Path, bytes], sour
         *(f"--LiteBuildConfig.federated_extensions={x}" for x in (kernel, anywidget, widgets)),
         folder=source,
     )
+    page = site / "lab/index.html"
+    shutil.copyfile(browser_python.HERE / "address.js", page.with_name("address.js"))
+    script = b'<script src="address.js"></script>'
+    page.write_bytes(page.read_bytes().replace(b"</head>", script + b"</head>"))
 
 
 def _kernel_extension() -> Path:
@@ -92,8 +96,14 @@ def _settings(packages: list[str]) -> dict[str, object]:
         "jupyter-lite-schema-version": 0,
         "jupyter-config-data": {
             "appName": "opscope",
-            "exposeAppInBrowser": True,  # so that the site which is tested is the one published
+            "exposeAppInBrowser": True,  # for address.js
             "litePluginSettings": {f"{KERNEL}:kernel": kernel},
-            "settingsOverrides": {"@jupyterlab/docmanager-extension:plugin": documents},
+            # Forget which tabs were open, or they would take the place of the one a link names.
+            "enableMemoryStorage": True,
+            "workspacesStorageDrivers": ["memoryStorageDriver"],
+            "settingsOverrides": {
+                "@jupyterlab/docmanager-extension:plugin": documents,
+                "@jupyterlab/notebook-extension:tracker": {"kernelShutdown": True},  # on closing
+            },
         },
     }

@@ -3,7 +3,7 @@
 import { loadPyodide as loadPython } from "./pyodide.mjs";
 import { instance as loadGraphviz } from "./viz.js";
 
-// Steppers count on two things that a kernel on a server does, and this one does not.
+// Steppers count on three things that a kernel on a server does, and this one does not.
 const MEND_THE_KERNEL = `
 import json
 from js import JSON
@@ -11,18 +11,22 @@ from pyodide_kernel.comm import Comm
 from pyodide_kernel.interpreter import Interpreter
 from pyodide_kernel.jsonutil import json_clean
 
-publish = Comm.publish_msg
+publish, handle = Comm.publish_msg, Comm.handle_msg
 
 def publish_json(self, msg_type, data=None, *more, **options):
     """Send a widget's None as null. It would become undefined, and drop out of its dict."""
     publish(self, msg_type, JSON.parse(json.dumps(json_clean(data or {}))), *more, **options)
+
+def handle_json(self, message):
+    """Receive a widget's null as None. It would be Pyodide's jsnull, which JSON writes as null."""
+    handle(self, message | {"content": json.loads(json.dumps(message["content"]))})
 
 def request(shell):
     """The message that ran the cell. views/slots.py tells by it that this is JupyterLab."""
     message = shell.kernel.get_parent()
     return message | {"msg_type": message["header"]["msg_type"]}
 
-Comm.publish_msg = publish_json
+Comm.publish_msg, Comm.handle_msg = publish_json, handle_json
 Interpreter.parent_header = property(request)
 `;
 
