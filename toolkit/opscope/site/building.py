@@ -69,10 +69,14 @@ def _build_jupyterlite(site: Path, python: Path, course: dict[Path, bytes], sour
         *(f"--LiteBuildConfig.federated_extensions={x}" for x in (kernel, anywidget, widgets)),
         folder=source,
     )
-    page = site / "lab/index.html"
-    shutil.copyfile(browser_python.HERE / "address.js", page.with_name("address.js"))
-    script = b'<script src="address.js"></script>'
-    page.write_bytes(page.read_bytes().replace(b"</head>", script + b"</head>"))
+    _add_prelude(site / "lab/index.html")
+
+
+def _add_prelude(page: Path) -> None:
+    shutil.copyfile(browser_python.HERE / "prelude.js", page.with_name("prelude.js"))
+    start = b"await import("  # the page's one import, which starts JupyterLite
+    before, after = page.read_bytes().split(start)
+    page.write_bytes(before + b'await import("./prelude.js"); ' + start + after)
 
 
 def _kernel_extension() -> Path:
@@ -96,7 +100,7 @@ def _settings(packages: list[str]) -> dict[str, object]:
         "jupyter-lite-schema-version": 0,
         "jupyter-config-data": {
             "appName": "opscope",
-            "exposeAppInBrowser": True,  # for address.js
+            "exposeAppInBrowser": True,  # for prelude.js
             "litePluginSettings": {f"{KERNEL}:kernel": kernel},
             # Forget which tabs were open, or they would take the place of the one a link names.
             "enableMemoryStorage": True,
