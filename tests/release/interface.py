@@ -11,8 +11,8 @@ import numpy as np
 
 import opscope as ox
 from opscope.dispatch import prepare
-
-PACKAGES = ["autodiff", "dispatch", "executor", "ir", "labs", "nn", "ops", "passes", "scope"]
+from opscope.dist import Mesh, Shard, shard
+from opscope.site.reference import INTERNAL, NOT_CALLED, PACKAGES
 
 # The lessons reach for these, although no `__all__` has them.
 FROM_LESSONS = [
@@ -20,8 +20,35 @@ FROM_LESSONS = [
     "opscope.dispatch.registry:DECISIONS",
     "opscope.executor.source_writer:SourceWriter._share",
     "opscope.executor.source_writer:SourceWriter._while",
+    "opscope.loops.python:body_text",
+    "opscope.loops.steps:tile",
+    "opscope.loops.steps:unroll",
+    "opscope.loops.steps:vectorise",
+    "opscope.loops.tensors:Loops.map",
+    "opscope.ops.tokenizing:pieces_of",
     "opscope.views.costs:op_totals",
 ]
+
+# The lessons only print the source of these. They must exist, and may take other parameters.
+PRINTED = [
+    "opscope.dist.engine:OneProcess.all_gather",
+    "opscope.dist.engine:OneProcess.all_reduce",
+    "opscope.dist.engine:OneProcess.all_to_all",
+    "opscope.dist.engine:OneProcess.reduce_scatter",
+    "opscope.ops.stacks:_popped",
+    "opscope.ops.stacks:_pushed",
+    "opscope.ops.stacks:tuple_pop_grad.kernel",
+    "opscope.ops.variants:choose_variant",
+    "opscope.recompute.regions:_gradient",
+    "opscope.recording.nonfinite:_is_to_blame",
+    "opscope.simulation.clock:Clock.launch",
+    "opscope.simulation.clock:Clock.wait",
+    "opscope.simulation.machine:Machine.collective",
+    "opscope.sparse.kernels:scale_sr.kernel",
+]
+
+# Only the parameters that these took in the first release are promised.
+UNPINNED = [*NOT_CALLED, "Operation", "Value"]
 
 # Beside NumPy's members, a Tensor has these.
 OF_A_TENSOR = ["backward", "detach", "grad", "numpy", "place", "requires_grad", "retain_grad", "to"]
@@ -37,15 +64,31 @@ def samples():
     executor, x = ox.Executor(program), ox.tensor([1.0, 2.0], requires_grad=True)
     function, model, trace = ox.to_static(doubled), ox.to_static(program), executor.trace({"x": x})
     function(x), model(x)
+    sharded = shard(np.ones(2), Mesh(["sim:0", "sim:1"]), [Shard(0)])
+    streamed = ox.Executor(program, "sim:0", streams=2)
+    timed = streamed.trace({"x": x})
     return {
         "executor": (executor, "program scope"),
         "program": (program, "block parameters guards notes skip_gc_vars name"),
         "scope": (executor.scope, "name parent can_reuse"),
-        "trace": (trace, "outputs events counts programs peak_bytes peak_bytes_by_place"),
+        "trace": (
+            trace,
+            "outputs events counts programs peak_bytes peak_bytes_by_place uncounted_bytes tape "
+            "first_nan first_inf stopped flops bytes_read bytes_written hardware spans stays "
+            "simulated_seconds allocated_bytes_by_place reserved_bytes_by_place stays_left_out",
+        ),
+        "statistics": (trace.statistics("y"), "shape dtype least greatest mean nans infinities"),
+        "span": (timed.spans[0], "lane kind name start end is_simulated after shared step"),
+        "stay": (timed.stays[0], "place address size is_chunk holds stream start end"),
+        "stream_plan": (streamed.stream_plan, "launches waits table walk"),
+        "sharded": (sharded, "mesh placements reshard local"),
+        "sparse": (ox.SelectedRows([0], [[1.0]], 2), "rows value height shape"),
+        "vocab": (ox.Vocab(["a"]), "ids"),
+        "optimizer": (ox.optim.SGD([x]), "lr state parameters"),
         "event": (
             trace.events[0],
             "kind reason rejected facts step op inputs outputs nbytes seconds trips live_bytes "
-            "source changes",
+            "source changes results written cost spans call",
         ),
         "function": (function, "program executor halves pool source __wrapped__"),
         "model": (model, "parameters halves pool to_program"),
@@ -88,16 +131,21 @@ def _default(default):
 
 
 def _members(cls):
-    own = [base for base in cls.__mro__ if base.__module__.startswith("opscope")]
-    names = {name for base in own for name in vars(base) if not name.startswith("_")}
+    """Return the methods and properties that the reference shows, and those of an array."""
     if cls is ox.Tensor:
-        return sorted(names & {*dir(np.ndarray), *OF_A_TENSOR})
-    return sorted(names)
+        return sorted({x for x in dir(cls) if x[0] != "_"} & {*dir(np.ndarray), *OF_A_TENSOR})
+    members = {name: getattr(cls, name) for name in vars(cls) if not name.startswith("_")}
+    return sorted(
+        name
+        for name, each in members.items()
+        if inspect.isroutine(each) or isinstance(each, property)
+        if each.__doc__ and name not in INTERNAL.get(cls.__name__, ())
+    )
 
 
 def _paths():
     yield from FROM_LESSONS
-    for module in ["opscope", *(f"opscope.{name}" for name in [*PACKAGES, "views"])]:
+    for module in PACKAGES:
         for name in importlib.import_module(module).__all__:
             yield f"{module}:{name}"
             thing = look_up(f"{module}:{name}")
@@ -107,11 +155,17 @@ def _paths():
 
 def interface():
     names = {path: parameters_of(look_up(path)) for path in _paths()}
+    names |= {path: None for path in names if path.partition(":")[2] in UNPINNED}
+    names |= dict.fromkeys(PRINTED)
     for label, (sample, members) in samples().items():
         names |= {f"{label}.{x}": parameters_of(getattr(sample, x)) for x in members.split()}
     return names
 
 
-if __name__ == "__main__":
+def write_interface(folder):
     rows = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in interface().items())
-    (Path(sys.argv[1]) / "interface.json").write_text("{\n" + ",\n".join(rows) + "\n}\n", "utf-8")
+    (folder / "interface.json").write_text("{\n" + ",\n".join(rows) + "\n}\n", "utf-8")
+
+
+if __name__ == "__main__":
+    write_interface(Path(sys.argv[1]))

@@ -16,6 +16,11 @@ from tests.release.interface import look_up, parameters_of, samples
 
 RELEASES = sorted((DATA / "releases").iterdir())
 RUNS = sorted(DATA.glob("releases/*/*.run.npz"))
+NEW_STRUCTURAL_OPS = {
+    "0.1.0": "data kwarg parameter constant if while yield fetch transform shadow_feed "
+    "shadow_output",
+    "0.2.0": "checkpoint recompute fused",
+}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -70,9 +75,11 @@ def test_every_op_keeps_its_kernel_and_its_parameters(release):
 
 @each_release
 def test_the_saved_programs_hold_every_op(release):
-    names = {op.name for run in release.glob("*.run.npz") for op in program_of(run).walk()}
-    structural = "data kwarg parameter constant if while yield fetch transform shadow_feed"
-    assert names == {*read(release / "ops.json"), *structural.split(), "shadow_output"}
+    """A release saves only the ops that no earlier one did."""
+    so_far = RELEASES[: RELEASES.index(release) + 1]
+    names = {op.name for run in RUNS if run.parent in so_far for op in program_of(run).walk()}
+    structural = [name for each in so_far for name in NEW_STRUCTURAL_OPS[each.name].split()]
+    assert names == {*read(release / "ops.json"), *structural}
 
 
 @everywhere
