@@ -1,5 +1,6 @@
 """The check of a saved file. With nbgrader, test_handouts.py compares it with grading."""
 
+import json
 import logging
 import sys
 
@@ -37,11 +38,26 @@ def test_the_running_notebook_counts_and_an_unsaved_edit_does_not(tmp_path, monk
     assert "mine &amp; co" in marks.html()
 
 
+def test_a_file_that_only_the_student_has_does_not_count(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").touch()
+    saved = json.loads(Work(9, "me", BLANK).saved())
+    for cell in saved["cells"]:
+        source = "".join(cell["source"])
+        cell["source"] = source.replace("def bug():", "def bug():\n    open('notes.txt').close()")
+    (tmp_path / "mine.ipynb").write_text(json.dumps(saved))
+    monkeypatch.setattr(sys.modules["__main__"], "bug_verdict", True, raising=False)
+    marks = check_saved(9, "me")
+    assert marks.score == 8 and "notes.txt" in repr(marks) and "from the file alone" in repr(marks)
+
+
 @pytest.mark.parametrize(
     "cells",
     [
         ["x = []", "x.append(1)", "x += [2]", "def f(): return len(x)"],
         ["x = 0", "def add():\n    global x\n    x += 1", "add(); add()", "f = lambda: x"],
+        ["len = 5", "del len", "def f(): return len('ab')"],
+        ["x = {}", "t = x\nt['n'] = 2", "def f(): return x['n']"],
         ["def f(): return f.n", "f.n = 2"],
         ["from math import *", "class C:\n    n = floor(2.5)", "def f(a: Unknown = 0): return C.n"],
         ["x = {}", "for i in range(2): x[i] = i", "%time f = lambda: sum(1 for _ in x)"],

@@ -35,9 +35,14 @@ def pytest_configure(config):
 '''
 
 NBGRADER_CONFIG = """\
+import warnings
+
 c = get_config()  # noqa: F821
 
 c.CourseDirectory.course_id = "opscope"
+
+# nbgrader's use of its database draws three of these for each hand-in, which would bury the log.
+warnings.filterwarnings("ignore", "Object of type .* not in session")
 
 # A lab is marked as its last cell marks it, whatever has been done to the file's name and cells.
 c.Autograde.exporter_class = "opscope.labs.autograding.LabExporter"

@@ -89,7 +89,7 @@ def check(
 
 
 def puzzle(lab: int, part: str, name: str) -> Puzzle:
-    """Return a student's own `predictions` or `bug`. The name's case and spacing are ignored."""
+    """Return a student's own `predictions` or `bug`. The name's case does not matter."""
     plain = PLACEHOLDER if name == EXAMPLE else plain_name(name)
     made: Puzzle = _part(lab, part, PUZZLES)(Random(f"{lab} {part} {plain}"))
     if is_unset(name):

@@ -11,9 +11,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from opscope.core.errors import PreconditionError
@@ -32,6 +33,8 @@ from opscope.labs.pictures import Marks, Verdict
 from opscope.labs.slicing import Statement, run, statements_of, versions
 
 POINTS = dict(zip(PARTS, (1, 5, 2, 2), strict=True))
+
+RECURSION_LIMIT = 3000
 
 IMPORTS = {
     7: "import opscope as ox; from opscope.autodiff import Names",
@@ -92,6 +95,12 @@ def check_saved(lab: int, name: str, file: str | os.PathLike[str] | None = None)
     tests = [Test(part, _points(found[0], part), _test_of(lab, part)) for part in PARTS]
     best, marks = best_marks(lab, found, tests, str(name), lambda each: list(map(attempt, each)))
     marks.notes += _unsaved(lab, best, session)
+    for part, verdict in zip(PARTS, marks.verdicts, strict=True):
+        if session.get(f"{part}_verdict") and not verdict:
+            marks.notes.append(
+                f"The {part} passed when you last ran its check, but not from the file alone. "
+                "Put all that it needs into its own cell, and save."
+            )
     user = os.environ.get("JUPYTERHUB_USER")
     if user and plain_name(user) != plain_name(name):
         marks.notes.append(f"You are logged in as {user}. To hand in here, set NAME to that.")
@@ -253,7 +262,7 @@ def attempt(what: Attempt) -> Verdict:
 
 
 def _verdict(title: str, test: str, version: Sequence[Statement], given: dict[str, Any]) -> Verdict:
-    with overheard():
+    with overheard(), _afresh():
         namespace, failures = run(version)
         # The test has a copy, so that a student's own `check` or `verdict` stays as it is.
         namespace = namespace | given | {"verdict": None}
@@ -268,3 +277,15 @@ def _verdict(title: str, test: str, version: Sequence[Statement], given: dict[st
     if failures and not verdict:
         return replace(verdict, message="\n".join([verdict.message, *failures[:3]]))
     return verdict
+
+
+@contextmanager
+def _afresh() -> Iterator[None]:
+    """The grader has none of a student's other files, nor the limit that their kernel may have."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(RECURSION_LIMIT)
+    try:
+        with TemporaryDirectory() as empty, chdir(empty):
+            yield
+    finally:
+        sys.setrecursionlimit(limit)

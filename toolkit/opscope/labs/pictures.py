@@ -98,8 +98,8 @@ class Puzzle(Shown):
 
     def __repr__(self) -> str:
         asked = [f"{key}: {question}" for key, question in self.questions.items()]
-        # As text, the picture of a program is its listing.
-        parts = dict.fromkeys([self.story, repr(self.picture), self.listing, *asked])
+        picture = repr(self.picture)  # of a program, that is how its listing starts
+        parts = [self.story, "" if picture in self.listing else picture, self.listing, *asked]
         return "\n".join(filter(None, parts))
 
     def html(self) -> str:

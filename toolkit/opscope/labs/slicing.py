@@ -51,8 +51,8 @@ def statements_of(cell: str, source: str) -> list[Statement]:
     with warnings.catch_warnings(action="ignore"):
         for node in ast.parse(python, cell).body:
             code = compile(ast.Module([node], []), cell, "exec", flags)
-            reads, writes = set(_names(code, "LOAD")), set(_names(code, "STORE"))
-            found.append(Statement(cell, node, code, reads, writes | set(_assigned_into(node))))
+            writes = {*_names(code, "STORE"), *_names(code, "DELETE"), *_assigned_into(node)}
+            found.append(Statement(cell, node, code, set(_names(code, "LOAD")), writes))
     return found
 
 
@@ -100,8 +100,12 @@ def _needed_for(names: set[str], statements: Sequence[Statement]) -> list[Statem
 
 
 def _closure(names: set[str], effects: Sequence[tuple[Statement, set[str]]]) -> set[str]:
-    """Add what is read by the statements that change these names, and so on."""
-    while more := {x for each, changed in effects if changed & names for x in each.reads} - names:
+    """Add the names in each statement that changes one of these, and so on.
+
+    Those that it writes count too: after `t = table`, a change of `t` is a change of `table`.
+    """
+    mentions = [(each.reads | each.writes, changed) for each, changed in effects]
+    while more := {x for its, changed in mentions if changed & names for x in its} - names:
         names = names | more
     return names
 
