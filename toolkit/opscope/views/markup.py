@@ -70,7 +70,8 @@ def lines(rows: Sequence[str], rest: str = "print() shows them all") -> str:
 
 
 def listing(source: str, rest: str = "print() shows them all") -> str:
-    return lines([tag("div", text(line)) for line in source.splitlines()], rest)
+    rows = (line or " " for line in source.splitlines())  # an empty div would have no height
+    return lines([tag("div", text(row)) for row in rows], rest)
 
 
 def badge(words: str, hue: str) -> str:
