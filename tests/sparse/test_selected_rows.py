@@ -135,6 +135,9 @@ def test_it_stays_sparse_through_if_and_while(way, mode, place):
     ids = np.array([3, 0, 2, 3])
     for n, rows in (4, [2, 3]), (0, []):
         g = way(wandering, leaf(place, ONES / 4), ids, np.int64(n), mode=mode)
+        if way is inside_a_program and not n:  # as in eager code, backward did not reach the table
+            assert g is None
+            continue
         assert g.rows.tolist() == rows
         expected = on_the_tape(wandering, leaf(data=ONES / 4), ox.tensor(ids), n) if n else 0 * ONES
         assert_same(g, expected)
