@@ -12,6 +12,7 @@ import pytest
 
 import opscope as ox
 from opscope.core.errors import TripLimitError
+from opscope.core.gc_pause import cycle_collector_paused
 from tests.capture.agreement import assert_agree, check_call
 from tests.helpers import assert_same, events, executor
 from tests.native.algorithms import CALLS, collatz, knapsack, sliding, triangular
@@ -192,9 +193,13 @@ def spin_in_a_branch(x, n):
 
 @pytest.fixture
 def ctrl_c_is_heard():
-    """A shell starts a job in the background with SIGINT ignored, and the loop would never end."""
+    """A shell starts a job in the background with SIGINT ignored, and the loop would never end.
+
+    And Python drops an exception in a callback of its collector, such as Hypothesis installs.
+    """
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
+    with cycle_collector_paused():
+        yield
     signal.signal(signal.SIGINT, before)
 
 
@@ -206,10 +211,13 @@ def ctrl_c_is_heard():
 def test_ctrl_c_stops_a_loop_while_another_thread_goes_on(function, press):
     static, x = native(function, max_trips=2**62), np.zeros((300, 300))
     static(x, N(0))
+    lost = []  # so that a lost press fails the test, and does not hang it
+    (again := threading.Timer(60, lambda: (lost.append(True), press()))).start()
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.1, press).start()
         static(x, N(2))
-    assert not x.any()
+    again.cancel()
+    assert not lost and not x.any()
     assert_agree(static(x, N(0)), x)
 
 
