@@ -237,3 +237,8 @@ def test_a_trace_of_backward_holds_its_kernels_and_a_failure_keeps_the_trace():
     with pytest.raises(ox.OpscopeError) as caught:
         ox.trace(lambda: np.exp(w) @ np.ones(3))
     assert [event.kind for event in caught.value.trace.events][::2] == ["kernel", "error"]
+
+
+@pytest.mark.parametrize("data", [[True, np.int32(2)], [np.int32(2), 1], [[1], [2]], [True]])
+def test_a_list_gets_the_dtype_that_numpy_gives_it(data):
+    assert ox.tensor(data).dtype == np.array(data).dtype

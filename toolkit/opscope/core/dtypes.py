@@ -71,9 +71,11 @@ def _bfloat16() -> Any:
 def array_of(data: Any) -> np.ndarray[Any, Any]:
     """`np.asarray`, but Python's integers are int64 even where NumPy would make them int32."""
     array, first = np.asarray(data), data
+    if array.dtype != np.int32:
+        return array
     while isinstance(first, list | tuple | range) and len(first):
         first = first[0]
-    return array.astype(INT64) if array.dtype == np.int32 and isinstance(first, int) else array
+    return array.astype(INT64) if type(first) is int else array
 
 
 def is_bool(dtype: DType) -> bool:
