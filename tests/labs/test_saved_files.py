@@ -38,6 +38,12 @@ def test_the_running_notebook_counts_and_an_unsaved_edit_does_not(tmp_path, monk
     assert "mine &amp; co" in marks.html()
 
 
+def test_an_empty_name_earns_nothing_for_the_puzzles(tmp_path):
+    (file := tmp_path / "mine.ipynb").write_bytes(Work(9, "", BLANK).saved())
+    marks = check_saved(9, "", file)
+    assert marks.score == 6 and "NAME is not set in the file" in repr(marks)
+
+
 def test_a_file_that_only_the_student_has_does_not_count(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").touch()

@@ -23,6 +23,7 @@ from opscope.labs.cases import listed
 from opscope.labs.checking import (
     LABS,
     PARTS,
+    PLACEHOLDER,
     check,
     functions_of,
     is_unset,
@@ -211,7 +212,7 @@ def _name_in(statements: Sequence[Statement], student: str) -> tuple[str, list[s
     typed = [str(each.value) for each in values if isinstance(each, ast.Constant)]
     names = [each for each in typed if not is_unset(each)]
     if values and len(typed) == len(values) and not names:
-        return typed[-1], ["NAME is not set in the file, so parts 3 and 4 earn nothing."]
+        return PLACEHOLDER, ["NAME is not set in the file, so parts 3 and 4 earn nothing."]
     if names and plain_name(names[-1]) != plain_name(student):
         return student, [
             f"NAME is {names[-1]!r:.60} in the file, but it is graded for {student!r}, who has "
