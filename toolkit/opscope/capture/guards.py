@@ -45,9 +45,7 @@ class Guard:
         if type(self.key) is Identity and now is self.key.thing:  # as most are: functions, objects
             return ""
         if not self.is_checked:
-            if (
-                self.inputs
-            ):  # what is inside it goes unread, but later parts must keep their numbers
+            if self.inputs:  # they go unread, but later parts must keep their numbers
                 parts += [(self.name, now), *[("", None)] * (len(self.inputs) - 1)]
             return "" if type(now) is self.key else f"{self.name} {difference(self.was, now)}"
         if key_of(now, self.name, parts, opening) != self.key:

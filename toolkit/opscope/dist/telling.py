@@ -27,7 +27,7 @@ def hop_event(
     facts: dict[str, Any] = {"name": hop.name, "before": form_of(x), "after": form_of(result)}
     facts |= {"subject": transform.subject or "a tensor", "why": transform.because}
     facts |= {"axis": hop.axis, "bytes": nbytes, "ranks": mesh.size, "size": count(nbytes, "byte")}
-    rejected = (*_alternatives(hop, x), *getattr(transform.because, "rejected", ()))
+    rejected = (*_alternatives(hop, x), *transform.rejected)
     is_even = len({hop.source.local_shape(x.shape, rank) for rank in range(mesh.size)}) == 1
     cost = "Each rank sent {size}" + ("." if is_even else ", on average.")
     if hop.axis is None:

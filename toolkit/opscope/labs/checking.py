@@ -77,8 +77,7 @@ def check(
     elif plain_name(name) == PLACEHOLDER:
         return Verdict(title, "to do", "NAME is not set, so this puzzle is not yours.", SET_NAME)
     else:
-        asked = puzzle(lab, part, name)
-        cases = [Case(0, "", None, partial(_test_puzzle, asked))]
+        cases = [Case(0, "", None, partial(_test_puzzle, puzzle(lab, part, name)))]
     with _same_luck():
         for case in cases:
             verdict = _try(title, case, functions)

@@ -50,9 +50,8 @@ class Verdict(Shown):
     def __repr__(self) -> str:
         lines = [f"{self.title}: {self.status}. {self.message}"]
         lines += [f"Hint: {self.hint}"] if self.hint else []
-        lines += (
-            [f"Smallest failing case: {self.case}", _as_text(self.picture)] if self.case else []
-        )
+        if self.case:
+            lines += [f"Smallest failing case: {self.case}", _as_text(self.picture)]
         lines += [f"{label}:\n{body}" for label, body in self._listings()]
         return "\n".join(lines)
 

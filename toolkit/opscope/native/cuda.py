@@ -84,7 +84,7 @@ class Launch:
         used = {x for *_, arguments in self.launches for x in arguments}
         self.on_host = {buffer: number for buffer, number in on_host.items() if number in used}
         made = (each for each in (*kernel.outputs, *kernel.scratch) if each in used)
-        self.nbytes = {each: value_of(each.size, sizes) * each.dtype.itemsize for each in made}
+        self.nbytes = {each: each.nbytes(sizes) for each in made}
         self.functions: dict[str, Any] = {}
 
     def __call__(self, data: Sequence[Any], owners: Sequence[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from opscope.dispatch.registry import Dtypes
 from opscope.dispatch.signature import AnyMetadata, Anything
 from opscope.ir.program import UNTYPED, Operation
 from opscope.ir.types import STACK, Type
-from opscope.ops.definition import HOST_ONLY, Namespace, define
+from opscope.ops.definition import HANDS_ON, HOST_ONLY, Namespace, define
 from opscope.ops.like import zero_of
 
 
@@ -18,7 +18,7 @@ def _any_dtypes(*slots: Any) -> Dtypes:
     return Dtypes([None] * len(slots), BOOL)
 
 
-_HANDS_ON: dict[str, Any] = {"dtype": _any_dtypes, "view": True, "computes": False}
+_HANDS_ON: dict[str, Any] = HANDS_ON | {"dtype": _any_dtypes}
 
 
 @define(**_HANDS_ON)

@@ -14,7 +14,7 @@ from opscope.core.payloads import Array
 from opscope.dispatch.attributes import IntArray, Scalar
 from opscope.dispatch.signature import AnyPayload, Metadata, Policy
 from opscope.ir.types import Type, could_match
-from opscope.ops.definition import Namespace, define, op_named
+from opscope.ops.definition import HANDS_ON, Namespace, define, op_named
 from opscope.ops.like import unchanged
 from opscope.ops.python_numbers import require
 from opscope.ops.rules import gives_int64, like_first, same_shape
@@ -25,7 +25,6 @@ from opscope.sparse.selected_rows import SelectedRows, wide
 
 _SPARSE = "its input is a SelectedRows"
 _BOTH = "both inputs are SelectedRows"
-_HANDS_ON: dict[str, Any] = {"view": True, "computes": False}
 
 
 def _are_alike(x: Type, y: Type) -> bool:
@@ -96,23 +95,23 @@ def negative_sr(xp: Namespace, x: SelectedRows) -> SelectedRows:
     return x.with_value(-x.value)
 
 
-@variant_of(op_named("cast"), _SPARSE, **_HANDS_ON)
+@variant_of(op_named("cast"), _SPARSE, **HANDS_ON)
 def cast_sr(xp: Namespace, x: SelectedRows, *, dtype: DType) -> SelectedRows:
     """A transform casts `value`. The rows and the height stay."""
     return x
 
 
-@variant_of(op_named("detach"), _SPARSE, **_HANDS_ON)
+@variant_of(op_named("detach"), _SPARSE, **HANDS_ON)
 def detach_sr(xp: Namespace, x: SelectedRows) -> SelectedRows:
     return x
 
 
-@variant_of(op_named("keep_gradient"), _SPARSE, **_HANDS_ON)
+@variant_of(op_named("keep_gradient"), _SPARSE, **HANDS_ON)
 def keep_gradient_sr(xp: Namespace, x: SelectedRows, old: Metadata) -> SelectedRows:
     return x
 
 
-@variant_of(require, _SPARSE, **_HANDS_ON)
+@variant_of(require, _SPARSE, **HANDS_ON)
 def require_sr(xp: Namespace, x: SelectedRows, *, condition: Scalar, message: str) -> SelectedRows:
     require.kernel(xp, x, condition=condition, message=message)
     return x
@@ -178,7 +177,7 @@ def rows_of(xp: Namespace, x: SelectedRows) -> Array:
     return xp.array(x.rows)
 
 
-@define(dtype=like_first, shape=lambda x: (None, *x[1:]), **_HANDS_ON)
+@define(dtype=like_first, shape=lambda x: (None, *x[1:]), **HANDS_ON)
 def value_of(xp: Namespace, x: SelectedRows) -> Array:
     return x.value
 
